@@ -1,0 +1,33 @@
+# Every target sets up what it needs in a virtual environment of its own.
+PYTHON ?= python3
+KUBERNETES ?= 1.34.3
+VENV := .venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+BIN := $(VENV)/bin
+
+export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.sandbox
+	$(BIN)/daemonsetjob demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv-* .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.sandbox $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@
