@@ -1,0 +1,63 @@
+"""A thread-safe client for the Kubernetes API, for any kind, without generated models.
+
+- Objects stay encoded until someone reads them, and no reader can change one.
+- Every request has a timeout, and a `Cancellation` ends it at once from another thread.
+- Credentials are resolved for each request, and loaded again once on a 401.
+- Reads and throttled requests are retried. A write that may have happened never is.
+"""
+
+from kubeclient._cancel import Cancellation
+from kubeclient._client import Client
+from kubeclient._errors import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    Cancelled,
+    ConfigError,
+    Conflict,
+    Forbidden,
+    Gone,
+    Invalid,
+    KubeError,
+    NotFound,
+    SelectorError,
+    ServerError,
+    TooManyRequests,
+    TransportError,
+    Unauthorized,
+    UnknownKind,
+)
+from kubeclient._object import Object, ObjectList, OwnerReference
+from kubeclient._resource import Resource
+from kubeclient._selector import Selector, field_equals
+from kubeclient._watch import Watch, WatchEvent
+
+__all__ = [
+    "AlreadyExists",
+    "ApiError",
+    "BadRequest",
+    "Cancellation",
+    "Cancelled",
+    "Client",
+    "ConfigError",
+    "Conflict",
+    "Forbidden",
+    "Gone",
+    "Invalid",
+    "KubeError",
+    "NotFound",
+    "Object",
+    "ObjectList",
+    "OwnerReference",
+    "Resource",
+    "Selector",
+    "SelectorError",
+    "ServerError",
+    "TooManyRequests",
+    "TransportError",
+    "Unauthorized",
+    "UnknownKind",
+    "Watch",
+    "WatchEvent",
+    "field_equals",
+]

@@ -1,0 +1,157 @@
+"""`Client`: the entry point."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Self
+
+from kubeclient._cancel import Cancellation
+from kubeclient._config import Source
+from kubeclient._discovery import Discovery
+from kubeclient._object import encode
+from kubeclient._resource import Resource
+from kubeclient._session import Request, Session
+from kubeclient._transport import Transport, segment, target
+
+# A followed log may rightly be quiet for long. TCP keepalive finds a dead peer much sooner.
+_FOLLOW_SECONDS = 24 * 3600.0
+
+
+class Client:
+    """Safe to share between threads. Make one with `from_config`."""
+
+    def __init__(self, transport: Transport, discovery: Discovery, owner: bool) -> None:
+        self._transport = transport
+        self._session = transport.session
+        self._discovery = discovery
+        self._owner = owner
+
+    @classmethod
+    def from_config(
+        cls,
+        kubeconfig: str | os.PathLike[str] | None = None,
+        context: str | None = None,
+        *,
+        qps: float | None = 50.0,
+        burst: int = 100,
+        timeout: float = 30.0,
+        user_agent: str | None = None,
+        strict_x509: bool | None = None,
+    ) -> Self:
+        """Uses `kubeconfig`, else KUBECONFIG, else the Pod's account, else ~/.kube/config.
+
+        `qps=None` lifts the rate limit. `strict_x509=False`, or KUBECLIENT_STRICT_X509=false,
+        drops the extra certificate checks of Python 3.13 and keeps all the others.
+        """
+        if strict_x509 is None:
+            strict_x509 = os.environ.get("KUBECLIENT_STRICT_X509", "").lower() not in ("false", "0")
+        session = Session(Source(kubeconfig, context), user_agent or _program(), strict_x509)
+        return cls(Transport(session, timeout, qps, burst, guarded=True), Discovery(), owner=True)
+
+    def fork(self, *, qps: float | None = None, burst: int = 100, guarded: bool = True) -> Self:
+        """A client on the same connections, with a rate limit of its own.
+
+        `guarded=False` exempts its writes from the write guards. Closing a fork does nothing.
+        """
+        transport = Transport(self._session, self._transport.timeout, qps, burst, guarded)
+        return type(self)(transport, self._discovery, owner=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes every connection. Requests under way, and later ones, raise `Cancelled`."""
+        if self._owner:
+            self._session.close()
+
+    @property
+    def namespace(self) -> str:
+        """The namespace of the context or of the Pod."""
+        return self._session.settings.namespace
+
+    @property
+    def server(self) -> str:
+        return self._session.settings.endpoint.server
+
+    def resource(
+        self, api_version: str, kind: str, *, cancel: Cancellation | None = None
+    ) -> Resource:
+        """Looks the kind up in discovery. A miss is never cached, and raises `UnknownKind`."""
+        served = self._discovery.find(self._transport, api_version, kind, cancel)
+        return Resource(self._transport, api_version, served)
+
+    def refresh_discovery(self) -> None:
+        self._discovery.clear()
+
+    def add_write_guard(self, check: Callable[[], None]) -> Callable[[], None]:
+        """Runs `check` just before each write goes out, after any wait; it raises to forbid it.
+
+        Returns a function that removes the guard.
+        """
+        return self._session.guards.add(check)
+
+    def add_observer(self, observer: Callable[[str, int, float], None]) -> Callable[[], None]:
+        """Calls `observer(verb, code, seconds)` after each attempt; the code 0 is no answer.
+
+        Returns a function that removes the observer.
+        """
+        return self._session.observers.add(observer)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, object] | None = None,
+        body: object = None,
+        timeout: float | None = None,
+        cancel: Cancellation | None = None,
+    ) -> bytes:
+        """For routes that have no verb here. `path` is sent as it is, and `body` as JSON."""
+        request = Request(
+            method.upper(),
+            target(path, query),
+            method.lower(),
+            self._transport.timeout if timeout is None else timeout,
+            None if body is None else encode(body),
+            accept="application/json, */*",
+        )
+        return self._transport.send(request, cancel)
+
+    def pod_logs(
+        self,
+        name: str,
+        namespace: str | None = None,
+        *,
+        container: str | None = None,
+        follow: bool = False,
+        tail_lines: int | None = None,
+        cancel: Cancellation | None = None,
+    ) -> Iterator[str]:
+        """Yields a container's lines, without their line breaks."""
+        home = segment(namespace or self.namespace, "namespace")
+        query = {"container": container, "follow": follow, "tailLines": tail_lines}
+        request = Request(
+            "GET",
+            target(f"/api/v1/namespaces/{home}/pods/{segment(name)}/log", query),
+            "get",
+            _FOLLOW_SECONDS if follow else self._transport.timeout,
+            accept="*/*",
+            streamed=True,
+        )
+        unfinished = b""
+        for block in self._transport.open(request, cancel).blocks():
+            *lines, unfinished = (unfinished + block).split(b"\n")
+            yield from (line.removesuffix(b"\r").decode(errors="replace") for line in lines)
+        if unfinished:
+            yield unfinished.decode(errors="replace")
+
+
+def _program() -> str:
+    """The server names the field manager after the part before the slash."""
+    name = Path(sys.argv[0]).stem if sys.argv else ""
+    return f"{name if name.isascii() and name.isidentifier() else 'python'}/kubeclient"

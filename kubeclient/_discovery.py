@@ -1,0 +1,67 @@
+"""Which kinds the server has, and where."""
+
+import threading
+
+import msgspec
+from cachetools import TTLCache
+
+from kubeclient._cancel import Cancellation
+from kubeclient._decode import decode
+from kubeclient._errors import NotFound, UnknownKind
+from kubeclient._session import Request
+from kubeclient._transport import Transport, segment
+
+
+class Served(msgspec.Struct, frozen=True):
+    name: str
+    kind: str
+    namespaced: bool
+    verbs: frozenset[str] = frozenset()
+
+
+class _GroupVersion(msgspec.Struct):
+    resources: list[Served] | None = None
+
+
+def group_path(api_version: str) -> str:
+    group, _, version = api_version.rpartition("/")
+    root = f"/apis/{segment(group, 'API group')}" if group else "/api"
+    return f"{root}/{segment(version, 'API version')}"
+
+
+class Discovery:
+    """Asks for one group version at a time, so that a broken aggregated API harms only itself."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._cache: TTLCache[str, dict[str, Served]] = TTLCache(maxsize=1024, ttl=600)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._cache.clear()
+
+    def find(
+        self, transport: Transport, api_version: str, kind: str, cancel: Cancellation | None
+    ) -> Served:
+        with self._lock:
+            kinds = self._cache.get(api_version, {})
+        if kind not in kinds:
+            kinds = _fetch(transport, api_version, cancel)
+            with self._lock:
+                self._cache[api_version] = kinds
+        if kind not in kinds:
+            raise UnknownKind(
+                f"the server has no kind {kind!r} in {api_version!r}; is its CRD installed?"
+            )
+        return kinds[kind]
+
+
+def _fetch(
+    transport: Transport, api_version: str, cancel: Cancellation | None
+) -> dict[str, Served]:
+    request = Request("GET", group_path(api_version), "get", transport.timeout)
+    try:
+        answer = decode(transport.send(request, cancel), _GroupVersion)
+    except NotFound:
+        return {}
+    return {each.kind: each for each in answer.resources or () if "/" not in each.name}

@@ -1,0 +1,169 @@
+"""The connection pool: TLS, proxies, keepalive, and connections that a `Call` can abort."""
+
+import http.client
+import socket
+import ssl
+import threading
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import urllib3
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+from kubeclient._call import Call
+from kubeclient._config import Endpoint
+from kubeclient._errors import ConfigError
+
+_IDLE_CONNECTIONS = 64
+# The kernel gives up on a silent peer after 30 + 3 * 5 seconds.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
+
+
+class _Current(threading.local):
+    """urllib3 has no way to hand a request's context to its connection."""
+
+    call: Call
+    before_send: Callable[[], None]
+
+
+_current = _Current()
+
+
+class _Response(http.client.HTTPResponse):
+    def begin(self) -> None:
+        _current.call.response = self
+        super().begin()
+
+
+class _Connection(HTTPConnection):
+    response_class = _Response
+    _twin: socket.socket | None = None
+
+    def connect(self) -> None:
+        try:
+            super().connect()
+        finally:
+            self._drop_twin()
+
+    def _new_conn(self) -> socket.socket:
+        """Connects like urllib3, but lets the call hold the socket before it blocks."""
+        failure = OSError(f"{self.host} has no address")
+        for family, kind, protocol, _, address in socket.getaddrinfo(
+            self.host.strip("[]"), self.port, type=socket.SOCK_STREAM
+        ):
+            try:
+                return self._connect_to(socket.socket(family, kind, protocol), address)
+            except OSError as error:
+                failure = error
+        raise failure
+
+    def _connect_to(self, sock: socket.socket, address: Any) -> socket.socket:
+        try:
+            self._drop_twin()
+            # The TLS handshake detaches `sock`, so the call holds a duplicate until it is over.
+            self._twin = sock.dup()
+            _current.call.hold(self._twin)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _KEEPALIVE.items():
+                if hasattr(socket, name):
+                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            sock.settimeout(self.timeout)
+            sock.connect(address)
+            _current.call.check()  # A shutdown before the connect began had no effect.
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+
+    def _drop_twin(self) -> None:
+        if self._twin is not None:
+            _current.call.let_go()
+            self._twin.close()
+            self._twin = None
+
+    def request(self, *args: Any, **kwargs: Any) -> None:
+        if self.sock is None:
+            self.connect()
+        _current.call.hold(self.sock)
+        _current.before_send()
+        _current.call.sent = True
+        super().request(*args, **kwargs)
+
+
+class _TlsConnection(_Connection, HTTPSConnection):
+    pass
+
+
+class Pool:
+    """The connections to one endpoint."""
+
+    def __init__(self, endpoint: Endpoint, strict_x509: bool) -> None:
+        self.endpoint = endpoint
+        secure = endpoint.server.startswith("https:")
+        options: dict[str, Any] = {"maxsize": _IDLE_CONNECTIONS}
+        if secure:
+            options |= {
+                "ssl_context": _tls_context(endpoint, strict_x509),
+                "cert_reqs": "CERT_REQUIRED" if endpoint.verify else "CERT_NONE",
+                "server_hostname": endpoint.server_name,
+            }
+        self._manager = _manager(endpoint.proxy, options)
+        self._pool = self._manager.connection_from_url(endpoint.server)
+        self._pool.ConnectionCls = _TlsConnection if self._pool.scheme == "https" else _Connection
+        # Plain HTTP through a proxy has no tunnel: the request names the whole address.
+        forwarded = endpoint.proxy and not secure
+        self._prefix = endpoint.server if forwarded else urlsplit(endpoint.server).path
+
+    def send(
+        self, call: Call, before_send: Callable[[], None], method: str, target: str, **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        """The caller gives the connection back, after `call.let_go()`."""
+        _current.call, _current.before_send = call, before_send
+        call.sent = False
+        try:
+            return self._pool.urlopen(
+                method,
+                self._prefix + target,
+                retries=False,
+                redirect=False,
+                assert_same_host=False,
+                release_conn=False,
+                **options,
+            )
+        finally:
+            del _current.call, _current.before_send
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _manager(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
+    if proxy is None:
+        return urllib3.PoolManager(**options)
+    address = urlsplit(proxy)
+    if address.scheme not in ("http", "https"):
+        raise ConfigError(f"a {address.scheme} proxy is not supported; use an http or https one")
+    if address.username:
+        account = f"{unquote(address.username)}:{unquote(address.password or '')}"
+        options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=account)
+    return urllib3.ProxyManager(
+        f"{address.scheme}://{address.netloc.rpartition('@')[2]}", **options
+    )
+
+
+def _tls_context(endpoint: Endpoint, strict_x509: bool) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=endpoint.ca_file)
+        if endpoint.cert_file:
+            context.load_cert_chain(endpoint.cert_file, endpoint.key_file)
+    except OSError as error:
+        raise ConfigError(f"cannot load the certificates for {endpoint.server}: {error}") from None
+    # Go trusts any certificate in the CA file, be it a root or not.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not strict_x509:
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if not endpoint.verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

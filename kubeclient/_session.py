@@ -1,0 +1,184 @@
+"""What a client and its forks share: credentials, the pool, and single attempts over it."""
+
+import contextlib
+import ssl
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Generic, TypeVar
+
+import structlog
+import urllib3
+
+from kubeclient._call import Call
+from kubeclient._cancel import Cancellation
+from kubeclient._config import Settings, Source
+from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
+from kubeclient._pool import Pool
+
+T = TypeVar("T")
+log = structlog.get_logger("kubeclient")
+
+_RELOAD_RETRY_SECONDS = 10.0
+_CONNECT_SECONDS = 10.0
+# OpenSSL's codes for the checks that only X509_V_FLAG_X509_STRICT makes.
+_STRICT_X509_CODES = range(78, 95)
+NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    method: str
+    target: str
+    verb: str
+    timeout: float
+    body: bytes | None = None
+    content_type: str = "application/json"
+    accept: str = "application/json"
+    streamed: bool = False
+
+    @property
+    def is_write(self) -> bool:
+        return self.method not in ("GET", "HEAD")
+
+
+class Hooks(Generic[T]):
+    """Callbacks that any thread may add, remove or run."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.all: tuple[T, ...] = ()
+
+    def add(self, hook: T) -> Callable[[], None]:
+        def remove() -> None:
+            with self._lock:
+                self.all = tuple(each for each in self.all if each is not hook)
+
+        with self._lock:
+            self.all += (hook,)
+        return remove
+
+
+class Session:
+    def __init__(self, source: Source, user_agent: str, strict_x509: bool) -> None:
+        self._source = source
+        self._user_agent = user_agent
+        self._strict_x509 = strict_x509
+        self._lock = threading.Lock()
+        self.settings = source.load()
+        self._stale_at = time.monotonic() + self.settings.lifetime
+        self._pool = Pool(self.settings.endpoint, strict_x509)
+        self.closed = Cancellation()
+        self.guards: Hooks[Callable[[], None]] = Hooks()
+        self.observers: Hooks[Callable[[str, int, float], None]] = Hooks()
+
+    def close(self) -> None:
+        self.closed.cancel()
+        self._pool.close()
+
+    def attempt(
+        self, call: Call, request: Request, before_send: Callable[[], None]
+    ) -> urllib3.BaseHTTPResponse:
+        """Sends the request, and once more after a 401 if the credentials have changed."""
+        settings = self.settings
+        if time.monotonic() >= self._stale_at:
+            settings = self._reload(settings)
+        response = self._exchange(call, request, before_send, settings)
+        if response.status == 401 and (fresh := self._reload(settings)) is not settings:
+            changed = (fresh.headers, fresh.endpoint) != (settings.headers, settings.endpoint)
+            if changed:
+                response = self._exchange(call, request, before_send, fresh)
+        if response.status >= 300:
+            raise error_from(response.data, response.status, response.headers.get("Retry-After"))
+        return response
+
+    def _reload(self, seen: Settings) -> Settings:
+        """Loads once for all the threads that found `seen` wanting."""
+        with self._lock:
+            if self.settings is not seen:
+                return self.settings
+            try:
+                fresh = self._source.load()
+                if fresh.endpoint.server != seen.endpoint.server:
+                    raise ConfigError(f"{self._source} now names another server")
+                if fresh.endpoint != seen.endpoint:
+                    # The old pool closes its connections once its last request lets go of it.
+                    self._pool = Pool(fresh.endpoint, self._strict_x509)
+            except ConfigError as error:
+                log.warning("keeping the previous credentials", error=str(error))
+                self._stale_at = time.monotonic() + _RELOAD_RETRY_SECONDS
+                return seen
+            self._stale_at = time.monotonic() + fresh.lifetime
+            self.settings = fresh
+            return fresh
+
+    def _exchange(
+        self, call: Call, request: Request, before_send: Callable[[], None], settings: Settings
+    ) -> urllib3.BaseHTTPResponse:
+        headers = urllib3.HTTPHeaderDict(settings.headers)
+        headers["Accept"] = request.accept
+        headers["User-Agent"] = self._user_agent
+        if request.body is not None:
+            headers["Content-Type"] = request.content_type
+        code, began = 0, time.monotonic()
+        try:
+            response = self._pool.send(
+                call,
+                before_send,
+                request.method,
+                request.target,
+                body=request.body,
+                headers=headers,
+                timeout=urllib3.Timeout(
+                    connect=min(_CONNECT_SECONDS, request.timeout), read=request.timeout
+                ),
+                preload_content=not request.streamed,
+            )
+            code = response.status
+            if not request.streamed:
+                call.let_go()
+                response.release_conn()
+            elif code >= 300:
+                with contextlib.closing(response):
+                    response.read(cache_content=True)
+                    call.let_go()
+            return response
+        except NETWORK_ERRORS as error:
+            call.let_go()
+            call.check()
+            raise self.explain(error, request, call.sent) from None
+        finally:
+            if call.sent or not code:
+                for observer in self.observers.all:
+                    observer(request.verb, code, time.monotonic() - began)
+
+    def explain(self, error: BaseException, request: Request, sent: bool) -> KubeError:
+        server = self.settings.endpoint.server
+        cause = _root_cause(error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            message = f"cannot trust the certificate of {server}: {cause.verify_message}"
+            if cause.verify_code in _STRICT_X509_CODES:
+                message += (
+                    ". Python's strict X.509 checks reject the CAs of some older clusters; "
+                    "set KUBECLIENT_STRICT_X509=false to turn off those checks alone"
+                )
+            return ConfigError(message)
+        if isinstance(cause, TimeoutError | urllib3.exceptions.ReadTimeoutError):
+            reason = f"silent for {request.timeout:g} s" if sent else "timed out"
+        else:
+            reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+        if sent:
+            return TransportError(f"lost the connection to the API server at {server}: {reason}")
+        route = " through its proxy" if self.settings.endpoint.proxy else ""
+        return TransportError(
+            f"cannot reach the API server at {server}{route}: {reason}", sent=False
+        )
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """urllib3 wraps the operating system's error, sometimes twice."""
+    while inner := next((each for each in error.args if isinstance(each, BaseException)), None):
+        error = inner
+    return error
