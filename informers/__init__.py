@@ -1,0 +1,15 @@
+"""Local caches of Kubernetes objects that follow the API server.
+
+- A cache converges on the server after any disconnect, expired version or restart. It may lag,
+  and it never shows half a list.
+- Each handler sees the changes to one object in order, on a thread of its own. A slow or failing
+  handler holds up nothing else, and its backlog is bounded.
+- Users of the same kind and options share one watch and one cache.
+- Stopping the factory ends every thread and every watch.
+"""
+
+from informers._delivery import Registration
+from informers._factory import InformerFactory, NotSynced
+from informers._informer import Informer, InformerHealth
+
+__all__ = ["Informer", "InformerFactory", "InformerHealth", "NotSynced", "Registration"]

@@ -1,0 +1,140 @@
+"""One handler: its callbacks, its backlog and the thread that calls it."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from informers._backlog import Added, Backlog, Change, Updated
+from informers._faults import FaultLog, OwnedThread
+
+T = TypeVar("T")
+
+# How long stopping waits for a callback that is running.
+CALLBACK_GRACE_SECONDS = 0.8
+# How long it waits for a thread that runs only our own code, and so is about to end.
+EXIT_SECONDS = 10.0
+
+
+class Registration(Protocol):
+    """A handler that was added to an informer."""
+
+    @property
+    def has_synced(self) -> bool:
+        """Whether the handler has returned from every object of its first list."""
+
+    def remove(self) -> None:
+        """Ends delivery. A callback that is running may finish. Safe from any thread, twice."""
+
+
+@dataclass(frozen=True)
+class Callbacks(Generic[T]):
+    on_add: Callable[[T], object] | None
+    on_update: Callable[[T, T], object] | None
+    on_delete: Callable[[T], object] | None
+    on_list: Callable[[T], object] | None
+
+
+class Listener(Generic[T]):
+    """Delivers the first list and then each change to one handler."""
+
+    def __init__(
+        self,
+        name: str,
+        callbacks: Callbacks[T],
+        backlog: int,
+        faults: FaultLog,
+        detach: Callable[["Listener[T]"], None],
+    ) -> None:
+        self.thread = OwnedThread(name, self._run)
+        self.synced = threading.Event()
+        self._callbacks = callbacks
+        self._faults = faults
+        self._detach = detach
+        self._ready = threading.Condition(threading.Lock())
+        self._first_list: tuple[list[str], list[T]] | None = None
+        self._backlog: Backlog[T] = Backlog(backlog)
+        self._closed = False
+        self._delivering = False
+
+    @property
+    def has_synced(self) -> bool:
+        return self.synced.is_set()
+
+    def remove(self) -> None:
+        self.close()
+        self._detach(self)
+        self.finish(CALLBACK_GRACE_SECONDS)
+
+    def begin(self, keys: list[str], values: list[T]) -> None:
+        """Hands over the first list. Called once, before any `publish`."""
+        with self._ready:
+            self._first_list = (keys, values)
+            self._ready.notify()
+
+    def publish(self, changes: Sequence[Change[T]]) -> None:
+        with self._ready:
+            if not self._closed:
+                self._backlog.extend(changes)
+                self._ready.notify()
+
+    def close(self) -> None:
+        with self._ready:
+            self._closed = True
+            self._first_list = None
+            self._backlog.take()
+            self._ready.notify()
+
+    def finish(self, grace: float) -> bool:
+        """After `close`, waits for the thread. False if it is stuck in a callback."""
+        if self.thread.finish(grace):
+            return True
+        return not self._delivering and self.thread.finish(EXIT_SECONDS)
+
+    def _run(self) -> None:
+        while not self._closed:
+            self._deliver_next_batch()
+
+    def _deliver_next_batch(self) -> None:
+        # A method of its own, so that an idle thread keeps no delivered object alive.
+        with self._ready:
+            while not (self._closed or self._first_list or self._backlog):
+                self._ready.wait()
+            first_list, self._first_list = self._first_list, None
+            changes = [] if first_list else self._backlog.take()
+            self._delivering = not self._closed
+        if first_list:
+            self._deliver_list(*first_list)
+        else:
+            self._deliver_changes(changes)
+        self._delivering = False
+
+    def _deliver_list(self, keys: list[str], values: list[T]) -> None:
+        callbacks = self._callbacks
+        callback = callbacks.on_add if callbacks.on_list is None else callbacks.on_list
+        if callback is not None:
+            for key, value in zip(keys, values, strict=True):
+                if self._closed:
+                    return
+                try:
+                    callback(value)
+                except Exception:
+                    self._faults.record(key)
+        self.synced.set()
+
+    def _deliver_changes(self, changes: list[Change[T]]) -> None:
+        callbacks = self._callbacks
+        for change in changes:
+            if self._closed:
+                return
+            try:
+                if isinstance(change, Updated):
+                    if callbacks.on_update is not None:
+                        callbacks.on_update(change.old, change.new)
+                elif isinstance(change, Added):
+                    if callbacks.on_add is not None:
+                        callbacks.on_add(change.new)
+                elif callbacks.on_delete is not None:
+                    callbacks.on_delete(change.last_known)
+            except Exception:
+                self._faults.record(change.key)

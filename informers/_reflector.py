@@ -1,0 +1,260 @@
+"""Keeps a cache equal to the server: list, then watch, and recover from whatever ends a watch."""
+
+import random
+import threading
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from informers._cache import Cache, Draft
+from informers._faults import log, log_exception
+from informers._source import Source
+from kubeclient import (
+    ApiError,
+    Cancellation,
+    Cancelled,
+    Gone,
+    KubeError,
+    NotFound,
+    TransportError,
+    WatchEvent,
+)
+from workqueue import Clock
+
+T = TypeVar("T")
+
+# Random, so that the watches of a fleet do not all end together.
+_WATCH_SECONDS = (300, 600)
+_FIRST_BACKOFF_SECONDS = 0.8
+_MAX_BACKOFF_SECONDS = 30.0
+# A watch that ends sooner than this, having brought nothing, did not work.
+_WORKING_AFTER_SECONDS = 1.0
+# How long a catch-up waits for the server to replay what is missing, before it lists instead.
+_REPLAY_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Failure:
+    since: float
+    message: str
+
+
+class Reflector(Generic[T]):
+    """`run` loops on one thread; the other methods are for any thread."""
+
+    def __init__(
+        self, name: str, source: Source, cache: Cache[T], clock: Clock, gather: float
+    ) -> None:
+        self.version = ""
+        self.lists = 0
+        self._name = name
+        self._source = source
+        self._cache = cache
+        self._clock = clock
+        self._gather = gather
+
+        self._must_list = True
+        self._rewound = False
+        self._just_expired = False
+        self._failure: Failure | None = None
+        self._retries = 0
+        self._watching_since: float | None = None
+
+        # Guards the next four. A step gets its cancellation under the lock, so a `stop` or a
+        # `catch_up` is either seen before the step begins or interrupts it.
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._waiters: list[threading.Event] = []
+        self._cancel = Cancellation()
+        self._only_watching = False
+        self._wake = threading.Event()
+
+    @property
+    def failure(self) -> Failure | None:
+        """Set from an error until the first list, or a watch, has worked."""
+        return None if self._watch_has_lasted() else self._failure
+
+    def catch_up(self) -> threading.Event:
+        done = threading.Event()
+        with self._lock:
+            self._waiters.append(done)
+            if self._only_watching:
+                self._cancel.cancel()
+            self._wake.set()
+        return done
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+            self._cancel.cancel()
+            self._wake.set()
+
+    def run(self) -> None:
+        while True:
+            with self._lock:
+                if self._stopped:
+                    return
+                cancel = self._cancel = Cancellation()
+                # Only a read that begins after a call to `catch_up` can answer it.
+                waiting = len(self._waiters)
+                self._only_watching = not (waiting or self._must_list)
+                self._wake.clear()
+            try:
+                self._step(waiting, cancel)
+            except Cancelled:
+                if not cancel.cancelled:  # The client was closed under us.
+                    self._back_off("the client is closed")
+            except KubeError as error:
+                self._recover(error)
+            except Exception as error:
+                log_exception("unexpected error in an informer", informer=self._name)
+                self._must_list = True
+                self._back_off(f"{type(error).__name__}: {error}")
+
+    def _step(self, waiting: int, cancel: Cancellation) -> None:
+        if self._must_list:
+            self._list(cancel)
+        elif not waiting:
+            self._watch(cancel)
+        elif not self._replay(cancel):
+            self._must_list = True
+            return
+        with self._lock:
+            for done in self._waiters[:waiting]:
+                done.set()
+            del self._waiters[:waiting]
+
+    def _list(self, cancel: Cancellation) -> None:
+        def new_draft() -> Draft[T]:
+            return self._cache.draft(reuse=not self._rewound)
+
+        draft, version = self._source.list(new_draft, cancel)
+        if not self._rewound and self._notice_rewind(version):
+            draft, version = self._source.list(new_draft, cancel)
+        self.lists += 1
+        self._must_list = self._rewound = False
+        if not self._cache.synced.is_set():
+            # Whoever sees the cache synced must also see its version, and no stale error. A later
+            # list proves less: the watch that made it necessary may fail again.
+            self.version = version
+            self._recovered()
+        self._cache.replace(draft)
+        self.version = version
+
+    def _watch(self, cancel: Cancellation) -> None:
+        # A server restored from a backup accepts a watch from a version that it has not reached,
+        # and says nothing. A restore always shows as a failure first.
+        if self._failure and self._notice_rewind(self._source.latest_version(cancel)):
+            return
+        start = self.version
+        try:
+            with self._source.watch(start, random.randint(*_WATCH_SECONDS), cancel) as watch:
+                self._watching_since = self._clock.monotonic()
+                for batch in watch.batches(self._gather):
+                    self._apply(batch)
+                    if self.version != start:
+                        self._recovered()
+        except TransportError as error:
+            if not (self.version != start or self._watch_has_lasted()):
+                raise
+            # Routine: load balancers cut long connections, and a quiet watch hits the idle timeout.
+            log.debug("watch interrupted", informer=self._name, error=str(error))
+        else:
+            if not (self.version != start or self._watch_has_lasted()):
+                raise TransportError("the server ended the watch at once")
+        finally:
+            if self._watch_has_lasted():
+                self._recovered()
+            self._watching_since = None
+
+    def _replay(self, cancel: Cancellation) -> bool:
+        """Brings the cache up to the present without reading every object. False if it cannot.
+
+        A bookmark would not do as proof. It carries the last version that the server's watch cache
+        saw for this kind, which for a quiet kind can stay behind the version of a list for ever.
+        """
+        wanted, target = self._source.versions(cancel)
+        if self._notice_rewind(target):
+            return False
+        current = self._cache.store.current
+
+        def differs(key: str) -> bool:
+            entry = current.get(key)
+            return wanted.get(key) != (entry and entry.version)
+
+        behind = {key for key in wanted.keys() | current.keys() if differs(key)}
+        if behind:
+            with self._source.watch(self.version, _REPLAY_SECONDS, cancel) as watch:
+                for batch in watch.batches():
+                    self._apply(batch)
+                    if _precedes(target, self.version):
+                        return True
+                    touched = {event.object.key for event in batch if event.type != "BOOKMARK"}
+                    behind -= touched
+                    behind.update(filter(differs, touched))
+                    if not behind:
+                        break
+                else:
+                    return False
+        # The cache equals the list. Watching from an earlier version would take it back in time,
+        # through objects that came and went.
+        self.version = target
+        return True
+
+    def _apply(self, batch: list[WatchEvent]) -> None:
+        if batch:
+            self._cache.apply(batch)
+            self.version = batch[-1].object.resource_version or self.version
+
+    def _notice_rewind(self, latest: str) -> bool:
+        if _precedes(latest, self.version):
+            log.warning("the server went back to an earlier version", informer=self._name)
+            # Versions will be given out a second time, so equal ones no longer mean equal objects.
+            self._must_list = self._rewound = True
+        return self._rewound
+
+    def _recover(self, error: KubeError) -> None:
+        if isinstance(error, Gone):
+            self._must_list = True
+            if not self._just_expired:  # Routine, unless listing again did not help.
+                log.debug("version expired, listing again", informer=self._name)
+                self._just_expired = True
+                return
+        elif isinstance(error, NotFound):
+            self._must_list = True
+            self._source.forget_resource()
+        elif isinstance(error, ApiError) and _is_too_large_version(error):
+            self._must_list = self._rewound = True
+        retry_after = error.retry_after if isinstance(error, ApiError) else None
+        self._back_off(str(error), at_least=retry_after or 0.0)
+
+    def _back_off(self, message: str, at_least: float = 0.0) -> None:
+        previous = self._failure
+        if previous is None or previous.message != message:
+            log.warning("cannot list or watch, retrying", informer=self._name, error=message)
+        self._failure = Failure(previous.since if previous else self._clock.monotonic(), message)
+        base = _FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10)
+        delay = min(base, _MAX_BACKOFF_SECONDS / 1.5) * random.uniform(1.0, 1.5)
+        self._retries += 1
+        self._clock.wait(self._wake, max(delay, at_least))
+
+    def _recovered(self) -> None:
+        if self._failure:
+            log.info("watching again", informer=self._name)
+        self._failure = None
+        self._retries = 0
+        self._just_expired = False
+
+    def _watch_has_lasted(self) -> bool:
+        since = self._watching_since
+        return since is not None and self._clock.monotonic() - since >= _WORKING_AFTER_SECONDS
+
+
+def _precedes(version: str, other: str) -> bool:
+    """Versions of one kind are ordered if they are numbers. An extension server's need not be."""
+    return version.isdecimal() and other.isdecimal() and int(version) < int(other)
+
+
+def _is_too_large_version(error: ApiError) -> bool:
+    return "too large resource version" in error.message.lower() or any(
+        reason == "ResourceVersionTooLarge" for reason, _, _ in error.causes
+    )
