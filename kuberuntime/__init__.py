@@ -1,0 +1,46 @@
+"""Everything around a reconcile function: caches, workers, leader election, probes, metrics.
+
+- Workers start only once every cache has synced and, with leader election, has caught up with
+  the server. Caches start first and stop last.
+- One key is reconciled by one worker at a time, from the latest cached state. A failure backs off.
+- With leader election, no write begins on the manager's client unless the Lease is held.
+- Shutdown is ordered and bounded, at whatever instant it is asked for.
+"""
+
+from kuberuntime._conditions import find_condition, remove_condition, set_condition
+from kuberuntime._controller import Controller, Watches, generation_changed
+from kuberuntime._election import LeaderElection
+from kuberuntime._errors import LeadershipLost, ManagerError, NotLeader, OwnerGone, TerminalError
+from kuberuntime._events import EventRecorder
+from kuberuntime._expectations import Expectations
+from kuberuntime._finalizers import add_finalizer, remove_finalizer
+from kuberuntime._manager import Manager
+from kuberuntime._ownership import adopt, controller_of, owner_reference
+from kuberuntime._retry import retry_on_conflict
+from kuberuntime._slow_start import Attempt, slow_start
+
+__all__ = [
+    "Attempt",
+    "Controller",
+    "EventRecorder",
+    "Expectations",
+    "LeaderElection",
+    "LeadershipLost",
+    "Manager",
+    "ManagerError",
+    "NotLeader",
+    "OwnerGone",
+    "TerminalError",
+    "Watches",
+    "add_finalizer",
+    "adopt",
+    "controller_of",
+    "find_condition",
+    "generation_changed",
+    "owner_reference",
+    "remove_condition",
+    "remove_finalizer",
+    "retry_on_conflict",
+    "set_condition",
+    "slow_start",
+]
