@@ -105,6 +105,7 @@ class Workers(Generic[T]):
         self.queue: RateLimitingQueue[str] = RateLimitingQueue(
             name, limiter=limiter, clock=clock, metrics=PrometheusQueueMetrics(metrics, name)
         )
+        self._local = threading.local()
         self._informer = informer
         self._reconcile = reconcile
         self._sources = sources
@@ -119,6 +120,11 @@ class Workers(Generic[T]):
             for result in ("success", "requeue_after", "error", "terminal_error")
         }
         metrics.add_queue_gauges(self.queue)
+
+    @property
+    def on_worker_thread(self) -> bool:
+        # Not a look at `threads`: a worker can be running before it is listed there.
+        return hasattr(self._local, "is_worker")
 
     def start(self) -> None:
         # Handlers come only now, and get the caches replayed. On a standby they would fill the
@@ -156,6 +162,7 @@ class Workers(Generic[T]):
         )
 
     def _work(self) -> None:
+        self._local.is_worker = True
         while not self._stopping.cancelled:
             try:
                 key = self.queue.get()

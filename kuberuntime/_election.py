@@ -203,7 +203,7 @@ class Elector:
         while not cancel.cancelled:
             retry_at = self._clock.monotonic() + self.config.retry_period
             try:
-                with self._leases().watch(
+                with self._leases(cancel).watch(
                     self.config.namespace,
                     field_selector=field_equals("metadata.name", self.config.name),
                     timeout_seconds=_WATCH_SECONDS,
@@ -230,8 +230,8 @@ class Elector:
         except KubeError as error:
             self._log.warning("cannot release the Lease; it will expire", error=str(error))
 
-    def _leases(self) -> Resource:
-        return self._client.resource("coordination.k8s.io/v1", "Lease")
+    def _leases(self, cancel: Cancellation) -> Resource:
+        return self._client.resource("coordination.k8s.io/v1", "Lease", cancel=cancel)
 
     def _options(self, cancel: Cancellation) -> dict[str, Any]:
         # Short enough that one silent connection leaves time to renew over a new one.
@@ -239,7 +239,7 @@ class Elector:
 
     def _read(self, cancel: Cancellation) -> Object | None:
         try:
-            return self._leases().get(
+            return self._leases(cancel).get(
                 self.config.name, self.config.namespace, **self._options(cancel)
             )
         except NotFound:
@@ -248,7 +248,7 @@ class Elector:
     def _write(self, lease: Object | None, spec: dict[str, Any], cancel: Cancellation) -> None:
         """Writes only if the Lease is still as it was read, or still absent."""
         if lease is not None:
-            self._leases().update({**lease.to_dict(), "spec": spec}, **self._options(cancel))
+            self._leases(cancel).update({**lease.to_dict(), "spec": spec}, **self._options(cancel))
             return
         body = {
             "apiVersion": "coordination.k8s.io/v1",
@@ -256,7 +256,7 @@ class Elector:
             "metadata": {"name": self.config.name, "namespace": self.config.namespace},
             "spec": spec,
         }
-        self._leases().create(body, **self._options(cancel))
+        self._leases(cancel).create(body, **self._options(cancel))
 
     def _timestamp(self) -> str:
         return f"{self._clock.now():%Y-%m-%dT%H:%M:%S.%fZ}"

@@ -109,7 +109,7 @@ class EventRecorder:
         return self._write(occurrence, series)
 
     def _write(self, occurrence: Occurrence, series: Series) -> None:
-        events = self._client.resource("v1", "Event")
+        events = self._client.resource("v1", "Event", cancel=self._cancel)
         subject = occurrence.subject
         namespace = subject.namespace or "default"
         options: dict[str, Any] = {"timeout": _REQUEST_SECONDS, "cancel": self._cancel}

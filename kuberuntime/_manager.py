@@ -33,7 +33,8 @@ class Manager:
     `listen` is the HOST:PORT for probes and metrics; without it no port is opened. `namespace`
     confines the informers that `control` makes. With `leader_election`, every write through
     `client` raises NotLeader unless the Lease is held, so give such a manager a client of its
-    own. `shutdown_timeout` is how long reconciles under way get to finish. A manager runs once.
+    own. `shutdown_timeout` is how long reconciles under way get to finish, and `idle_timeout`
+    how long a watch may be silent before it is reopened. A manager runs once.
     """
 
     def __init__(
@@ -45,13 +46,14 @@ class Manager:
         leader_election: LeaderElection | None = None,
         namespace: str | None = None,
         shutdown_timeout: float = 20.0,
+        idle_timeout: float = 120.0,
         clock: Clock | None = None,
     ) -> None:
         self.client = client
         self.name = name
         self.namespace = namespace
         self.clock: Clock = clock or SystemClock()
-        self.informers = InformerFactory(client, clock=self.clock)
+        self.informers = InformerFactory(client, clock=self.clock, idle_timeout=idle_timeout)
         # Events and the Lease have rate limits of their own: a busy controller must not starve
         # the renewal, and Events must not slow the controller.
         self.recorder = EventRecorder(client.fork(qps=20, burst=100), name, clock=self.clock)
@@ -86,7 +88,7 @@ class Manager:
         predicate: Callable[[Object, Object], bool] | None = None,
         workers: int = 1,
         label_selector: str | Selector | None = None,
-        resync: float | None = None,
+        resync: float | timedelta | None = None,
         limiter: RateLimiter | None = None,
         on_gone: Callable[[str], object] | None = None,
     ) -> Controller[Object]: ...
@@ -105,7 +107,7 @@ class Manager:
         predicate: Callable[[T, T], bool] | None = None,
         workers: int = 1,
         label_selector: str | Selector | None = None,
-        resync: float | None = None,
+        resync: float | timedelta | None = None,
         limiter: RateLimiter | None = None,
         on_gone: Callable[[str], object] | None = None,
     ) -> Controller[T]: ...
@@ -123,7 +125,7 @@ class Manager:
         predicate: Predicate | None = None,
         workers: int = 1,
         label_selector: str | Selector | None = None,
-        resync: float | None = None,
+        resync: float | timedelta | None = None,
         limiter: RateLimiter | None = None,
         on_gone: Callable[[str], object] | None = None,
     ) -> Controller[Any]:
@@ -232,8 +234,11 @@ class Manager:
         self.stopping.cancel()
         with self._lock:
             thread = self._thread
-        current = threading.current_thread()
-        if thread is None or any(current in each.threads for each in self._lifecycle.controllers):
+        if thread is None:
+            for controller in self._lifecycle.controllers:
+                controller.queue.shut_down()
+            return
+        if any(controller.on_worker_thread for controller in self._lifecycle.controllers):
             return
         if join_all([thread], self._shutdown_timeout + _LAST_RESORT_SECONDS):
             self._lifecycle.failure = self.failure or ManagerError("the shutdown did not finish")
