@@ -35,6 +35,12 @@ class FaultLog:
         self._suppressed = 0
 
 
+def log_routine(event: str, **context: object) -> None:
+    # Left unconfigured, structlog prints every level into the host program's standard output.
+    if structlog.is_configured():
+        log.debug(event, **context)
+
+
 def log_exception(event: str, **context: object) -> None:
     # As text: given `exc_info`, structlog's default renderer prints local variables, and here
     # those can be the contents of a Secret.

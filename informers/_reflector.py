@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from informers._cache import Cache, Draft
-from informers._faults import log, log_exception
+from informers._faults import log, log_exception, log_routine
 from informers._source import Source
 from kubeclient import (
     ApiError,
@@ -157,7 +157,7 @@ class Reflector(Generic[T]):
             if not (self.version != start or self._watch_has_lasted()):
                 raise
             # Routine: load balancers cut long connections, and a quiet watch hits the idle timeout.
-            log.debug("watch interrupted", informer=self._name, error=str(error))
+            log_routine("watch interrupted", informer=self._name, error=str(error))
         else:
             if not (self.version != start or self._watch_has_lasted()):
                 raise TransportError("the server ended the watch at once")
@@ -216,7 +216,7 @@ class Reflector(Generic[T]):
         if isinstance(error, Gone):
             self._must_list = True
             if not self._just_expired:  # Routine, unless listing again did not help.
-                log.debug("version expired, listing again", informer=self._name)
+                log_routine("version expired, listing again", informer=self._name)
                 self._just_expired = True
                 return
         elif isinstance(error, NotFound):

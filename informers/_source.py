@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from informers._cache import Draft
-from informers._faults import log
+from informers._faults import log_routine
 from kubeclient import (
     ApiError,
     Cancellation,
@@ -76,7 +76,7 @@ class Source:
         # Only now is it clear that the stream was at fault, and not the server as a whole.
         if unsupported:
             self._can_stream = False
-            log.debug("listing in pages from now on", informer=self._query.kind, why=unsupported)
+            log_routine("listing in pages from now on", informer=self._query.kind, why=unsupported)
         return draft, version
 
     def watch(self, version: str | None, seconds: int, cancel: Cancellation) -> Watch:

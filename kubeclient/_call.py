@@ -3,11 +3,34 @@
 import contextlib
 import socket
 import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from http.client import HTTPResponse
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import Cancelled
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.1
+
+
+class Job(threading.Thread, Generic[T]):
+    """Work that nothing can interrupt, such as a name lookup, kept off the caller's thread."""
+
+    def __init__(self, name: str, work: Callable[[], T]) -> None:
+        super().__init__(name=f"kubeclient-{name}", daemon=True)
+        self._work = work
+        self.outcome: Future[T] = Future()
+        self.start()
+
+    def run(self) -> None:
+        try:
+            self.outcome.set_result(self._work())
+        except BaseException as error:
+            self.outcome.set_exception(error)
 
 
 class Call:
@@ -53,6 +76,17 @@ class Call:
         if seconds > 0:
             self._aborted.wait(seconds)
         self.check()
+
+    def wait_for(self, job: Job[T], timeout: float) -> T:
+        """Raises TimeoutError or Cancelled, and leaves the job to end by itself."""
+        deadline = time.monotonic() + timeout
+        while True:
+            job.join(_POLL_SECONDS)
+            if not job.is_alive():
+                return job.outcome.result()
+            self.check()
+            if time.monotonic() >= deadline:
+                raise TimeoutError
 
     def end(self) -> None:
         self.let_go()

@@ -44,6 +44,8 @@ class Client:
         `qps=None` lifts the rate limit. `strict_x509=False`, or KUBECLIENT_STRICT_X509=false,
         drops the extra certificate checks of Python 3.13 and keeps all the others.
         """
+        if not timeout > 0:
+            raise ValueError(f"timeout must be above 0, got {timeout}")
         if strict_x509 is None:
             strict_x509 = os.environ.get("KUBECLIENT_STRICT_X509", "").lower() not in ("false", "0")
         session = Session(Source(kubeconfig, context), user_agent or _program(), strict_x509)
@@ -71,7 +73,7 @@ class Client:
     @property
     def namespace(self) -> str:
         """The namespace of the context or of the Pod."""
-        return self._session.settings.namespace
+        return self._session.namespace
 
     @property
     def server(self) -> str:
@@ -144,7 +146,7 @@ class Client:
             streamed=True,
         )
         unfinished = b""
-        for block in self._transport.open(request, cancel).blocks():
+        for block in self._transport.open(request, request.timeout, cancel).blocks():
             *lines, unfinished = (unfinished + block).split(b"\n")
             yield from (line.removesuffix(b"\r").decode(errors="replace") for line in lines)
         if unfinished:

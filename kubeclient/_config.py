@@ -147,6 +147,11 @@ def _run_plugin(user: Any, cluster: Any) -> float:
     except OSError as error:
         hint = plugin.safe_get("installHint") or error.strerror
         raise ConfigException(f"cannot run the credential plugin {command!r}: {hint}") from None
+    except AttributeError:  # On a terminal, the official runner trips over a failure's stderr.
+        raise ConfigException(f"the credential plugin {command!r} failed") from None
+    except ConfigException as error:
+        problem = " ".join(str(error).removeprefix("exec: ").split())
+        raise ConfigException(f"the credential plugin {command!r} failed: {problem}") from None
     del user.value["exec"]
     if "clientCertificateData" in status:
         for key, answer in (

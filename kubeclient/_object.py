@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-T = TypeVar("T")
+from kubeclient._split import Fields, split
 
-#: An object's top-level fields, each still a slice of the buffer that it arrived in.
-Fields = dict[str, Raw]
+T = TypeVar("T")
 
 
 class OwnerReference(msgspec.Struct, frozen=True, rename="camel", gc=False):
@@ -54,7 +53,6 @@ def _plain(value: object) -> object:
 
 
 encode = msgspec.json.Encoder(enc_hook=_plain).encode
-split = msgspec.json.Decoder(Fields).decode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_head = msgspec.json.Decoder(_Head).decode
 _decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
@@ -66,6 +64,11 @@ def _shared_labels(encoded: bytes) -> Mapping[str, str]:
     """The replicas of a workload share one mapping; other objects share at least its keys."""
     labels = _decode_labels(encoded) or {}
     return MappingProxyType({sys.intern(key): value for key, value in labels.items()})
+
+
+def _without_managed_fields(metadata: bytes | Raw) -> Raw:
+    """They mirror the object, and are the only part of its metadata that can nest deeply."""
+    return Raw(encode(split(metadata) | {"managedFields": None}))
 
 
 class Object(Mapping[str, Any]):
@@ -89,7 +92,10 @@ class Object(Mapping[str, Any]):
         labels = metadata.get("labels")
         self._labels = _shared_labels(bytes(labels)) if labels else _NO_LABELS
         encoded = encode(metadata)
-        identity = _decode_identity(encoded)
+        try:
+            identity = _decode_identity(encoded)
+        except RecursionError:
+            identity = _decode_identity(_without_managed_fields(encoded))
         self._name = identity.name
         self._namespace = sys.intern(identity.namespace)
         self._uid = identity.uid
@@ -139,23 +145,23 @@ class Object(Mapping[str, Any]):
 
     @property
     def annotations(self) -> Mapping[str, str]:
-        return MappingProxyType(_decode_head(self._json).metadata.annotations or {})
+        return MappingProxyType(self._head().metadata.annotations or {})
 
     @property
     def owner_references(self) -> tuple[OwnerReference, ...]:
-        return _decode_head(self._json).metadata.owner_references or ()
+        return self._head().metadata.owner_references or ()
 
     @property
     def generation(self) -> int:
-        return _decode_head(self._json).metadata.generation
+        return self._head().metadata.generation
 
     @property
     def api_version(self) -> str:
-        return _decode_head(self._json).api_version
+        return self._head().api_version
 
     @property
     def kind(self) -> str:
-        return _decode_head(self._json).kind
+        return self._head().kind
 
     def view(self, struct: type[T]) -> T:
         """Decodes only the fields that a `msgspec.Struct` declares."""
@@ -172,6 +178,15 @@ class Object(Mapping[str, Any]):
         from kubeclient._models import to_model
 
         return to_model(self.api_version, self.kind, self.to_dict())
+
+    def _head(self) -> _Head:
+        try:
+            return _decode_head(self._json)
+        except RecursionError:
+            fields = split(self._json)
+            head = {name: raw for name, raw in fields.items() if name in ("apiVersion", "kind")}
+            head["metadata"] = _without_managed_fields(fields.get("metadata", b"{}"))
+            return _decode_head(encode(head))
 
     def __getitem__(self, field: str) -> Any:
         return msgspec.json.decode(split(self._json)[field])

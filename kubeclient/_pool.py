@@ -1,17 +1,19 @@
 """The connection pool: TLS, proxies, keepalive, and connections that a `Call` can abort."""
 
 import http.client
+import math
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from kubeclient._call import Call
+from kubeclient._call import Call, Job
 from kubeclient._config import Endpoint
 from kubeclient._errors import ConfigError
 
@@ -49,14 +51,21 @@ class _Connection(HTTPConnection):
     def _new_conn(self) -> socket.socket:
         """Connects like urllib3, but lets the call hold the socket before it blocks."""
         failure = OSError(f"{self.host} has no address")
-        for family, kind, protocol, _, address in socket.getaddrinfo(
-            self.host.strip("[]"), self.port, type=socket.SOCK_STREAM
-        ):
+        for family, kind, protocol, _, address in self._addresses():
             try:
                 return self._connect_to(socket.socket(family, kind, protocol), address)
             except OSError as error:
                 failure = error
         raise failure
+
+    def _addresses(self) -> Sequence[tuple[Any, ...]]:
+        look_up = partial(
+            socket.getaddrinfo, self.host.strip("[]"), self.port, type=socket.SOCK_STREAM
+        )
+        try:
+            return look_up(flags=socket.AI_NUMERICHOST)
+        except socket.gaierror:
+            return _current.call.wait_for(Job("lookup", look_up), self.timeout or math.inf)
 
     def _connect_to(self, sock: socket.socket, address: Any) -> socket.socket:
         try:

@@ -1,15 +1,14 @@
 """The verbs, for one kind."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-import msgspec
-
 from kubeclient._cancel import Cancellation
-from kubeclient._decode import decode
+from kubeclient._decode import decode_object, decode_page
 from kubeclient._discovery import Served, group_path
 from kubeclient._errors import Gone
-from kubeclient._object import Fields, Object, ObjectList, ObjectReader, encode
+from kubeclient._object import Object, ObjectList, ObjectReader, encode
 from kubeclient._selector import Selector
 from kubeclient._session import Request
 from kubeclient._transport import Query, Transport, segment, target
@@ -25,17 +24,10 @@ _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
 }
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
+_APPLY = "application/apply-patch+yaml"
+# The server reads an apply as YAML, which refuses these characters or takes them for line breaks.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _LIST_ATTEMPTS = 3
-
-
-class _ListMetadata(msgspec.Struct):
-    resource_version: str = msgspec.field(default="", name="resourceVersion")
-    token: str = msgspec.field(default="", name="continue")
-
-
-class _Page(msgspec.Struct):
-    metadata: _ListMetadata
-    items: list[Fields] | None = None
 
 
 class Resource:
@@ -65,7 +57,7 @@ class Resource:
         cancel: Cancellation | None = None,
     ) -> Object:
         request = Request("GET", self._path(namespace, name), "get", self._timeout(timeout))
-        return Object(decode(self._transport.send(request, cancel), Fields))
+        return decode_object(self._transport.send(request, cancel))
 
     def pages(
         self,
@@ -79,7 +71,7 @@ class Resource:
         cancel: Cancellation | None = None,
     ) -> Iterator[ObjectList]:
         """One consistent list, a page at a time. Raises `Gone` if it is read too slowly."""
-        read = ObjectReader(self.api_version, self.kind, managed_fields).read
+        reader = ObjectReader(self.api_version, self.kind, managed_fields)
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
         token = None
         while token != "":
@@ -92,10 +84,7 @@ class Resource:
                 self._transport.timeout,
                 accept=_METADATA.format("List") if metadata_only else _JSON,
             )
-            page = decode(self._transport.send(request, cancel), _Page)
-            objects = ObjectList(map(read, page.items or ()), page.metadata.resource_version)
-            token = page.metadata.token
-            del page  # Its slices keep the whole response alive.
+            objects, token = decode_page(self._transport.send(request, cancel), reader)
             yield objects
 
     def list(
@@ -161,16 +150,18 @@ class Resource:
             "resourceVersionMatch": "NotOlderThan" if send_initial_events else None,
             "timeoutSeconds": timeout_seconds,
         }
+        idle_timeout = idle_timeout or timeout_seconds + self._transport.timeout
         request = Request(
             "GET",
             target(self._collection(namespace), query),
             "watch",
-            idle_timeout or timeout_seconds + self._transport.timeout,
+            # The headers come at once, so a dead pooled connection need not cost the idle timeout.
+            min(idle_timeout, self._transport.timeout),
             accept=_METADATA.format("") if metadata_only else _JSON,
             streamed=True,
         )
         reader = ObjectReader(self.api_version, self.kind, managed_fields)
-        return Watch(self._transport.open(request, cancel), reader)
+        return Watch(self._transport.open(request, idle_timeout, cancel), reader)
 
     def create(
         self,
@@ -219,8 +210,9 @@ class Resource:
         """Server-side apply."""
         path = self._path_of(body, namespace, subresource)
         query = {**_write_options(dry_run, field_manager, field_validation), "force": force}
-        media = "application/apply-patch+yaml"
-        return self._write("PATCH", "apply", path, query, self._typed(body), media, timeout, cancel)
+        return self._write(
+            "PATCH", "apply", path, query, self._typed(body), _APPLY, timeout, cancel
+        )
 
     def patch(
         self,
@@ -237,7 +229,8 @@ class Resource:
     ) -> Object:
         path = self._path(namespace, name, subresource)
         query = _write_options(dry_run, field_manager)
-        media = _PATCH_TYPES[strategy]
+        if (media := _PATCH_TYPES.get(strategy)) is None:
+            raise ValueError(f"strategy must be one of {', '.join(_PATCH_TYPES)}, got {strategy!r}")
         return self._write("PATCH", "patch", path, query, patch, media, timeout, cancel)
 
     def patch_status(
@@ -293,10 +286,11 @@ class Resource:
         timeout: float | None,
         cancel: Cancellation | None,
     ) -> Object:
-        request = Request(
-            method, target(path, query), verb, self._timeout(timeout), encode(body), media
-        )
-        return Object(decode(self._transport.send(request, cancel), Fields))
+        data = encode(body)
+        if media == _APPLY:
+            data = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+        request = Request(method, target(path, query), verb, self._timeout(timeout), data, media)
+        return decode_object(self._transport.send(request, cancel))
 
     def _timeout(self, timeout: float | None) -> float:
         return self._transport.timeout if timeout is None else timeout
@@ -307,7 +301,7 @@ class Resource:
         return {"apiVersion": self.api_version, "kind": self.kind, **body}
 
     def _home(self, namespace: str | None) -> str:
-        return namespace or self._transport.session.settings.namespace
+        return namespace or self._transport.session.namespace
 
     def _collection(self, namespace: str | None) -> str:
         if self.namespaced and namespace:

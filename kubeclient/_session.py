@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 import structlog
 import urllib3
 
-from kubeclient._call import Call
+from kubeclient._call import Call, Job
 from kubeclient._cancel import Cancellation
 from kubeclient._config import Settings, Source
 from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
@@ -67,7 +67,10 @@ class Session:
         self._user_agent = user_agent
         self._strict_x509 = strict_x509
         self._lock = threading.Lock()
+        self._loading: Job[None] | None = None
         self.settings = source.load()
+        # Fixed here: a later `kubectl config set-context` must not redirect a running program.
+        self.namespace = self.settings.namespace
         self._stale_at = time.monotonic() + self.settings.lifetime
         self._pool = Pool(self.settings.endpoint, strict_x509)
         self.closed = Cancellation()
@@ -82,37 +85,52 @@ class Session:
         self, call: Call, request: Request, before_send: Callable[[], None]
     ) -> urllib3.BaseHTTPResponse:
         """Sends the request, and once more after a 401 if the credentials have changed."""
-        settings = self.settings
+        seen = self.settings
         if time.monotonic() >= self._stale_at:
-            settings = self._reload(settings)
+            self._reload(seen, call, request.timeout)
+        settings = self.settings
         response = self._exchange(call, request, before_send, settings)
-        if response.status == 401 and (fresh := self._reload(settings)) is not settings:
-            changed = (fresh.headers, fresh.endpoint) != (settings.headers, settings.endpoint)
-            if changed:
+        if response.status == 401:
+            fresh = self._reload(settings, call, request.timeout)
+            if (fresh.headers, fresh.endpoint) != (settings.headers, settings.endpoint):
                 response = self._exchange(call, request, before_send, fresh)
         if response.status >= 300:
             raise error_from(response.data, response.status, response.headers.get("Retry-After"))
         return response
 
-    def _reload(self, seen: Settings) -> Settings:
-        """Loads once for all the threads that found `seen` wanting."""
+    def _reload(self, seen: Settings, call: Call, timeout: float) -> Settings:
+        """Loads once for all the threads that found `seen` wanting. A plugin may hang."""
         with self._lock:
             if self.settings is not seen:
                 return self.settings
-            try:
-                fresh = self._source.load()
-                if fresh.endpoint.server != seen.endpoint.server:
-                    raise ConfigError(f"{self._source} now names another server")
-                if fresh.endpoint != seen.endpoint:
-                    # The old pool closes its connections once its last request lets go of it.
-                    self._pool = Pool(fresh.endpoint, self._strict_x509)
-            except ConfigError as error:
-                log.warning("keeping the previous credentials", error=str(error))
-                self._stale_at = time.monotonic() + _RELOAD_RETRY_SECONDS
-                return seen
-            self._stale_at = time.monotonic() + fresh.lifetime
+            if self._loading is None or not self._loading.is_alive():
+                self._loading = Job("credentials", self._load)
+            loading = self._loading
+        try:
+            call.wait_for(loading, timeout)
+        except TimeoutError:
+            self._keep_credentials(f"{self._source} gave none within {timeout:g} s")
+        return self.settings
+
+    def _load(self) -> None:
+        endpoint = self.settings.endpoint
+        try:
+            fresh = self._source.load()
+            if fresh.endpoint.server != endpoint.server:
+                raise ConfigError(f"{self._source} now names another server")
+            if fresh.endpoint != endpoint:
+                # The old pool closes its connections once its last request lets go of it.
+                self._pool = Pool(fresh.endpoint, self._strict_x509)
+        except ConfigError as error:
+            self._keep_credentials(str(error))
+        else:
+            # In this order: whoever finds the credentials fresh must get the new ones.
             self.settings = fresh
-            return fresh
+            self._stale_at = time.monotonic() + fresh.lifetime
+
+    def _keep_credentials(self, why: str) -> None:
+        log.warning("keeping the previous credentials", error=why)
+        self._stale_at = time.monotonic() + _RELOAD_RETRY_SECONDS
 
     def _exchange(
         self, call: Call, request: Request, before_send: Callable[[], None], settings: Settings
@@ -122,7 +140,7 @@ class Session:
         headers["User-Agent"] = self._user_agent
         if request.body is not None:
             headers["Content-Type"] = request.content_type
-        code, began = 0, time.monotonic()
+        code, unanswered, began = 0, False, time.monotonic()
         try:
             response = self._pool.send(
                 call,
@@ -148,13 +166,21 @@ class Session:
         except NETWORK_ERRORS as error:
             call.let_go()
             call.check()
-            raise self.explain(error, request, call.sent) from None
+            unanswered = True
+            raise self.explain(error, request.timeout, call.sent) from None
         finally:
-            if call.sent or not code:
-                for observer in self.observers.all:
-                    observer(request.verb, code, time.monotonic() - began)
+            # What a guard or a cancellation ended says nothing about the server.
+            if code or unanswered:
+                self._observe(request.verb, code, time.monotonic() - began)
 
-    def explain(self, error: BaseException, request: Request, sent: bool) -> KubeError:
+    def _observe(self, verb: str, code: int, seconds: float) -> None:
+        for observer in self.observers.all:
+            try:
+                observer(verb, code, seconds)
+            except Exception as error:  # It must not make a write that succeeded look failed.
+                log.error("a request observer failed", error=repr(error))
+
+    def explain(self, error: BaseException, timeout: float, sent: bool) -> KubeError:
         server = self.settings.endpoint.server
         cause = _root_cause(error)
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -166,7 +192,7 @@ class Session:
                 )
             return ConfigError(message)
         if isinstance(cause, TimeoutError | urllib3.exceptions.ReadTimeoutError):
-            reason = f"silent for {request.timeout:g} s" if sent else "timed out"
+            reason = f"silent for {timeout:g} s" if sent else "timed out"
         else:
             reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
         if sent:

@@ -1,5 +1,6 @@
 """The body of a long response, read in as few system calls and Python steps as possible."""
 
+import io
 import ssl
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +11,8 @@ import urllib3
 from kubeclient._call import Call
 from kubeclient._errors import KubeError
 
-_READ_BYTES = 64 * 1024
+# At least the size of the buffer that the headers are read with, so that one read empties it.
+_READ_BYTES = max(64 * 1024, io.DEFAULT_BUFFER_SIZE)
 _BATCH_BYTES = 1024 * 1024
 # A stream is busy once this many reads in a row each held data that came without a pause.
 _BUSY_AFTER = 3
@@ -58,6 +60,7 @@ class Stream:
         self,
         call: Call,
         response: urllib3.BaseHTTPResponse,
+        idle_timeout: float,
         explain: Callable[[BaseException], KubeError],
     ) -> None:
         assert call.response is not None
@@ -66,7 +69,8 @@ class Stream:
         self._explain = explain
         self._head = call.response
         self._socket = call.socket
-        self._timeout = call.socket.gettimeout()
+        self._timeout = idle_timeout
+        self._socket.settimeout(idle_timeout)
         # Held while the socket is in use, so that its descriptor is never closed under a read.
         self._reading = threading.Lock()
         self._closed = False

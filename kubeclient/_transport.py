@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from urllib.parse import quote, urlencode
 
 import tenacity
@@ -43,7 +44,7 @@ class _Bucket:
     """A token bucket that serves callers in the order of their arrival."""
 
     def __init__(self, qps: float, burst: int) -> None:
-        if qps <= 0 or burst < 1:
+        if not (qps > 0 and burst >= 1):
             raise ValueError("qps must be above 0 and burst at least 1")
         self._qps, self._burst = qps, burst
         self._lock = threading.Lock()
@@ -80,13 +81,14 @@ class Transport:
         finally:
             call.end()
 
-    def open(self, request: Request, cancel: Cancellation | None) -> Stream:
+    def open(self, request: Request, idle_timeout: float, cancel: Cancellation | None) -> Stream:
         """Streams are long-lived, so they skip the rate limit. Their owner retries them."""
         call = Call(self.session.closed, cancel)
         try:
             call.check()
             response = self.session.attempt(call, request, _no_guard)
-            return Stream(call, response, lambda error: self.session.explain(error, request, True))
+            explain = partial(self.session.explain, timeout=idle_timeout, sent=True)
+            return Stream(call, response, idle_timeout, explain)
         except BaseException:
             call.end()
             raise

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, Self
 import msgspec
 
 from kubeclient._errors import TransportError, error_from
-from kubeclient._object import Fields, Object, ObjectReader, encode
+from kubeclient._object import Object, ObjectReader, encode
+from kubeclient._split import Fields, split
 from kubeclient._stream import Stream
 
 
@@ -20,7 +21,21 @@ class _Line(msgspec.Struct, gc=False):
     object: Fields
 
 
-_decode_lines = msgspec.json.Decoder(_Line).decode_lines
+_decoder = msgspec.json.Decoder(_Line)
+
+
+def _decode_lines(text: bytes) -> list[_Line]:
+    try:
+        return _decoder.decode_lines(text)
+    except RecursionError:
+        return [_decode_deep_line(line) for line in text.split(b"\n") if line.strip()]
+
+
+def _decode_deep_line(text: bytes) -> _Line:
+    fields = split(text)
+    line = _decoder.decode(encode(fields | {"object": {}}))
+    line.object = split(fields.get("object", b""))
+    return line
 
 
 class Watch:
