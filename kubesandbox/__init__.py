@@ -1,0 +1,36 @@
+"""A real Kubernetes control plane on loopback, for tests and demonstrations.
+
+etcd, the API server, the controller manager and the scheduler are Kubernetes' own programs. Only
+the nodes are simulated: they report Pod statuses and serve logs, and never execute a container.
+No process or folder outlives the program that started the sandbox, however that program ends.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["FaultProxy", "Outcome", "PodRun", "Sandbox", "SandboxError", "SimulatedNodes"]
+
+if TYPE_CHECKING:
+    from ._errors import SandboxError
+    from ._nodes import SimulatedNodes
+    from ._proxy import FaultProxy
+    from ._runs import Outcome, PodRun
+    from ._sandbox import Sandbox
+else:
+    # pytest imports this package in every run of every project that has it installed.
+    _HOMES = {
+        "FaultProxy": "._proxy",
+        "Outcome": "._runs",
+        "PodRun": "._runs",
+        "Sandbox": "._sandbox",
+        "SandboxError": "._errors",
+        "SimulatedNodes": "._nodes",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
