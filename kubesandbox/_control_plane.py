@@ -123,6 +123,9 @@ class ControlPlane:
         self._spawn("kube-scheduler", *flags)
         self.wait_for_service_account("default")
 
+    def stop_controllers(self) -> None:
+        self._supervisor.kill("kube-controller-manager", "kube-scheduler")
+
     def wait_for_service_account(self, namespace: str) -> None:
         path = f"/api/v1/namespaces/{namespace}/serviceaccounts/default"
         self._wait_for("kube-controller-manager", path)

@@ -145,7 +145,8 @@ class Sandbox:
 
         `options` are those of `Client.from_config`. There is no rate limit unless `qps` is given.
         """
-        return Client.from_config(self.kubeconfig, **{"qps": None, **options})
+        options.setdefault("qps", None)
+        return Client.from_config(self.kubeconfig, **options)
 
     def write_kubeconfig(
         self, *, token: str | None = None, server: str | None = None, namespace: str = "default"
@@ -235,8 +236,14 @@ class Sandbox:
         return result
 
     def restart_apiserver(self) -> None:
-        """Kills the API server, and returns when a new one is ready at the same address."""
+        """Kills the API server, and returns when a new one is ready at the same address.
+
+        The controller manager and the scheduler restart with it. Left running, they would back off
+        for longer at each restart, up to a minute, and stall whichever test came next.
+        """
+        self._plane.stop_controllers()
         self._plane.start_apiserver()
+        self._plane.start_controllers()
 
     def compact(self) -> None:
         """Discards etcd's history: a ConfigMap watch or page from before now gets a 410."""

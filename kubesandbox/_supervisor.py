@@ -42,6 +42,9 @@ class Supervisor:
         """Starts a process, in place of any earlier one of that name."""
         self._exchange({"kill": [name], "spawn": {name: command}})
 
+    def kill(self, *names: str) -> None:
+        self._exchange({"kill": names})
+
     def check(self) -> None:
         """Raises, with the end of its log, if a process has exited."""
         for name, status in self._exchange({})["exited"].items():
