@@ -124,7 +124,7 @@ class Kubelet:
             self._changed.notify_all()
 
     def read_log(self, key: str, follow: bool) -> Iterator[str]:
-        """Yields the log so far and then, to follow, what is added: "" at each quiet moment."""
+        """Yields the log so far and then, to follow, what is added until the Pod ends."""
         with self._changed:
             # The API server knows of the Pod, but our cache may not yet.
             pod = self._pods.get(cached.uid) if (cached := self._cache.get(key)) else None
@@ -137,8 +137,8 @@ class Kubelet:
         while follow and not ended and not self._stopping.cancelled:
             sent = len(text)
             with self._changed:
-                if len(pod.log) == sent and not pod.ended:
-                    self._changed.wait(1.0)
+                while len(pod.log) == sent and not (pod.ended or self._stopping.cancelled):
+                    self._changed.wait()
                 text, ended = pod.log, pod.ended
             yield text[sent:]
 

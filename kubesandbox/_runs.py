@@ -44,13 +44,14 @@ class PodRun:
 
 
 def most_at_once(runs: Iterable[PodRun]) -> int:
+    # At one instant, ends come before starts, except the end of a run that took no time.
     steps = []
     for run in runs:
-        steps.append((run.started_at, 1))
+        steps.append((run.started_at, 1, +1))
         if run.finished_at is not None:
-            steps.append((run.finished_at, -1))
+            steps.append((run.finished_at, 2 if run.finished_at == run.started_at else 0, -1))
     running = most = 0
-    for _, step in sorted(steps):
+    for _, _, step in sorted(steps):
         running += step
         most = max(most, running)
     return most

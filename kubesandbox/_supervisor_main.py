@@ -73,6 +73,7 @@ def main() -> None:
     signal.set_wakeup_fd(waker)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # The parent's mask is inherited.
 
     try:
         folder = Path(tempfile.mkdtemp(prefix="kubesandbox-", dir=root))
