@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
-from kubeclient import Conflict, NotFound, Object
+from kubeclient import Client, Conflict, NotFound, Object
 from workqueue import Clock, SystemClock
 
 from . import _node_objects
@@ -52,6 +52,7 @@ class SimulatedNodes:
             client = resources.enter_context(sandbox.client(user_agent="simulated-nodes"))
             self._node_api = client.resource("v1", "Node")
             self._pod_api = client.resource("v1", "Pod")
+            self._delete_strays(client)
             self._kubelet = Kubelet(client, self._clock, behaviour or (lambda _: Outcome()))
             plane = sandbox._plane
             self._logs = serve_logs(plane.certificate, plane.key, self._kubelet.read_log)
@@ -202,6 +203,13 @@ class SimulatedNodes:
     def max_concurrent(self, node: str | None = None) -> int:
         """The most Pods that ran at once, on one node or on all. Give them `seconds` to overlap."""
         return most_at_once(run for run in self.started if node in (None, run.node))
+
+    def _delete_strays(self, client: Client) -> None:
+        """Pending Pods of a namespace that an earlier test deleted must not land on these nodes."""
+        if pending := self._pod_api.list(field_selector="spec.nodeName=", metadata_only=True):
+            namespaces = client.resource("v1", "Namespace").list(metadata_only=True)
+            doomed = {namespace.name for namespace in namespaces if namespace.deletion_timestamp}
+            _each(self._delete_pod, [pod for pod in pending if pod.namespace in doomed])
 
     def _require_own(self, name: str) -> NodeState:
         state = self._kubelet.state_of(name)

@@ -233,6 +233,17 @@ def test_instance_touches_only_its_own_nodes_and_leaves_nothing(
         kube_client.resource("v1", "Node").get(theirs)
 
 
+def test_pending_pods_of_a_deleted_namespace_are_cleared_away(kube_sandbox, kube_client, pods):
+    earlier = Pods(kube_client, kube_sandbox.create_namespace(f"{pods.namespace}-earlier"))
+    for each in (earlier, pods):
+        each.create("pending", "", nodeSelector={"nowhere": pods.namespace})
+    kube_client.resource("v1", "Namespace").delete(earlier.namespace)
+
+    with SimulatedNodes(kube_sandbox):
+        assert pods.api.list(earlier.namespace) == []
+        assert len(pods.api.list(pods.namespace)) == 1
+
+
 def test_close_ends_every_thread_while_a_log_is_followed(kube_sandbox, pods):
     before = set(threading.enumerate())
     talkative = Outcome(seconds=3600, logs="hello\n")
