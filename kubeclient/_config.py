@@ -15,6 +15,7 @@ from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config import ConfigException, incluster_config, kube_config
 from kubernetes.config.dateutil import parse_rfc3339
 from kubernetes.config.exec_provider import ExecProvider
+from urllib3.util import parse_url
 
 from kubeclient._errors import ConfigError
 
@@ -190,22 +191,32 @@ def _settings(
     configuration: Any, namespace: str, lifetime: float, headers: list[tuple[str, str]]
 ) -> Settings:
     server = configuration.host
-    if urlsplit(server).scheme not in ("http", "https") or not urlsplit(server).hostname:
+    if not (_is_address(server) and urlsplit(server).scheme in ("http", "https")):
         raise ConfigException(f"the server {server!r} is not an http or https address")
     if authorization := configuration.api_key.get("BearerToken", "").strip():
         if not (authorization.isascii() and authorization.isprintable()):
             raise ConfigException("the token holds a line break or a character outside ASCII")
         headers = [("Authorization", authorization), *headers]
+    proxy = configuration.proxy or _proxy_from_environment(server)
+    if proxy and not _is_address(proxy):  # Not quoted: it may hold a password.
+        raise ConfigException("the address of its proxy, or of the environment's, is malformed")
     files = (configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file)
     endpoint = Endpoint(
         server,
         *files,
         verify=configuration.verify_ssl,
         server_name=configuration.tls_server_name,
-        proxy=configuration.proxy or _proxy_from_environment(server),
+        proxy=proxy,
         file_versions=tuple(Path(file).stat().st_mtime_ns for file in files if file),
     )
     return Settings(endpoint, namespace, tuple(headers), lifetime)
+
+
+def _is_address(text: str) -> bool:
+    try:
+        return bool(urlsplit(text).hostname and parse_url(text).host)
+    except ValueError:
+        return False
 
 
 def _proxy_from_environment(server: str) -> str | None:

@@ -32,6 +32,13 @@ class _Current(threading.local):
 _current = _Current()
 
 
+class Vetoed(Exception):
+    """Carries a write guard's error past the handlers that would take an OSError for their own."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class _Response(http.client.HTTPResponse):
     def begin(self) -> None:
         _current.call.response = self
@@ -95,7 +102,10 @@ class _Connection(HTTPConnection):
         if self.sock is None:
             self.connect()
         _current.call.hold(self.sock)
-        _current.before_send()
+        try:
+            _current.before_send()
+        except Exception as error:
+            raise Vetoed(error) from None
         _current.call.sent = True
         super().request(*args, **kwargs)
 

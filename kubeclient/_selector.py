@@ -5,7 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from kubeclient._errors import SelectorError
+from kubeclient._object import encode
 
 _NAME = r"[A-Za-z0-9](?:[-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
@@ -34,6 +37,18 @@ _OPERATORS = {
 }
 
 
+class _Term(msgspec.Struct, forbid_unknown_fields=True):
+    key: str = ""
+    operator: str = ""
+    values: list[str] | None = None
+
+
+# Strict, because a selector with a misspelt field would match everything.
+class _Spec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[_Term] | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class _Requirement:
     key: str
@@ -41,10 +56,10 @@ class _Requirement:
     values: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.key, str) or not _KEY.fullmatch(self.key):
+        if not _KEY.fullmatch(self.key):
             raise SelectorError(f"{self.key!r} is not a valid label key")
         for value in self.values:
-            if not isinstance(value, str) or not _VALUE.fullmatch(value):
+            if not _VALUE.fullmatch(value):
                 raise SelectorError(f"{value!r} is not a valid label value")
         if self.operator in ("In", "NotIn"):
             valid, needs = bool(self.values), "at least one value"
@@ -120,19 +135,13 @@ class Selector:
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any] | None) -> "Selector":
         """Reads the `matchLabels` and `matchExpressions` of a manifest."""
-        spec = spec or {}
-        labels = spec.get("matchLabels") or {}
-        return cls(
-            [_Requirement(key, "In", frozenset([value])) for key, value in labels.items()]
-            + [
-                _Requirement(
-                    term.get("key", ""),
-                    term.get("operator", ""),
-                    frozenset(term.get("values") or ()),
-                )
-                for term in spec.get("matchExpressions") or ()
-            ]
-        )
+        try:
+            read = msgspec.json.decode(encode(spec or {}), type=_Spec)
+        except (msgspec.ValidationError, TypeError) as error:
+            raise SelectorError(f"the selector is malformed: {error}") from None
+        terms = [_Term(key, "In", [value]) for key, value in (read.match_labels or {}).items()]
+        terms += read.match_expressions or ()
+        return cls(_Requirement(t.key, t.operator, frozenset(t.values or ())) for t in terms)
 
     def to_spec(self) -> dict[str, Any]:
         """The form that manifests use."""

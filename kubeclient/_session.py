@@ -16,7 +16,7 @@ from kubeclient._call import Call, Job
 from kubeclient._cancel import Cancellation
 from kubeclient._config import Settings, Source
 from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
-from kubeclient._pool import Pool
+from kubeclient._pool import Pool, Vetoed
 
 T = TypeVar("T")
 log = structlog.get_logger("kubeclient")
@@ -163,6 +163,8 @@ class Session:
                     response.read(cache_content=True)
                     call.let_go()
             return response
+        except Vetoed as veto:
+            raise veto.error from veto.error.__cause__
         except NETWORK_ERRORS as error:
             call.let_go()
             call.check()
