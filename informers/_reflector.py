@@ -53,6 +53,7 @@ class Reflector(Generic[T]):
         self._gather = gather
 
         self._must_list = True
+        self._must_check = False
         self._rewound = False
         self._just_expired = False
         self._failure: Failure | None = None
@@ -131,7 +132,7 @@ class Reflector(Generic[T]):
         if not self._rewound and self._notice_rewind(version):
             draft, version = self._source.list(new_draft, cancel)
         self.lists += 1
-        self._must_list = self._rewound = False
+        self._must_list = self._must_check = self._rewound = False
         if not self._cache.synced.is_set():
             # Whoever sees the cache synced must also see its version, and no stale error. A later
             # list proves less: the watch that made it necessary may fail again.
@@ -143,8 +144,9 @@ class Reflector(Generic[T]):
     def _watch(self, cancel: Cancellation) -> None:
         # A server restored from a backup accepts a watch from a version that it has not reached,
         # and says nothing. A restore always shows as a failure first.
-        if self._failure and self._notice_rewind(self._source.latest_version(cancel)):
+        if self._must_check and self._notice_rewind(self._source.latest_version(cancel)):
             return
+        self._must_check = False
         start = self.version
         try:
             with self._source.watch(start, random.randint(*_WATCH_SECONDS), cancel) as watch:
@@ -235,6 +237,7 @@ class Reflector(Generic[T]):
         base = _FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10)
         delay = min(base, _MAX_BACKOFF_SECONDS / 1.5) * random.uniform(1.0, 1.5)
         self._retries += 1
+        self._must_check = True
         self._clock.wait(self._wake, max(delay, at_least))
 
     def _recovered(self) -> None:

@@ -69,8 +69,10 @@ class Source:
                     raise
                 if error.code not in _INCONCLUSIVE_CODES:
                     unsupported = str(error)
-            except TransportError:
-                pass  # Pages are retried one by one, so they may get through where a stream broke.
+            except TransportError as error:
+                # Pages are retried one by one, so they may get through where a stream broke.
+                if not error.sent:
+                    raise
         draft = new_draft()
         version = self._page_into(draft, cancel)
         # Only now is it clear that the stream was at fault, and not the server as a whole.
