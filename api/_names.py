@@ -1,0 +1,39 @@
+"""The names, labels and hashes that are stored in clusters. None of them may ever change."""
+
+import hashlib
+import json
+
+API_VERSION = "workflow.k8s.io/v1"
+KIND = "DaemonSetJob"
+
+OWNER_LABEL = "kubernetes.io/DaemonSetJob"
+REVISION_ANNOTATION = "workflow.k8s.io/jobspec-md5"
+NODE_ANNOTATION = "workflow.k8s.io/node"
+NODE_UID_ANNOTATION = "workflow.k8s.io/node-uid"
+RUN_ANNOTATION = "workflow.k8s.io/run"
+ATTEMPT_ANNOTATION = "workflow.k8s.io/attempt"
+
+_LONGEST = 63
+_DIGEST = 10
+# Leaves room for the "-<index>" that an Indexed Job adds to make its Pods' host names.
+_LONGEST_JOB = 57
+
+
+def fingerprint(value: object) -> str:
+    """The MD5 of canonical JSON: sorted keys, no spaces, UTF-8."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
+
+
+def owner_label(name: str) -> str:
+    return name if len(name) <= _LONGEST else _with_digest(name, name, _LONGEST)
+
+
+def job_name(owner: str, owner_uid: str, node: str, node_uid: str, run: int, attempt: int) -> str:
+    readable = f"{owner[:24].rstrip('.-')}-{node}".replace(".", "-")
+    return _with_digest(readable, f"{owner_uid}/{node_uid}/{run}/{attempt}", _LONGEST_JOB)
+
+
+def _with_digest(readable: str, identity: str, longest: int) -> str:
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:_DIGEST]
+    return f"{readable[: longest - _DIGEST - 1].rstrip('.-')}-{digest}"

@@ -1,0 +1,113 @@
+"""The parts of a Job template that the controller reads, and the defaults that it adds."""
+
+import copy
+from typing import Any
+
+import msgspec
+
+
+class _Struct(msgspec.Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Toleration(_Struct, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+
+class Requirement(_Struct, frozen=True):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] | None = None
+
+
+class NodeTerm(_Struct, frozen=True):
+    match_expressions: tuple[Requirement, ...] | None = None
+    match_fields: tuple[Requirement, ...] | None = None
+
+
+class _NodeTerms(_Struct, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class _NodeAffinity(_Struct, frozen=True):
+    required_during_scheduling_ignored_during_execution: _NodeTerms | None = None
+
+
+class _Affinity(_Struct, frozen=True):
+    node_affinity: _NodeAffinity | None = None
+
+
+class PodSpec(_Struct, frozen=True):
+    node_name: str | None = None
+    node_selector: dict[str, str] | None = None
+    host_network: bool | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    affinity: _Affinity | None = None
+
+    @property
+    def required_terms(self) -> tuple[NodeTerm, ...] | None:
+        """Of which a node must match one; None if the Pod requires nothing."""
+        node = self.affinity and self.affinity.node_affinity
+        required = node and node.required_during_scheduling_ignored_during_execution
+        return (required.node_selector_terms or ()) if required else None
+
+    @property
+    def added_tolerations(self) -> tuple[Toleration, ...]:
+        """What a DaemonSet would add by itself."""
+        effects = {
+            "not-ready": "NoExecute",
+            "unreachable": "NoExecute",
+            "disk-pressure": "NoSchedule",
+            "memory-pressure": "NoSchedule",
+            "pid-pressure": "NoSchedule",
+            "unschedulable": "NoSchedule",
+        }
+        if self.host_network:
+            effects["network-unavailable"] = "NoSchedule"
+        return tuple(
+            Toleration(f"node.kubernetes.io/{name}", "Exists", "", effect)
+            for name, effect in effects.items()
+        )
+
+
+class _Metadata(_Struct, frozen=True):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class _PodTemplate(_Struct, frozen=True):
+    spec: PodSpec
+    metadata: _Metadata | None = None
+
+
+class _JobSpec(_Struct, frozen=True):
+    template: _PodTemplate
+    ttl_seconds_after_finished: int | None = None
+
+
+class Template(_Struct, frozen=True):
+    spec: _JobSpec
+    metadata: _Metadata | None = None
+
+
+def read_template(job_template: dict[str, Any]) -> Template:
+    """Raises `msgspec.ValidationError`. The API server judges the fields not declared here."""
+    return msgspec.convert(job_template, Template)
+
+
+def with_defaults(job_spec: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a `jobTemplate.spec` that `read_template` accepts, with our defaults."""
+    spec = copy.deepcopy(job_spec)
+    defaults = {
+        "completions": 1,
+        "parallelism": 1,
+        "backoffLimit": 0,
+        "podReplacementPolicy": "Failed",
+    }
+    spec |= {field: value for field, value in defaults.items() if spec.get(field) is None}
+    pod = spec["template"]["spec"]
+    pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
+    return spec

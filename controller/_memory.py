@@ -1,0 +1,19 @@
+"""What this process knows of each DaemonSetJob. Losing it costs time, and never a result."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass
+class Memory:
+    """Only the worker that holds the object's key touches it."""
+
+    uid: str
+    #: No pass before this time on the monotonic clock.
+    rest_until: float = 0.0
+    #: The version that our last status write replaced. A cache that shows it is behind.
+    superseded: str = ""
+    #: The template that the server last judged, by fingerprint, and what it found wrong.
+    judged: tuple[str, str] = ("", "")
+    refusal: str = ""
+    last_create: datetime | None = None
