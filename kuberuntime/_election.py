@@ -25,8 +25,9 @@ from kubeclient import (
     field_equals,
 )
 from kuberuntime._errors import LeadershipLost, NotLeader
+from kuberuntime._log import log, log_routine
 from kuberuntime._retry import retry_on_conflict
-from kuberuntime._threads import join_all, log, spawn
+from kuberuntime._threads import join_all, spawn
 from workqueue import Clock
 
 _RELEASE_SECONDS = 5.0
@@ -143,7 +144,7 @@ class Elector:
             except Cancelled:
                 return
             except (Conflict, AlreadyExists):
-                self._log.debug("another candidate wrote the Lease first")
+                log_routine("another candidate wrote the Lease first", lease=self._key)
             except KubeError as error:
                 if str(error) != self._last_error:
                     self._log.warning("cannot acquire or renew the Lease", error=str(error))
@@ -190,12 +191,12 @@ class Elector:
     def _observe(self, spec: dict[str, Any]) -> None:
         if spec == self._seen:
             return
-        holder = spec.get("holderIdentity")
-        if holder and holder not in (self._seen.get("holderIdentity"), self.config.identity):
-            self._log.info("another process leads", leader=holder)
+        previous, self._seen = self._seen, spec
         duration = spec.get("leaseDurationSeconds") or self.config.lease_duration
-        self._seen = spec
         self._seen_expires = self._clock.monotonic() + duration
+        holder = spec.get("holderIdentity")
+        if holder and holder not in (previous.get("holderIdentity"), self.config.identity):
+            self._log.info("another process leads", leader=holder)
 
     def _watch(self) -> None:
         """Wakes a standby when the Lease changes. Only a hint: the campaign reads for itself."""
@@ -203,18 +204,26 @@ class Elector:
         while not cancel.cancelled:
             retry_at = self._clock.monotonic() + self.config.retry_period
             try:
-                with self._leases(cancel).watch(
-                    self.config.namespace,
-                    field_selector=field_equals("metadata.name", self.config.name),
-                    timeout_seconds=_WATCH_SECONDS,
-                    cancel=cancel,
-                ) as changes:
-                    for change in changes:
-                        if change.type != "BOOKMARK":
-                            self._wake.set()
+                self._watch_once(cancel)
             except KubeError as error:
-                self._log.debug("not watching the Lease", error=str(error))
+                log_routine("not watching the Lease", lease=self._key, error=str(error))
             self._clock.wait_until(cancel, retry_at)
+
+    def _watch_once(self, cancel: Cancellation) -> None:
+        # A watch without a version would save this read, but servers on an old etcd refuse it.
+        if (lease := self._read(cancel)) is None:
+            return
+        with self._leases(cancel).watch(
+            self.config.namespace,
+            resource_version=lease.resource_version,
+            field_selector=field_equals("metadata.name", self.config.name),
+            timeout_seconds=_WATCH_SECONDS,
+            cancel=cancel,
+        ) as changes:
+            self._wake.set()  # for a change between the campaign's read and ours
+            for change in changes:
+                if change.type != "BOOKMARK":
+                    self._wake.set()
 
     def _release(self, cancel: Cancellation) -> None:
         def vacate() -> None:
