@@ -12,9 +12,10 @@ import structlog
 from informers import Informer
 from kubeclient import Cancellation, Cancelled, Conflict, KubeError, Object
 from kuberuntime._errors import NotLeader, TerminalError
+from kuberuntime._log import log, log_routine
 from kuberuntime._metrics import Metrics, PrometheusQueueMetrics
 from kuberuntime._ownership import controller_of
-from kuberuntime._threads import log, spawn
+from kuberuntime._threads import spawn
 from workqueue import Clock, RateLimiter, RateLimitingQueue, ShutDown
 
 T = TypeVar("T")
@@ -212,7 +213,8 @@ class Workers(Generic[T]):
         entry = self._log.bind(key=key, error=str(error), retries=self.queue.num_requeues(key))
         cut_short = isinstance(error, Cancelled) and self._stopping.cancelled
         if cut_short or isinstance(error, Conflict | NotLeader):
-            entry.debug("reconcile interrupted")  # routine: a stale cache, or the end of a term
+            # A stale cache, or the end of a term.
+            log_routine("reconcile interrupted", controller=self.name, key=key, error=str(error))
         elif isinstance(error, KubeError):
             entry.warning("reconcile failed; retrying")
         else:

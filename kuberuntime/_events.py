@@ -19,7 +19,8 @@ from kubeclient import (
 )
 from kuberuntime._correlator import Correlator, Occurrence, Series, Subject
 from kuberuntime._errors import NotLeader
-from kuberuntime._threads import join_all, log, spawn
+from kuberuntime._log import log
+from kuberuntime._threads import join_all, spawn
 from workqueue import Clock, SystemClock
 
 _BACKLOG = 1000
@@ -105,7 +106,7 @@ class EventRecorder:
                 return self._write(occurrence, series)
             except (TransportError, ServerError, TooManyRequests):
                 if self._clock.wait(self._closing, delay):
-                    raise
+                    break
         return self._write(occurrence, series)
 
     def _write(self, occurrence: Occurrence, series: Series) -> None:

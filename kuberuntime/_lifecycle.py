@@ -17,8 +17,9 @@ from kuberuntime._controller import Workers
 from kuberuntime._election import Elector
 from kuberuntime._errors import LeadershipLost, ManagerError
 from kuberuntime._events import EventRecorder
+from kuberuntime._log import log
 from kuberuntime._probes import Checks
-from kuberuntime._threads import POLL_SECONDS, join_all, log, spawn
+from kuberuntime._threads import POLL_SECONDS, join_all, spawn
 
 _CLEANUP_SECONDS = 10.0
 _PROGRESS_SECONDS = 30.0

@@ -15,10 +15,11 @@ from kuberuntime._election import Elector, LeaderElection
 from kuberuntime._errors import ManagerError
 from kuberuntime._events import EventRecorder
 from kuberuntime._lifecycle import Lifecycle
+from kuberuntime._log import log
 from kuberuntime._metrics import Metrics
 from kuberuntime._probes import ProbeServer, cache_checks, parse_address
 from kuberuntime._signals import catch_stop_signals
-from kuberuntime._threads import POLL_SECONDS, join_all, log, spawn
+from kuberuntime._threads import POLL_SECONDS, join_all, spawn
 from workqueue import Clock, RateLimiter, SystemClock
 
 T = TypeVar("T")

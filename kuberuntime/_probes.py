@@ -14,7 +14,8 @@ from prometheus_client.exposition import choose_encoder
 
 from informers import Informer
 from kuberuntime._errors import ManagerError
-from kuberuntime._threads import join_all, log, spawn
+from kuberuntime._log import log
+from kuberuntime._threads import join_all, spawn
 
 # Each check's name, with what is wrong, or None.
 Checks = Mapping[str, str | None]

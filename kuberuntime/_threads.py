@@ -6,9 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterable
 
-import structlog
-
-log = structlog.get_logger("kuberuntime")
+from kuberuntime._log import log
 
 # How often a wait that has several reasons to end looks at them. This and the shutdown bounds are
 # in real time: a fake clock that nobody advances must not be able to hang a shutdown.
