@@ -74,10 +74,9 @@ def test_stop_closes_an_idle_watch_while_the_client_stays_open(kube_proxy, proxi
     proxied.start()
     proxied.wait_for_sync(60)
     maps.put("a")
-    eventually(lambda: seen.events)
-    watching = sockets_to(kube_proxy.server)
+    eventually(lambda: seen.events and sockets_to(kube_proxy.server))
     proxied.stop()
-    assert len(watching - sockets_to(kube_proxy.server)) == 1
+    assert sockets_to(kube_proxy.server) == set()
 
 
 def test_stop_does_not_wait_for_a_stuck_handler_and_never_calls_it_again(factory, maps):
