@@ -30,7 +30,7 @@ from kuberuntime._retry import retry_on_conflict
 from kuberuntime._threads import join_all, spawn
 from workqueue import Clock
 
-_RELEASE_SECONDS = 5.0
+_RELEASE_SECONDS = 10.0
 _WATCH_SECONDS = 60
 
 
@@ -91,11 +91,7 @@ class Elector:
         campaign thread has noticed anything.
         """
         with self._lock:
-            if self._valid_until is not None and self._clock.monotonic() >= self._valid_until:
-                cause = f" ({self._last_error})" if self._last_error else ""
-                self._lost = self._lost or (
-                    f"not renewed within {self.config.renew_deadline:g} s{cause}"
-                )
+            self._notice_deadline()
             if self._lost is not None:
                 raise LeadershipLost(f"lost the Lease {self._key}: {self._lost}")
             if self._valid_until is None:
@@ -121,7 +117,7 @@ class Elector:
         self._cancel.cancel()
         self._cancel_watch.cancel()
         self._wake.set()
-        stuck = join_all(self.threads, 2.0)
+        stuck = join_all(self.threads)
         with self._lock:
             self._valid_until = None
         if release and self._may_hold and self._lost is None and not stuck:
@@ -129,7 +125,13 @@ class Elector:
             releasing = spawn(f"lease-release-{self.config.name}", lambda: self._release(cancel))
             releasing.join(_RELEASE_SECONDS)
             cancel.cancel()
-            join_all([releasing], 1.0)
+            join_all([releasing])
+
+    def _notice_deadline(self) -> None:
+        """Call it under the lock."""
+        if self._valid_until is not None and self._clock.monotonic() >= self._valid_until:
+            cause = f" ({self._last_error})" if self._last_error else ""
+            self._lost = self._lost or f"not renewed within {self.config.renew_deadline:g} s{cause}"
 
     def _campaign(self) -> None:
         while True:
@@ -145,6 +147,7 @@ class Elector:
                 return
             except (Conflict, AlreadyExists):
                 log_routine("another candidate wrote the Lease first", lease=self._key)
+                continue
             except KubeError as error:
                 if str(error) != self._last_error:
                     self._log.warning("cannot acquire or renew the Lease", error=str(error))
@@ -152,6 +155,7 @@ class Elector:
             self._clock.wait_until(self._wake, next_try)
 
     def _acquire_or_renew(self) -> bool:
+        """One try. False means that another's Lease must expire first."""
         config = self.config
         lease = self._read(self._cancel)
         if lease is not None:
@@ -181,6 +185,7 @@ class Elector:
         self._write(lease, spec, self._cancel)
         self._seen = spec
         with self._lock:
+            self._notice_deadline()  # a late renewal does not revive a term
             self._valid_until = sent + config.renew_deadline
         if not self.elected.is_set():
             self._log.info("became the leader")

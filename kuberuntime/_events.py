@@ -69,7 +69,7 @@ class EventRecorder:
         if self._thread is not None:
             self._thread.join(flush_seconds)
             self._cancel.cancel()
-            join_all([self._thread], 1.0)
+            join_all([self._thread])
 
     def _record(self, obj: Object, type: str, reason: str, message: str) -> None:
         if self._closing.is_set():

@@ -87,7 +87,7 @@ class ProbeServer(socketserver.TCPServer):
         self.server_close()
         for connection in self._connections.values():
             _hang_up(connection)
-        join_all([self._thread, *self._connections], 2.0)
+        join_all([self._thread, *self._connections])
 
     def server_bind(self) -> None:
         if self._dual_stack:

@@ -11,6 +11,8 @@ from kuberuntime._log import log
 # How often a wait that has several reasons to end looks at them. This and the shutdown bounds are
 # in real time: a fake clock that nobody advances must not be able to hang a shutdown.
 POLL_SECONDS = 0.05
+# For a thread that was interrupted and runs only our own code, and so is about to end.
+_EXIT_SECONDS = 5.0
 
 
 def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
@@ -27,7 +29,7 @@ def spawn(name: str, target: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def join_all(threads: Iterable[threading.Thread], timeout: float) -> list[str]:
+def join_all(threads: Iterable[threading.Thread], timeout: float = _EXIT_SECONDS) -> list[str]:
     """Waits `timeout` seconds in all. Logs where the remaining threads are, and names them."""
     deadline = time.monotonic() + timeout
     stuck = []

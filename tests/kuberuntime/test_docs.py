@@ -1,0 +1,71 @@
+import re
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from kuberuntime import LeaderElection, Manager
+from tests.support.docs import ROOT, code_blocks
+from tests.support.runtime import config_map, deployment
+from tests.support.waiting import eventually
+
+PAGE = "docs/writing-a-controller.md"
+IMAGE_LISTER, REGISTRAR = code_blocks(PAGE, "python")
+
+
+@pytest.fixture
+def example(kube_sandbox, kube_namespace, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(kube_sandbox.write_kubeconfig(namespace=kube_namespace)))
+
+    @contextmanager
+    def run(code):
+        names = {}
+        thread = threading.Thread(target=exec, args=(code, names), daemon=True)
+        thread.start()
+        eventually(lambda: "manager" in names)
+        try:
+            yield
+        finally:
+            names["manager"].stop()
+            thread.join(60)
+            names["client"].close()
+        assert not thread.is_alive()
+
+    return run
+
+
+def by_name(resource, namespace):
+    return {obj.name: obj for obj in resource.list(namespace)}
+
+
+def test_first_example_lists_images(example, client, config_maps):
+    with example(IMAGE_LISTER):
+        client.resource("apps/v1", "Deployment").create(deployment("web", "nginx"))
+        listing = eventually(lambda: by_name(config_maps, client.namespace).get("web-images"))
+    assert listing["data"] == {"main": "nginx"}
+
+
+def test_second_example_waits_for_its_secret_and_cleans_up(example, client, config_maps):
+    def reasons():
+        return {event["reason"] for event in client.resource("v1", "Event").list(client.namespace)}
+
+    with example(REGISTRAR):
+        config_maps.create(config_map("shop", labels={"register": "yes"}))
+        eventually(lambda: reasons() == {"NoCredentials"})
+        client.resource("v1", "Secret").create({"metadata": {"name": "shop"}})
+        eventually(lambda: "Registered" in reasons())
+        config_maps.delete("shop")
+        eventually(lambda: "Unregistered" in reasons())
+        eventually(lambda: "shop" not in by_name(config_maps, client.namespace))
+
+
+def test_manual_lists_exactly_the_metrics_that_exist(kube_client):
+    manager = Manager(kube_client, leader_election=LeaderElection("default", "lock"))
+    exported = {
+        family.name + "_total" * (family.type == "counter")
+        for family in manager.registry.collect()
+        if not family.name.startswith("process_")
+    }
+    section = (ROOT / PAGE).read_text().partition("## Metrics")[2]
+    first_cells = " ".join(re.findall(r"^\|([^|]+)", section, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == exported
