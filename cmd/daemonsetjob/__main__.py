@@ -1,0 +1,3 @@
+from daemonsetjob.main import main
+
+main()

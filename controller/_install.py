@@ -1,0 +1,32 @@
+"""What comes before the controller starts: a server that answers, and the CRD."""
+
+from contextlib import suppress
+
+import yaml
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from api import API_VERSION, KIND, crd_yaml
+from kubeclient import Client, Forbidden, NotFound, UnknownKind
+
+_ESTABLISH_SECONDS = 60
+
+
+def require_server(client: Client) -> None:
+    """Raises for a wrong address or wrong credentials, which waiting would not mend."""
+    with suppress(Forbidden):
+        client.request("GET", "/version")
+
+
+def ensure_crd(client: Client) -> None:
+    """Creates the CRD or replaces an earlier one's schema, and returns once it is served."""
+    crd = yaml.safe_load(crd_yaml())
+    # True in a CRD made through v1beta1, as the Go controller's was, and then defaults are refused.
+    crd["spec"]["preserveUnknownFields"] = False
+    definitions = client.resource(crd["apiVersion"], crd["kind"])
+    definitions.apply(crd, field_manager="daemonsetjob", force=True)
+    Retrying(
+        retry=retry_if_exception_type((UnknownKind, NotFound)),
+        wait=wait_fixed(0.1),
+        stop=stop_after_delay(_ESTABLISH_SECONDS),
+        reraise=True,
+    )(client.resource, API_VERSION, KIND)
