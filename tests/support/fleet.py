@@ -1,11 +1,16 @@
 """A namespace, some nodes and a controller, for end-to-end tests."""
 
+import uuid
 from contextlib import ExitStack
+from datetime import timedelta
 
 from api import API_VERSION, KIND
 from controller import register
+from kubeclient import Invalid
 from kuberuntime import Manager
+from kubesandbox import Outcome
 from tests.support.waiting import eventually
+from workqueue import SystemClock
 
 NODE_ANNOTATION = "workflow.k8s.io/node"
 
@@ -26,6 +31,16 @@ def condition(status, kind):
     return next((each for each in true if each["type"] == kind), None)
 
 
+class ShiftedClock(SystemClock):
+    """Real time, but later."""
+
+    def __init__(self, **shift):
+        self.shift = timedelta(**shift)
+
+    def now(self):
+        return super().now() + self.shift
+
+
 class Fleet(ExitStack):
     def __init__(self, sandbox, client, namespace, nodes):
         super().__init__()
@@ -35,13 +50,45 @@ class Fleet(ExitStack):
         self.pod_api = client.resource("v1", "Pod")
         self.node_api = client.resource("v1", "Node")
 
-    def start_controller(self, *, client=None, clock=None, **options):
+    def start_controller(self, *, client=None, clock=None, namespace="own", **options):
         """Runs one in this process, for this namespace, until the test ends or `.stop()`."""
         client = client or self.enter_context(self.sandbox.client())
-        manager = Manager(client, "daemonsetjob", namespace=self.namespace, clock=clock)
+        namespace = self.namespace if namespace == "own" else namespace
+        manager = Manager(client, "daemonsetjob", namespace=namespace, clock=clock)
         register(manager, **options)
         self.enter_context(manager).wait_for_sync(60)
+        self.manager = manager
         return manager
+
+    def settle(self, name="task"):
+        """Returns the status after a whole pass over everything that has happened so far."""
+        for informer in self.manager.informers.informers:
+            assert informer.catch_up().wait(60)
+        # A pass stores its status before it acts, so only the second proves the first is over.
+        for _ in range(2):
+            self.edit(name, metadata={"nudge": uuid.uuid4().hex})
+            status = self.wait(name)
+        return status
+
+    def hold_pods(self, **outcome):
+        """Pods run until `nodes.finish`."""
+        self.nodes.behaviour = lambda _: Outcome(seconds=None, **outcome)
+
+    def fail_on(self, *nodes):
+        self.nodes.behaviour = lambda pod: Outcome(exit_code=3 if node_of(pod) in nodes else 0)
+
+    def running_pods(self, count):
+        def running():
+            pods = [pod for pod in self.pods() if pod["status"]["phase"] == "Running"]
+            return len(pods) == count and sorted(pods, key=lambda pod: pod["spec"]["nodeName"])
+
+        return eventually(running)
+
+    def requests_of(self, client):
+        """A list that grows by the verb of each request of this client."""
+        verbs = []
+        self.callback(client.add_observer(lambda verb, *_: verbs.append(verb)))
+        return verbs
 
     def manifest(self, name="task", **spec):
         """Selects this test's nodes alone."""
@@ -77,6 +124,12 @@ class Fleet(ExitStack):
     def jobs(self):
         return self.job_api.list(self.namespace)
 
+    def job_uids(self):
+        return {job.uid for job in self.jobs()}
+
+    def job_nodes(self):
+        return sorted(map(node_of, self.jobs()))
+
     def pods(self):
         return self.pod_api.list(self.namespace)
 
@@ -90,3 +143,32 @@ class Fleet(ExitStack):
 
     def kubectl(self, *args, **options):
         return self.sandbox.kubectl("--namespace", self.namespace, *args, **options)
+
+    def deny(self, operation, resource, message):
+        """Has admission refuse this namespace's writes. Returns a function that lifts the ban."""
+        group = "admissionregistration.k8s.io/v1"
+        policies = self.client.resource(group, "ValidatingAdmissionPolicy")
+        bindings = self.client.resource(group, "ValidatingAdmissionPolicyBinding")
+        name, rule = self.namespace, {"apiGroups": ["*"], "apiVersions": ["*"]}
+        constraints = {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
+            "resourceRules": [{**rule, "operations": [operation], "resources": [resource]}],
+        }
+        validations = [{"expression": "false", "message": message}]
+        spec = {"matchConstraints": constraints, "validations": validations}
+        policies.create({"metadata": {"name": name}, "spec": spec})
+        spec = {"policyName": name, "validationActions": ["Deny"]}
+        bindings.create({"metadata": {"name": name}, "spec": spec})
+        lift = self.enter_context(ExitStack())
+        lift.callback(policies.delete, name)
+        lift.callback(bindings.delete, name)
+        return lift.close
+
+
+def is_refused(write):
+    """Policies take effect a moment after they are stored. A dry run tells when."""
+    try:
+        write()
+    except Invalid:
+        return True
+    return False
