@@ -46,6 +46,11 @@ class Manifest:
         """As written: empty when the manifest names none."""
         return self.body["metadata"].get("namespace") or ""
 
+    @property
+    def place(self) -> str:
+        """`file:line`, or nothing for a manifest that was not read from a file."""
+        return f"{self.source}:{self.line}" if self.source else ""
+
     def error(self, problem: str) -> ManifestError:
         """An error that points here."""
         return ManifestError(problem, self.source, self.line)
@@ -107,7 +112,7 @@ def refuse_duplicates(placed: Iterable[tuple[Manifest, str]]) -> None:
     for manifest, namespace in placed:
         key = (manifest.api_version.rpartition("/")[0], manifest.kind, namespace, manifest.name)
         if first := seen.get(key):
-            where = f"; the first is at {first.source}:{first.line}" if first.source else ""
+            where = f"; the first is at {first.place}" if first.place else ""
             raise manifest.error(f"{manifest.kind} {manifest.name!r} is given twice{where}")
         seen[key] = manifest
 

@@ -1,0 +1,236 @@
+"""One run over a set's manifests: for real, or as a preview."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kubeclient import AlreadyExists, ApiError, Forbidden, KubeError, NotFound, Resource
+from kubeinstall._decide import Decider, Policy
+from kubeinstall._diff import render
+from kubeinstall._errors import InstallError, ObjectError, about
+from kubeinstall._hooks import HookRunner
+from kubeinstall._inventory import Identity, InventoryStore
+from kubeinstall._kinds import CRD, JOB, NAMESPACE, fetch, served, stages
+from kubeinstall._manifests import Manifest
+from kubeinstall._model import GroupKind, Outcome, Ref
+from kubeinstall._operation import Operation
+from kubeinstall._prune import Pruner, delete
+from kubeinstall._targets import Resolver, Target, defined_kind
+from kubeinstall._waiting import Subject, Waiter, wait_until_gone, wait_until_served
+
+_IMPLIED = "needed by the set, but no part of it"
+
+
+class Run:
+    """Making one reads the cluster, and raises for all that is known to be wrong before a write."""
+
+    def __init__(
+        self,
+        operation: Operation,
+        identity: Identity,
+        manifests: Sequence[Manifest],
+        policy: Policy,
+        respect_namespaces: bool,
+        hook: HookRunner,
+    ) -> None:
+        self._operation = operation
+        self._identity = identity
+        self._policy = policy
+        self._hook = hook
+        operation.client.refresh_discovery()
+        self._inventory = InventoryStore(operation.client, identity, operation.cancel)
+        # Only these may be pruned: what a concurrent run records later is not ours to judge.
+        self._recorded = self._inventory.read()
+        self._decider = Decider(identity, policy, operation.cancel)
+        self._resolver = Resolver(operation, identity, manifests, respect_namespaces)
+        self._targets = self._resolver.resolve(manifests)
+        self._members = self._screen(self._targets)
+
+    def _screen(self, targets: Sequence[Target]) -> list[Ref]:
+        """The targets that will be written, as far as the server has their kinds."""
+        decisions = [(each, self._decider.screen(each, each.live)) for each in targets]
+        return [
+            target.ref
+            for target, decision in decisions
+            if target.resource and not (decision and decision.action == "ignored")
+        ]
+
+    def _pruner(self, staying: Sequence[Ref]) -> Pruner:
+        allowed = self._policy.allow_destructive
+        return Pruner(self._operation, self._identity, self._hook, allowed, staying)
+
+    def _implied_namespaces(self) -> list[Ref]:
+        names = {self._identity.namespace, *(each.ref.namespace for each in self._targets)}
+        names -= {"", *(e.ref.name for e in self._targets if e.ref.group_kind == NAMESPACE)}
+        return [Ref.of("v1", "Namespace", "", name) for name in sorted(names)]
+
+    def _namespaces(self) -> Resource:
+        return self._operation.client.resource("v1", "Namespace", cancel=self._operation.cancel)
+
+
+class Preview(Run):
+    def run(self) -> None:
+        operation = self._operation
+        for ref in self._implied_namespaces():
+            with about(ref), suppress(Forbidden):
+                if fetch(self._namespaces(), ref, operation.cancel) is None:
+                    operation.report(Outcome(ref, "created", _IMPLIED))
+        for stage in stages(self._targets, lambda target: target.ref):
+            for outcome in operation.each(self._preview, stage):
+                operation.report(outcome)
+        self._pruner([target.ref for target in self._targets]).preview(self._recorded)
+
+    def _preview(self, target: Target) -> Outcome:
+        with about(target.ref, target.place):
+            try:
+                if target.resource:
+                    return self._dry_run(target, target.resource)
+            except ApiError as error:
+                if not self._may_pass_later(target, error):
+                    raise
+        detail = "not checked by the server: it needs objects that are not applied yet"
+        diff = render(target.ref, target.live, target.body)
+        return Outcome(target.ref, "updated" if target.live else "created", detail, diff)
+
+    def _dry_run(self, target: Target, resource: Resource) -> Outcome:
+        ref = target.ref
+        action, live, after, detail = self._decider.decide(target, resource)
+        if action in ("unchanged", "ignored"):
+            return Outcome(ref, action, detail, object=live)
+        if live is None:
+            after = self._decider.apply(resource, target.body, dry_run=True)
+        diff = render(ref, live, after or target.body)
+        return Outcome(ref, action, detail or ("" if diff else "field ownership only"), diff, after)
+
+    def _may_pass_later(self, target: Target, error: ApiError) -> bool:
+        """A dry run cannot see the namespace, account or schema that the same set brings."""
+        if isinstance(error, NotFound):
+            return True
+        if isinstance(error, Forbidden):
+            return "not found" in error.message or "no PriorityClass" in error.message
+        return target.ref.group_kind in self._changed_kinds()
+
+    def _changed_kinds(self) -> set[GroupKind | None]:
+        changed = {outcome.ref for outcome in self._operation.outcomes if outcome.changed}
+        crds = (each for each in self._targets if each.ref.group_kind == CRD)
+        return {defined_kind(crd.body) for crd in crds if crd.ref in changed}
+
+
+class Install(Run):
+    def run(self, wait: bool) -> None:
+        operation = self._operation
+        self._hook("before_install", [target.manifest for target in self._targets])
+        waiter = Waiter(operation)
+        # The inventory needs its namespace first. Should the run die in between, the field
+        # manager on that namespace tells the next one whose it is.
+        home = Ref.of("v1", "Namespace", "", self._identity.namespace)
+        operation.each(self._apply, [target for target in self._targets if target.ref == home])
+        operation.each(self._ensure_namespace, self._implied_namespaces())
+        self._inventory.record(self._members)
+        try:
+            staying = self._apply_stages([t for t in self._targets if t.ref != home], waiter, wait)
+        except (InstallError, ApiError):
+            with suppress(InstallError, KubeError):
+                self._inventory.record(self._members)
+            raise
+        # Again, in case a concurrent run has pruned an entry meanwhile.
+        self._inventory.record(self._members)
+        staying += [target.ref for target in self._targets if target.ref == home]
+        self._pruner(staying).prune(self._recorded, self._inventory)
+        waiter.until_ready()
+        self._hook("after_install", list(operation.outcomes))
+
+    def _apply_stages(self, targets: Sequence[Target], waiter: Waiter, wait: bool) -> list[Ref]:
+        refs: list[Ref] = []
+        jobs: list[Subject] = []
+        for stage in stages(targets, lambda target: target.ref):
+            if any(target.resource is None for target in stage):
+                stage = self._resolve_late(stage, jobs, waiter if wait else None)
+            subjects = [each for each in self._operation.each(self._apply, stage) if each]
+            refs += [target.ref for target in stage]
+            kind = stage[0].ref.group_kind
+            if kind == CRD:
+                wait_until_served(self._operation, subjects)
+            elif wait:
+                waiter.add(subjects)
+            if kind == JOB:
+                jobs = subjects
+        return refs
+
+    def _resolve_late(
+        self, stage: list[Target], jobs: list[Subject], waiter: Waiter | None
+    ) -> list[Target]:
+        """For a kind that the server lacked at the start: a CRD or a Job of the set makes it."""
+        operation, ref = self._operation, stage[0].ref
+        if ref.group_kind not in self._resolver.crds:
+            if waiter is None:
+                waiter = Waiter(operation)
+                waiter.add(jobs)
+            waiter.until_ready(job.ref for job in jobs)
+            operation.client.refresh_discovery()
+            if not served(operation.client, ref, operation.cancel):
+                wait_until_served(operation, self._find_crd(ref.group_kind))
+        targets = self._resolver.resolve([target.manifest for target in stage], last_chance=True)
+        self._members += self._screen(targets)
+        self._inventory.record(self._members)
+        return targets
+
+    def _find_crd(self, kind: GroupKind) -> list[Subject]:
+        cancel = self._operation.cancel
+        api_version = f"{CRD[0]}/v1"
+        crds = self._operation.client.resource(api_version, CRD[1], cancel=cancel)
+        with suppress(Forbidden):
+            for name in (crd.name for crd in crds.list(metadata_only=True, cancel=cancel)):
+                ref = Ref.of(api_version, CRD[1], "", name)
+                crd = fetch(crds, ref, cancel) if name.partition(".")[2] == kind[0] else None
+                if crd and defined_kind(crd) == kind:
+                    return [Subject(crds, ref, crd)]
+        return []
+
+    def _ensure_namespace(self, ref: Ref) -> None:
+        namespaces, cancel = self._namespaces(), self._operation.cancel
+        with about(ref):
+            try:
+                live = fetch(namespaces, ref, cancel)
+            except Forbidden:  # An account that is confined to its namespace, which then exists.
+                return
+            if live and not live.deletion_timestamp:
+                return
+            if live:
+                wait_until_gone(self._operation, [Subject(namespaces, ref, live)])
+            self._hook("before_create", ref)
+            with suppress(AlreadyExists):
+                made = namespaces.create({"metadata": {"name": ref.name}}, cancel=cancel)
+                self._done("after_create", Outcome(ref, "created", _IMPLIED, object=made))
+
+    def _apply(self, target: Target) -> Subject | None:
+        """Returns what there is to wait for."""
+        ref, resource = target.ref, target.resource
+        assert resource is not None
+        with about(ref, target.place):
+            action, live, _, detail = self._decider.decide(target, resource)
+            if live and action in ("unchanged", "ignored"):
+                self._operation.report(Outcome(ref, action, detail, object=live))
+                return Subject(resource, ref, live) if action == "unchanged" else None
+            verb, body = "create", target.body
+            if live and action == "updated":
+                # The UID keeps the update off an object that has taken the name meanwhile.
+                verb, body = "update", body | {"metadata": body["metadata"] | {"uid": live.uid}}
+            elif live and action == "replaced":
+                self._remove(Subject(resource, ref, live))
+            elif live:
+                wait_until_gone(self._operation, [Subject(resource, ref, live)])
+            self._hook(f"before_{verb}", ref)
+            written = self._decider.apply(resource, body)
+        self._done(f"after_{verb}", Outcome(ref, action, detail, object=written))
+        return Subject(resource, ref, written, just_written=True)
+
+    def _remove(self, subject: Subject) -> None:
+        self._hook("before_delete", subject.ref)
+        if not delete(self._operation, subject):
+            raise ObjectError(subject.ref, "someone else replaced it meanwhile; apply again")
+        wait_until_gone(self._operation, [subject])
+        self._hook("after_delete", Outcome(subject.ref, "deleted", object=subject.object))
+
+    def _done(self, hook: str, outcome: Outcome) -> None:
+        self._operation.report(outcome)
+        self._hook(hook, outcome)

@@ -1,0 +1,184 @@
+"""`Jobs`: the life cycle of single Jobs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import tenacity
+
+from kubeclient import (
+    AlreadyExists,
+    Cancellation,
+    Client,
+    Conflict,
+    Forbidden,
+    Object,
+    Resource,
+    Selector,
+)
+from kubeinstall._errors import ObjectError, about
+from kubeinstall._job_manifest import MANAGER, SPEC_HASH, metadata_patch, portable, spec_hash
+from kubeinstall._kinds import fetch
+from kubeinstall._manifests import Manifest
+from kubeinstall._model import Outcome, Progress, Ref
+from kubeinstall._operation import Operation
+from kubeinstall._prune import delete
+from kubeinstall._targets import without
+from kubeinstall._waiting import Subject, Waiter, wait_until_gone
+
+
+class Jobs:
+    """No `namespace` means the client's. A `timeout` of None waits for ever."""
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        progress: Progress | None = None,
+        cancel: Cancellation | None = None,
+    ) -> None:
+        self._client = client
+        self._cancel = cancel or Cancellation()
+        self._operation = partial(Operation, client, progress=progress, cancel=cancel)
+
+    def apply(
+        self,
+        manifest: Manifest | Mapping[str, Any],
+        namespace: str | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = 60.0,
+    ) -> Outcome:
+        """Creates the Job, patches its metadata, or replaces it if its spec has changed."""
+        manifest = manifest if isinstance(manifest, Manifest) else Manifest(dict(manifest))
+        body = _job_body(manifest, namespace)
+        ref = self._ref(manifest.name, namespace or manifest.namespace)
+        # Each of these means that the Job changed between the read and the write.
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((Conflict, AlreadyExists)),
+            stop=tenacity.stop_after_attempt(10),
+            reraise=True,
+        )
+        with self._operation(timeout) as operation, about(ref, manifest.place):
+            outcome, job = retrying(self._converge, operation, ref, body)
+            operation.report(outcome)
+            if wait:
+                _until_complete(operation, Subject(self._jobs(), ref, job))
+            return outcome
+
+    def get(self, name: str, namespace: str | None = None) -> dict[str, Any]:
+        """The Job as a manifest that can be applied again."""
+        return portable(self._require(self._ref(name, namespace)))
+
+    def exists(self, name: str, namespace: str | None = None) -> bool:
+        return self._fetch(self._ref(name, namespace)) is not None
+
+    def wait(
+        self, name: str, namespace: str | None = None, *, timeout: float | None = 60.0
+    ) -> None:
+        """Returns when the Job is complete. Raises `WorkFailed` if it fails or is deleted."""
+        ref = self._ref(name, namespace)
+        with self._operation(timeout) as operation, about(ref):
+            _until_complete(operation, Subject(self._jobs(), ref, self._require(ref)))
+
+    def delete(
+        self, name: str, namespace: str | None = None, *, timeout: float | None = 60.0
+    ) -> bool:
+        """Returns when the Job and its Pods are gone, and says whether there was such a Job."""
+        ref = self._ref(name, namespace)
+        with self._operation(timeout) as operation, about(ref):
+            if live := self._fetch(ref):
+                self._remove(operation, ref, live)
+                operation.report(Outcome(ref, "deleted", object=live))
+            return live is not None
+
+    def _jobs(self) -> Resource:
+        return self._client.resource("batch/v1", "Job", cancel=self._cancel)
+
+    def _ref(self, name: str, namespace: str | None) -> Ref:
+        return Ref.of("batch/v1", "Job", namespace or self._client.namespace, name)
+
+    def _fetch(self, ref: Ref) -> Object | None:
+        with about(ref):
+            return fetch(self._jobs(), ref, self._cancel)
+
+    def _require(self, ref: Ref) -> Object:
+        if (live := self._fetch(ref)) is None:
+            raise ObjectError(ref, "not found")
+        return live
+
+    def _converge(
+        self, operation: Operation, ref: Ref, body: dict[str, Any]
+    ) -> tuple[Outcome, Object]:
+        live = self._fetch(ref)
+        if live and not live.deletion_timestamp and self._has_spec(live, body):
+            if not (changes := metadata_patch(body, live)):
+                return Outcome(ref, "unchanged", object=live), live
+            patch = {"metadata": changes | {"resourceVersion": live.resource_version}}
+            job = self._jobs().patch(
+                ref.name, patch, ref.namespace, field_manager=MANAGER, cancel=self._cancel
+            )
+            return Outcome(ref, "updated", "metadata only", object=job), job
+        if live:
+            self._remove(operation, ref, live)
+        annotations = body["metadata"].get("annotations", {}) | {SPEC_HASH: spec_hash(body)}
+        job = self._create(body, body["metadata"] | {"annotations": annotations}, ref.namespace)
+        return Outcome(ref, "replaced" if live else "created", object=job), job
+
+    def _has_spec(self, live: Object, body: dict[str, Any]) -> bool:
+        """The hash holds whatever webhooks and controllers have done to the Job since.
+
+        Failing that, a dry run under another name fills in the defaults, so that like is compared
+        with like. It also refuses an invalid spec while the old Job is still there.
+        """
+        if live.annotations.get(SPEC_HASH) == spec_hash(body):
+            return True
+        metadata = without(body["metadata"], ["name"]) | {"generateName": live.name[:40]}
+        defaulted = self._create(body, metadata, live.namespace, dry_run=True)
+        return bool(portable(defaulted)["spec"] == portable(live)["spec"])
+
+    def _create(
+        self, body: dict[str, Any], metadata: dict[str, Any], namespace: str, dry_run: bool = False
+    ) -> Object:
+        return self._jobs().create(
+            body | {"metadata": metadata},
+            namespace,
+            dry_run=dry_run,
+            field_manager=MANAGER,
+            field_validation="Strict",
+            cancel=self._cancel,
+        )
+
+    def _remove(self, operation: Operation, ref: Ref, job: Object) -> None:
+        subject = Subject(self._jobs(), ref, job)
+        delete(operation, subject)
+        wait_until_gone(operation, [subject])
+        # The garbage collector lets a Job go without the Pods that it has not heard of yet.
+        pods = self._client.resource("v1", "Pod", cancel=self._cancel)
+        selector = Selector.from_spec(job["spec"]["selector"])
+        with suppress(Forbidden):
+            left = [
+                Subject(pods, Ref.of("v1", "Pod", pod.namespace, pod.name), pod)
+                for pod in pods.list(ref.namespace, label_selector=selector, cancel=self._cancel)
+                if any(owner.uid == job.uid for owner in pod.owner_references)
+            ]
+            wait_until_gone(operation, left)
+
+
+def _job_body(manifest: Manifest, namespace: str | None) -> dict[str, Any]:
+    if (manifest.api_version, manifest.kind) != ("batch/v1", "Job"):
+        raise manifest.error(
+            f"expected a batch/v1 Job, found {manifest.api_version} {manifest.kind}"
+        )
+    if namespace and manifest.namespace not in ("", namespace):
+        raise manifest.error(f"the Job names the namespace {manifest.namespace}, not {namespace}")
+    if not isinstance(manifest.body.get("spec"), dict):
+        raise manifest.error("spec is missing, or is not a mapping")
+    return portable(manifest.body, keep=("finalizers", "ownerReferences"))
+
+
+def _until_complete(operation: Operation, subject: Subject) -> None:
+    waiter = Waiter(operation)
+    waiter.add([subject])
+    waiter.until_ready()

@@ -1,0 +1,103 @@
+"""What the installer knows about particular kinds, and how it finds one on the server."""
+
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from kubeclient import Cancellation, Client, NotFound, Object, Resource, UnknownKind
+from kubeinstall._model import GroupKind, Ref
+
+T = TypeVar("T")
+
+NAMESPACE = ("", "Namespace")
+SECRET = ("", "Secret")
+JOB = ("batch", "Job")
+CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
+DAEMONSETJOB = ("workflow.k8s.io", "DaemonSetJob")
+
+# Deleting one of these takes data or other objects with it.
+PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
+
+_RBAC = "rbac.authorization.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io"
+_FIRST = (
+    NAMESPACE,
+    CRD,
+    ("scheduling.k8s.io", "PriorityClass"),
+    ("node.k8s.io", "RuntimeClass"),
+    ("storage.k8s.io", "StorageClass"),
+    ("networking.k8s.io", "IngressClass"),
+    ("networking.k8s.io", "NetworkPolicy"),
+    ("", "ResourceQuota"),
+    ("", "LimitRange"),
+    ("", "ServiceAccount"),
+    SECRET,
+    ("", "ConfigMap"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    (_RBAC, "ClusterRole"),
+    (_RBAC, "Role"),
+    (_RBAC, "ClusterRoleBinding"),
+    (_RBAC, "RoleBinding"),
+    ("", "Service"),
+    ("", "Pod"),
+    ("", "ReplicationController"),
+    ("apps", "ReplicaSet"),
+    ("apps", "DaemonSet"),
+    ("apps", "Deployment"),
+    ("apps", "StatefulSet"),
+    ("autoscaling", "HorizontalPodAutoscaler"),
+    ("policy", "PodDisruptionBudget"),
+    JOB,
+    ("batch", "CronJob"),
+    ("networking.k8s.io", "Ingress"),
+    ("apiregistration.k8s.io", "APIService"),
+)
+# Every other kind goes between. A webhook whose server is not up yet would refuse what follows it.
+_LAST = (
+    (_ADMISSION, "ValidatingAdmissionPolicy"),
+    (_ADMISSION, "ValidatingAdmissionPolicyBinding"),
+    (_ADMISSION, "MutatingWebhookConfiguration"),
+    (_ADMISSION, "ValidatingWebhookConfiguration"),
+)
+_RANKS = {kind: rank for rank, kind in enumerate(_FIRST, -len(_FIRST))}
+_RANKS |= {kind: rank for rank, kind in enumerate(_LAST, 1)}
+
+
+def stages(items: Iterable[T], ref: Callable[[T], Ref]) -> list[list[T]]:
+    """One list for each kind, in dependency order. Unranked kinds keep the order given."""
+    by_kind: dict[GroupKind, list[T]] = {}
+    for item in items:
+        by_kind.setdefault(ref(item).group_kind, []).append(item)
+    return [by_kind[kind] for kind in sorted(by_kind, key=lambda kind: _RANKS.get(kind, 0))]
+
+
+def follows_jobs(kind: GroupKind) -> bool:
+    return _RANKS.get(kind, 0) > _RANKS[JOB]
+
+
+def served(client: Client, ref: Ref, cancel: Cancellation) -> Resource | None:
+    try:
+        return client.resource(ref.api_version, ref.kind, cancel=cancel)
+    except UnknownKind:
+        return None
+
+
+def served_in_any_version(client: Client, ref: Ref, cancel: Cancellation) -> Resource | None:
+    """An object outlives the API version in which it was applied."""
+    if (resource := served(client, ref, cancel)) or not ref.group:
+        return resource
+    with suppress(NotFound):
+        group = json.loads(client.request("GET", f"/apis/{ref.group}", cancel=cancel))
+        for version in group.get("versions") or ():
+            with suppress(UnknownKind):
+                return client.resource(version["groupVersion"], ref.kind, cancel=cancel)
+    return None
+
+
+def fetch(resource: Resource, ref: Ref, cancel: Cancellation) -> Object | None:
+    try:
+        return resource.get(ref.name, ref.namespace, cancel=cancel)
+    except NotFound:
+        return None
