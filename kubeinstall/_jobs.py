@@ -180,5 +180,5 @@ def _job_body(manifest: Manifest, namespace: str | None) -> dict[str, Any]:
 
 def _until_complete(operation: Operation, subject: Subject) -> None:
     waiter = Waiter(operation)
-    waiter.add([subject])
+    waiter.add([subject], announce_ready=True)
     waiter.until_ready()

@@ -52,7 +52,7 @@ class Waiter:
         self._statuses: dict[Ref, Status] = {}
         self._shown: dict[Ref, Status] = {}
 
-    def add(self, subjects: Iterable[Subject]) -> None:
+    def add(self, subjects: Iterable[Subject], *, announce_ready: bool = False) -> None:
         # An old version may have expired. It must not cost the new objects their history.
         groups: dict[tuple[object, ...], list[Subject]] = defaultdict(list)
         for subject in subjects:
@@ -60,7 +60,7 @@ class Waiter:
             status = self._statuses[ref] = self._judge(ref, subject.object)
             if status.state == "pending":
                 groups[ref.api_version, ref.kind, ref.namespace, subject.just_written] += [subject]
-            elif status.state == "ready":
+            elif status.state == "ready" and not announce_ready:
                 self._shown[ref] = status  # Nobody waited for it, so that is no news.
         for group in groups.values():
             follower = _Follower(group, self._judge, self._news.put, self._operation.cancel)
