@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
-from informers import Informer
+from informers import Informer, Registration
 from kubeclient import Cancellation, Cancelled, Conflict, KubeError, Object
 from kuberuntime._errors import NotLeader, TerminalError
 from kuberuntime._log import log, log_routine
@@ -127,16 +127,19 @@ class Workers(Generic[T]):
         # Not a look at `threads`: a worker can be running before it is listed there.
         return hasattr(self._local, "is_worker")
 
+    def subscribe(self) -> list[Registration]:
+        """Adds the handlers, which get the caches replayed.
+
+        Not for a standby: its queue would fill with the key of every object that ever existed.
+        """
+        return [self._subscribe(informer, watches) for informer, watches in self._sources]
+
     def start(self) -> None:
-        # Handlers come only now, and get the caches replayed. On a standby they would fill the
-        # queue with the key of every object that ever existed.
-        for informer, watches in self._sources:
-            self._subscribe(informer, watches)
         for index in range(self._count):
             self.threads.append(spawn(f"{self.name}-worker-{index}", self._work))
         self._log.info("workers started", workers=self._count)
 
-    def _subscribe(self, informer: Informer[Any], watches: Watches) -> None:
+    def _subscribe(self, informer: Informer[Any], watches: Watches) -> Registration:
         def keys_of(obj: Any) -> Iterable[str]:
             keys = watches.to_keys(obj)
             if isinstance(keys, str):
@@ -155,7 +158,7 @@ class Workers(Generic[T]):
                 for key in dict.fromkeys([*keys_of(old), *keys_of(new)]):
                     self.queue.add(key)
 
-        informer.add_handler(
+        return informer.add_handler(
             on_add=enqueue,
             on_update=on_update,
             on_delete=enqueue,

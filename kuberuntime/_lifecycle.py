@@ -93,6 +93,11 @@ class Lifecycle:
             return
         if self._elector is not None and not self._become_leader(self._elector):
             return
+        # With workers running, the replay would reconcile an owner again for each of its children.
+        handlers = [handler for each in self.controllers for handler in each.subscribe()]
+        while not all(handler.has_synced for handler in handlers):
+            if not self._pause():
+                return
         for controller in self.controllers:
             if not self.stopping.cancelled:
                 controller.start()

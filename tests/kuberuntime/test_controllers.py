@@ -173,6 +173,23 @@ def test_child_reconciles_its_controller_and_no_other_owner(manager, client, con
         assert seen.next() == "second"
 
 
+def test_owner_with_many_children_is_reconciled_once_at_the_start(manager, client, config_maps):
+    seen = Calls()
+    owner = config_maps.create(config_map("owner"))
+    for index in range(5):
+        client.resource("v1", "Secret").create(secret(f"child-{index}"))
+
+    def slowly_to_owner(_):
+        manager.stopping.wait(0.02)
+        return [owner.key]
+
+    control(manager, seen, watches=[Watches(("v1", "Secret"), slowly_to_owner)])
+    with manager:
+        seen.next()
+        manager.wait_for_sync(60)
+        assert sample(manager, "workqueue_adds_total", name="configmap") == 1
+
+
 def test_child_reconciles_a_cluster_scoped_owner(manager, client, config_maps):
     seen = Calls()
     selector = f"kubernetes.io/metadata.name={client.namespace}"
