@@ -1,11 +1,13 @@
 """What comes before the controller starts: a server that answers, and the CRD."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import yaml
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from api import API_VERSION, KIND, crd_yaml
+from controller._lookup import CommandError
 from kubeclient import Client, Forbidden, NotFound, UnknownKind
 
 _ESTABLISH_SECONDS = 60
@@ -30,3 +32,30 @@ def ensure_crd(client: Client) -> None:
         stop=stop_after_delay(_ESTABLISH_SECONDS),
         reraise=True,
     )(client.resource, API_VERSION, KIND)
+
+
+@contextmanager
+def borrowed_crd(client: Client) -> Iterator[None]:
+    """Leaves the cluster's CRD alone. One made here goes again, unless it has found other users."""
+    crd = yaml.safe_load(crd_yaml())
+    name = crd["metadata"]["name"]
+    definitions = client.resource(crd["apiVersion"], crd["kind"])
+    try:
+        versions = definitions.get(name)["spec"]["versions"]
+    except NotFound:
+        versions = None
+    if versions is not None:
+        if not any("status" in each.get("subresources", {}) for each in versions):
+            raise CommandError(
+                f"the cluster's CRD {name} is the Go controller's; "
+                "daemonsetjob controller --install-crd upgrades it"
+            )
+        yield
+        return
+    ensure_crd(client)
+    try:
+        yield
+    finally:
+        remaining = client.resource(API_VERSION, KIND).list(metadata_only=True)
+        if all(each.deletion_timestamp for each in remaining):
+            definitions.delete(name)

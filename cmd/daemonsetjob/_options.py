@@ -65,6 +65,13 @@ def duration_option(flag: str, help: str, **options: Any) -> Any:
     return typer.Option(flag, parser=parse_duration, metavar="DURATION", help=help, **options)
 
 
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The DaemonSetJob.")]
+Timeout = Annotated[
+    float | None,
+    duration_option("--timeout", "Give up waiting after this long, such as 90s or 5m."),
+]
+
+
 def connect(kubeconfig: str | None, context: str | None, **options: Any) -> "Client":
     """A client for the caller to close. The libraries' warnings go to standard error."""
     from daemonsetjob._logging import log_warnings_by_default

@@ -28,12 +28,10 @@ class Interruption:
         if self.received is not None:
             raise typer.Exit(128 + self.received)
 
-    def sleep(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        self.check()
-        while (left := deadline - time.monotonic()) > 0:
-            time.sleep(min(left, _POLL_SECONDS))
-            self.check()
+    def wait(self) -> None:
+        """Returns once a signal has come."""
+        while self.received is None:
+            time.sleep(_POLL_SECONDS)
 
     @contextmanager
     def at_once(self) -> Iterator[None]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from daemonsetjob import _controller
+from daemonsetjob import _bundles, _change, _controller, _inspect, _jobs, _try
 from daemonsetjob._group import new_app
 from daemonsetjob._options import version
 
@@ -33,10 +33,23 @@ def _root(
 
 
 for _command in (
+    _change.create,
+    _inspect.plan,
+    _inspect.status,
+    _inspect.wait,
+    _inspect.logs,
+    _change.rerun,
+    _change.suspend,
+    _change.resume,
+    _change.abort,
     _controller.controller,
     _controller.crd,
+    _try.demo,
+    _try.sandbox,
 ):
     app.command()(_command)
+app.add_typer(_bundles.app, name="bundle")
+app.add_typer(_jobs.app, name="job")
 
 
 def main() -> None:

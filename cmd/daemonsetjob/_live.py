@@ -1,0 +1,189 @@
+"""Follows a DaemonSetJob on the screen: redrawn in a terminal, a line a change in a pipe."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from api._types import read
+from controller._await import Awaited, Progress
+from controller._report import NodeRow, Report, Reporter
+from controller._summary import duration
+from controller._track import Tracker
+from daemonsetjob import _views as views
+from daemonsetjob._errors import ExitCode, Failure
+from daemonsetjob._output import Format, console, print_document, print_lines
+from daemonsetjob._signals import Interruption, interruptible
+from kubeclient import Client, Object
+
+_POLL_SECONDS = 0.1
+_FRAME_SECONDS = 0.25
+
+
+class Screen:
+    """Shows nothing: for a command whose output is a document."""
+
+    def show(self, report: Report) -> None:
+        pass
+
+
+class _Redrawn(Screen):
+    def __init__(self, live: Live) -> None:
+        self._live = live
+
+    def show(self, report: Report) -> None:
+        width, height = self._live.console.size
+        lines = views.summary(report.progress, width=width)
+        if report.nodes:
+            lines += [Text(), *views.node_table(report.nodes, room=height - len(lines) - 2)]
+        frame = Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+        self._live.update(frame, refresh=True)
+
+
+class _Logged(Screen):
+    """In a large fleet, only the nodes in trouble get lines of their own."""
+
+    def __init__(self, every_node: bool, shown: Report | None) -> None:
+        self._every_node = every_node
+        self._summary = views.one_line(shown.progress) if shown else Text()
+        self._rows = {row.node: _gist(row) for row in shown.nodes} if shown else {}
+
+    def show(self, report: Report) -> None:
+        lines = []
+        for row in report.nodes:
+            if self._rows.get(row.node) != (gist := _gist(row)):
+                self._rows[row.node] = gist
+                if self._every_node or row.troubled or row.attempts > 1:
+                    lines.append(views.node_line(row))
+        if (summary := views.one_line(report.progress)) != self._summary:
+            self._summary = summary
+            lines.append(summary)
+        print_lines(lines)
+
+
+def _gist(row: NodeRow) -> NodeRow:
+    return replace(row, seconds=None, reason=row.reason if row.troubled else "", message="")
+
+
+@contextmanager
+def screen(*, every_node: bool = False, shown: Report | None = None) -> Iterator[Screen]:
+    """A terminal is left as it was found. `shown` is what a pipe has already been told."""
+    out = console()
+    if is_live(out):
+        # Warnings go above the display, if standard error is on the screen too.
+        shared = console(stderr=True).is_terminal
+        with Live(console=out, auto_refresh=False, transient=True, redirect_stderr=shared) as live:
+            yield _Redrawn(live)
+    else:
+        yield _Logged(every_node, shown)
+
+
+def is_live(out: Console) -> bool:
+    return out.is_terminal and not out.is_dumb_terminal
+
+
+def print_report(report: Report, *, whole: bool = False) -> None:
+    out = console()
+    lines = views.summary(report.progress, width=out.width if is_live(out) else None)
+    if report.nodes:
+        lines += [Text(), *views.node_table(report.nodes, whole=whole)]
+    print_lines(lines)
+
+
+class Pace:
+    """Keeps drawing to a small share of the time, however large the fleet."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    @contextmanager
+    def frame(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        ended = time.monotonic()
+        self._next = ended + max(_FRAME_SECONDS, 5 * (ended - began))
+
+
+def await_run(
+    client: Client,
+    obj: Object,
+    display: Screen,
+    stop: Interruption,
+    *,
+    timeout: float | None,
+    next_run: bool = False,
+    reporter: Reporter | None = None,
+) -> tuple[Object, Progress]:
+    """Returns the last state seen: finished, unless the time ran out."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    owner = read(obj)
+    awaited, pace = Awaited(owner, datetime.now(UTC), next_run=next_run), Pace()
+    with Tracker(client, obj) as tracker:
+        while not (seen := awaited.progress(owner)).finished:
+            stop.check()
+            if tracker.deleted:
+                raise Failure(f"{obj.key} was deleted before it finished")
+            if pace.due:
+                with pace.frame():
+                    now = datetime.now(UTC)
+                    display.show(reporter.report(owner, now) if reporter else Report(seen, []))
+            if deadline is not None and time.monotonic() >= deadline:
+                break
+            if tracker.step(_POLL_SECONDS):
+                owner = read(tracker.latest)
+        return tracker.latest, seen
+
+
+def conclude(seen: Progress, timeout: float | None) -> None:
+    """Ends the command with the code for this outcome."""
+    key, why = f"{seen.namespace}/{seen.name}", views.explanation(seen)
+    if seen.phase == "Failed":
+        raise Failure(f"{key} failed: {why}", ExitCode.FAILED)
+    if not seen.finished:
+        message = f"{key} is still {seen.phase} after {duration(timeout or 0)}"
+        raise Failure(f"{message}: {why}" if why else message, ExitCode.TIMED_OUT)
+
+
+def wait_and_conclude(
+    client: Client,
+    obj: Object,
+    *,
+    timeout: float | None,
+    output: Format | None,
+    next_run: bool = False,
+) -> None:
+    with interruptible() as stop, nullcontext(Screen()) if output else screen() as display:
+        _, seen = await_run(client, obj, display, stop, timeout=timeout, next_run=next_run)
+    if output:
+        print_document(document(seen), output)
+    else:
+        out = console()
+        lines = views.summary(
+            seen, width=out.width if is_live(out) else None, explained=seen.phase == "Complete"
+        )
+        failures = [
+            NodeRow(each.name, "Failed", reason=each.reason, message=each.message)
+            for each in (seen.failed_nodes if seen.current else ())
+        ]
+        print_lines(lines + [views.node_line(row) for row in failures])
+    conclude(seen, timeout)
+
+
+def document(seen: Progress, nodes: list[NodeRow] | None = None) -> dict[str, object]:
+    """What `-o` prints."""
+    fields: dict[str, object] = msgspec.to_builtins(seen)
+    fields["failedNodes"] = [
+        {"name": each.name, "reason": each.reason, "message": each.message}
+        for each in seen.failed_nodes
+    ]
+    return fields if nodes is None else fields | {"nodes": msgspec.to_builtins(nodes)}
