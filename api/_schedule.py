@@ -40,7 +40,11 @@ class Schedule:
             raise ValueError(f"spec.schedule: {line!r} is not a cron line: {problem}") from None
 
     def after(self, moment: datetime) -> datetime:
-        return next(CronSim(self._line, moment.astimezone(self._zone))).astimezone(UTC)
+        ticks = CronSim(self._line, moment.astimezone(self._zone))
+        # In the hour that the end of daylight saving repeats, the first may lie in the past.
+        while (tick := next(ticks).astimezone(UTC)) <= moment:
+            pass
+        return tick
 
     def latest(self, known: datetime, now: datetime) -> datetime:
         """The last tick up to `now`, given the tick `known`, which is not after it."""

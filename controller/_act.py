@@ -12,7 +12,7 @@ from controller._facts import JobFacts, pod_facts
 from controller._jobs import JobBuilder
 from controller._memory import Memory
 from controller._observe import CREATE, DELETE, Caches
-from controller._snapshot import Start
+from controller._snapshot import Snapshot, Start
 from kubeclient import AlreadyExists, Conflict, KubeError, NotFound, Object, Resource, Selector
 from kuberuntime import Manager, adopt, controller_of, slow_start
 
@@ -65,6 +65,30 @@ class Actions:
             raise error
         return [each.item for each in attempts if each.result]
 
+    def verify(self, snapshot: Snapshot) -> Snapshot:
+        """Adds, by uncached reads, the nodes with a Job or a live Pod that `snapshot` lacks."""
+        owner, stopping = self._owner, self._manager.stopping
+        selector = Selector.from_labels({names.OWNER_LABEL: names.owner_label(owner.name)})
+        known_jobs = {job.uid for job in snapshot.jobs}
+        known_pods = {pod.name for pod in snapshot.pods}
+        unseen = set(snapshot.in_flight)
+        for page in self.jobs.pages(
+            owner.namespace, label_selector=selector, metadata_only=True, cancel=stopping
+        ):
+            for job in page:
+                holder = None if job.uid in known_jobs else controller_of(job)
+                if holder and holder.uid == owner.uid:
+                    unseen.add(job.annotations.get(names.NODE_ANNOTATION, ""))
+        for page in self._resource("v1", "Pod").pages(
+            owner.namespace,
+            label_selector=selector,
+            field_selector="status.phase!=Succeeded,status.phase!=Failed",
+            cancel=stopping,
+        ):
+            pods = (pod_facts(pod) for pod in page if pod.name not in known_pods)
+            unseen |= {pod.node for pod in pods if not self._caches.is_foreign(pod, owner)}
+        return msgspec.structs.replace(snapshot, in_flight=unseen, verified=True)
+
     def store(self, status: Status) -> None:
         """Raises `Conflict` if the plan was made from a stale object."""
         stored = self._owners.patch_status(
@@ -107,9 +131,6 @@ class Actions:
         """Stops after the first batch with an error, and returns its errors."""
         if not starts:
             return []
-        if any(start.doubtful for start in starts):
-            occupied = self._occupied_nodes()
-            starts = [start for start in starts if start.node.name not in occupied]
         builder = JobBuilder(self._owner)
         attempts, _ = slow_start(
             starts, lambda start: self._create(builder, start), max_workers=_CONCURRENT_WRITES
@@ -163,30 +184,6 @@ class Actions:
         if names.OWNER_LABEL not in job.labels:
             metadata = {"uid": job.uid, "labels": {names.OWNER_LABEL: label}}
             self.jobs.patch(name, {"metadata": metadata}, owner.namespace)
-
-    def _occupied_nodes(self) -> set[str]:
-        """By uncached reads: the nodes with a live Pod, or with a Job that the cache lacks."""
-        owner, stopping = self._owner, self._manager.stopping
-        selector = Selector.from_labels({names.OWNER_LABEL: names.owner_label(owner.name)})
-        occupied = set()
-        for page in self.jobs.pages(
-            owner.namespace, label_selector=selector, metadata_only=True, cancel=stopping
-        ):
-            for job in page:
-                cached = self._caches.jobs.get(job.key)
-                if cached is None or cached.uid != job.uid or cached.finished is None:
-                    holder = controller_of(job)
-                    if holder and holder.uid == owner.uid:
-                        occupied.add(job.annotations.get(names.NODE_ANNOTATION, ""))
-        for page in self._resource("v1", "Pod").pages(
-            owner.namespace,
-            label_selector=selector,
-            field_selector="status.phase!=Succeeded,status.phase!=Failed",
-            cancel=stopping,
-        ):
-            pods = map(pod_facts, page)
-            occupied |= {pod.node for pod in pods if not self._caches.is_foreign(pod, owner)}
-        return occupied
 
     def _resource(self, api_version: str, kind: str) -> Resource:
         return self._manager.client.resource(api_version, kind, cancel=self._manager.stopping)

@@ -180,7 +180,7 @@ def job_facts(job: Object) -> JobFacts:
     created = wire.metadata.creation_timestamp
     deleted = _seconds(job.deletion_timestamp)
     finished = _seconds(ending.last_transition_time or created) if ending else None
-    if failure.type and finished and deleted and finished > deleted:
+    if failure.type and finished and deleted and finished >= deleted:
         finished = None  # Its Pod failed because the Job was deleted. That is no result.
     return JobFacts(
         name=job.name,
@@ -217,7 +217,7 @@ def pod_facts(pod: Object) -> PodFacts:
         trouble = _failure(status)
     elif status.phase == "Pending":
         trouble = _obstacle(status)
-        states = [each.state for each in status.init_container_statuses]
+        states = [each.state for each in status.init_container_statuses + status.container_statuses]
         ends = [end for each in states if (end := each.get("terminated", _State()).finished_at)]
         running = any("running" in each for each in states)
         began = running or bool(ends)

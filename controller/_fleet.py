@@ -11,6 +11,7 @@ from api._types import FailedNode
 from controller import _ledger as ledger
 from controller import _site as site
 from controller._facts import JobFacts, NodeFacts, PodFacts
+from controller._ledger import Entry
 from controller._placement import ELIGIBLE, Fit
 from controller._run import Run
 from controller._site import Site
@@ -39,6 +40,9 @@ class Fleet:
         self.spent_budget = 0
         #: The latest end among the results recorded just now.
         self.last_finish = 0.0
+        #: By node id, the recorded starts that the server shows to have left no Job.
+        self.undone: dict[str, Entry] = {}
+        self._doubts = 0
         self._judge_present()
         self._judge_gone()
         self.counts[site.FAILED] += run.record.lost
@@ -48,6 +52,15 @@ class Fleet:
     def desired(self) -> int:
         states = (site.PENDING, site.ACTIVE, site.SUCCEEDED, site.FAILED)
         return sum(self.counts[state] for state in states)
+
+    @property
+    def unfinished(self) -> int:
+        return self.counts[site.PENDING] + self.counts[site.ACTIVE]
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the run can only go on once uncached reads have shown what the caches miss."""
+        return self._doubts > 0 and self._run.is_open and not self._run.snapshot.verified
 
     def sites(self) -> Iterator[Site]:
         """Every node in full, for display."""
@@ -65,20 +78,25 @@ class Fleet:
         keeps_jobs = self._job_ttl is None
         succeeded = untouched = 0
         for node, fit in zip(snapshot.survey.nodes.values(), snapshot.survey.fits, strict=True):
-            if fit is ELIGIBLE and node.name not in eventful:
+            if node.name not in eventful:
                 entry, jobs = entries.get(node.id), self.jobs.get(node.name)
-                if entry is None:
-                    if jobs is None:
+                if entry is None and jobs is None:
+                    if fit is ELIGIBLE:
                         untouched += 1
                         self.ready.append(node)
-                        continue
-                elif entry.state == ledger.SUCCEEDED and (
-                    jobs is None or (keeps_jobs and _is_at_rest(jobs, node))
+                    elif fit.selected:
+                        self.skipped.append((node, fit))
+                    continue
+                if (
+                    entry is not None
+                    and entry.state == ledger.SUCCEEDED
+                    and (jobs is None or (keeps_jobs and fit.keeps and _is_at_rest(jobs, node)))
                 ):
                     succeeded += 1
                     continue
             self._count(self._site(node, fit), fit)
         self.counts.update({site.SUCCEEDED: succeeded, site.PENDING: untouched})
+        self.counts[site.SKIPPED] = len(self.skipped)
 
     def _count(self, judged: Site, fit: Fit) -> None:
         run, node = self._run, judged.node
@@ -86,6 +104,9 @@ class Fleet:
         self.deletes += judged.deletes
         self.busy += judged.busy
         self.last_finish = max(self.last_finish, judged.finished or 0)
+        self._doubts += judged.in_doubt
+        if judged.undone:
+            self.undone[node.id] = judged.undone
         if judged.ready:
             self.ready.append(node)
             if judged.spent:
@@ -101,7 +122,7 @@ class Fleet:
             run.entries.pop(node.id, None)
 
     def _judge_gone(self) -> None:
-        """Jobs go with their node, and so does its entry. A failure is kept, as a count."""
+        """Jobs go with their node, and so does its entry."""
         run = self._run
         nodes, in_flight = run.snapshot.survey.nodes, run.snapshot.in_flight
         for name in sorted({*self.jobs, *self._pods, *in_flight} - nodes.keys()):
@@ -114,19 +135,30 @@ class Fleet:
         gone = run.entries.keys() - {node.id for node in nodes.values()}
         if not gone:
             return
-        unrecorded = {
-            (ledger.node_id(job.node_uid), job.run, job.attempt): job
-            for job in run.snapshot.jobs
-            if job.finished is not None and not job.succeeded
-        }
+        jobs_of: defaultdict[str, list[JobFacts]] = defaultdict(list)
+        for job in run.snapshot.jobs:
+            if job.node not in nodes or job.node_uid != nodes[job.node].uid:
+                jobs_of[ledger.node_id(job.node_uid)].append(job)
+        # The record has no names, so any Job that the caches miss may be a gone node's.
+        none_missed = run.snapshot.verified and not in_flight
         for key in sorted(gone):
             entry = run.entries.pop(key)
-            job = unrecorded.get((key, entry.run, entry.attempts))
-            if entry.state == ledger.STARTED and job:
-                reason, message, _ = site.failure_of(job, self._pods.get(job.node, ()))
-                self._name_failure(FailedNode(job.node, reason, message, key))
-            elif entry.state not in (ledger.FAILED, ledger.RETRYING):
-                continue
+            self._keep_failure(key, entry, jobs_of[key])
+            leaving = any(job.finished is None for job in jobs_of[key])
+            if entry.open_ended and (leaving or not none_missed):
+                run.entries[key] = Entry(ledger.REPLACING)  # A new machine may take the name.
+                self._doubts += not leaving
+
+    def _keep_failure(self, key: str, entry: Entry, jobs: list[JobFacts]) -> None:
+        """A failure outlives its node, as a count."""
+        run, failed = self._run, bool(entry.reason)
+        for job in jobs if entry.state == ledger.STARTED else ():
+            if job.finished is not None and (job.run, job.attempt) == (entry.run, entry.attempts):
+                failed = not job.succeeded
+                if failed:
+                    reason, message, _ = site.failure_of(job, self._pods.get(job.node, ()))
+                    self._name_failure(FailedNode(job.node, reason, message, key))
+        if failed:
             in_run = entry.state != ledger.FAILED or entry.run == run.number
             run.note(lost=run.record.lost + 1, lost_in_run=run.record.lost_in_run + in_run)
 

@@ -18,6 +18,7 @@ STARTED = "A"
 RETRYING = "R"
 SUCCEEDED = "S"
 FAILED = "F"
+_STATES = (OWED, REPLACING, STARTED, RETRYING, SUCCEEDED, FAILED)
 
 # Stored by position: append only. Any other reason is stored as the second.
 _REASONS = (
@@ -56,6 +57,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     seconds: int = 0
     #: Of an owed node, the first run whose Jobs count. Else the run of the start or the failure.
     run: int = 0
+    #: Why the node failed or, while it is retried, why its previous attempt did.
     reason: str = ""
     exit_code: int = 0
     #: 1 if the node failed by the stuck timeout, which frees its slot.
@@ -63,6 +65,16 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     retry_at: int = 0
     #: When the node's present wait began.
     since: int = 0
+    #: 1 if the node was failed with a Job under way, until the server confirms that it is gone.
+    cut: int = 0
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether a Job was sent here whose end has not been seen."""
+        return self.state in (STARTED, REPLACING) or bool(self.cut)
+
+
+_NUMBERS = len(Entry.__struct_fields__) - 1
 
 
 def node_id(uid: str) -> str:
@@ -71,7 +83,7 @@ def node_id(uid: str) -> str:
 
 
 def storable(reason: str) -> str:
-    return reason if reason in _REASONS else _REASONS[1]
+    return reason if reason in _REASONS[1:] else _REASONS[1]
 
 
 def decode(text: str) -> dict[str, Entry]:
@@ -87,15 +99,13 @@ def encode(entries: dict[str, Entry]) -> str:
 def _parse(text: str) -> Entry:
     try:
         numbers = [int(field or 0) for field in text[1:].split(",")]
-        attempts, seconds, run, reason, exit_code, stuck, retry_at, since = numbers + [0] * (
-            8 - len(numbers)
-        )
-        if text[0] not in (OWED, REPLACING, STARTED, RETRYING, SUCCEEDED, FAILED):
+        attempts, seconds, run, reason, *rest = numbers + [0] * (_NUMBERS - len(numbers))
+        if text[0] not in _STATES or len(numbers) > _NUMBERS:
             raise ValueError(text)
     except (IndexError, ValueError):
         raise UnreadableStatus(f"status.record.nodes has a damaged entry: {text!r}") from None
     name = _REASONS[reason if 0 <= reason < len(_REASONS) else 1]
-    return Entry(text[0], attempts, seconds, run, name, exit_code, stuck, retry_at, since)
+    return Entry(text[0], attempts, seconds, run, name, *rest)
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """Which nodes can take the Pod: the ones that a DaemonSet would choose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
@@ -58,7 +59,7 @@ class _Placement:
         self._name = pod.node_name
         self._labels = (pod.node_selector or {}).items()
         terms = pod.required_terms
-        self._terms = None if terms is None else [(term, _selector(term)) for term in terms]
+        self._terms = None if terms is None else list(_usable(terms))
         self._tolerations = (pod.tolerations or ()) + pod.added_tolerations
 
     def fit(self, node: NodeFacts) -> Fit:
@@ -73,13 +74,16 @@ class _Placement:
         return _fit_of_taints(node.taints, self._tolerations) if node.taints else ELIGIBLE
 
 
-def _selector(term: NodeTerm) -> Selector:
-    return Selector.from_spec({"matchExpressions": msgspec.to_builtins(term.match_expressions)})
+def _usable(terms: Iterable[NodeTerm]) -> Iterator[tuple[NodeTerm, Selector]]:
+    """To the scheduler, a term that is empty or cannot be parsed matches no node."""
+    for term in terms:
+        if term.match_expressions or term.match_fields:
+            expressions = msgspec.to_builtins(term.match_expressions)
+            with suppress(SelectorError):
+                yield term, Selector.from_spec({"matchExpressions": expressions})
 
 
 def _matches(node: NodeFacts, term: NodeTerm, selector: Selector) -> bool:
-    if not term.match_expressions and not term.match_fields:
-        return False  # To the scheduler, an empty term matches no node.
     return selector.matches(node.labels) and all(
         field.key == "metadata.name"
         and (node.name in (field.values or ())) == (field.operator == "In")
@@ -99,8 +103,9 @@ def _fit_of_taints(taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
+    equal = toleration.operator in ("", "Equal") and toleration.value == taint.value
     return (
         toleration.effect in ("", taint.effect)
         and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        and (toleration.operator == "Exists" or equal)
     )

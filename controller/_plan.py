@@ -15,9 +15,9 @@ from controller._snapshot import Plan, Snapshot, Start
 from controller._summary import summarise
 from controller._triggers import follow_triggers
 
-#: Creates or deletes in one pass. It bounds how long one object holds a worker.
+#: Creates or deletes in one pass. It bounds how long one object holds a worker. The events of
+#: these writes bring the pass that does the rest.
 MOST_WRITES = 500
-_DOUBTFUL = (ledger.STARTED, ledger.REPLACING)
 
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
@@ -25,15 +25,21 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     _remember(run)
     follow_triggers(run)
     fleet = Fleet(run)
-    _reopen_for_late_nodes(run, fleet)
+    if _has_late_nodes(run, fleet):
+        run.reopen()
+        run.notify("RunReopened", f"Run {run.number} goes on for nodes that came late")
+        fleet = Fleet(run)
+    elif run.record.outcome == runs.COMPLETE and fleet.counts[FAILED]:
+        run.note(outcome=runs.NODES_FAILED)  # A Job had failed by the time that it was deleted.
     if run.is_open and (outcome := _stop(run, fleet) or _natural_end(run, fleet)):
         run.end(outcome)
         run.look_again()  # A tick may be waiting for this.
         fleet = Fleet(run)  # Judged in an ended run, unfinished nodes are torn down.
     starts, cleared = _fill_slots(run, fleet)
-    deletes = _most_urgent(run, cleared + fleet.deletes)
+    deletes = _most_urgent(cleared + fleet.deletes)
     status = summarise(run, fleet, deletes)
-    return Plan(status, starts, deletes, run.notices, _has_expired(run), run.wake)
+    expired = _has_expired(run)
+    return Plan(status, starts, deletes, run.notices, expired, run.wake, fleet.in_doubt)
 
 
 def _remember(run: Run) -> None:
@@ -48,30 +54,27 @@ def _remember(run: Run) -> None:
         run.note(last_start=max(run.record.last_start, snapshot.last_create))
 
 
-def _reopen_for_late_nodes(run: Run, fleet: Fleet) -> None:
-    late = fleet.counts[PENDING] or fleet.counts[ACTIVE]
+def _has_late_nodes(run: Run, fleet: Fleet) -> bool:
     wanted = run.spec.new_nodes == "Run" and not run.spec.schedule
-    if late and wanted and run.ran_to_its_end and run.may_start:
-        run.reopen()
-        run.notify("RunReopened", f"Run {run.number} goes on for nodes that came late")
+    return bool(fleet.unfinished) and wanted and run.ran_to_its_end and run.may_start
 
 
 def _stop(run: Run, fleet: Fleet) -> str:
     """Why the run must be cut short now. Nodes that all finished in time cannot be."""
-    unfinished = fleet.counts[PENDING] or fleet.counts[ACTIVE]
-    if run.spec.abort and (unfinished or run.snapshot.invalid or not fleet.desired):
+    if run.spec.abort and (fleet.unfinished or run.snapshot.invalid or not fleet.desired):
         return runs.ABORTED
     limit = run.spec.active_deadline_seconds
     if limit is None or run.start_time is None:
         return ""
     deadline = run.start_time.timestamp() + limit
-    overran = unfinished or fleet.last_finish > deadline
+    overran = fleet.unfinished or fleet.last_finish > deadline
     return runs.DEADLINE_EXCEEDED if overran and run.passed(deadline) else ""
 
 
 def _natural_end(run: Run, fleet: Fleet) -> str:
     snapshot = run.snapshot
-    if fleet.counts[ACTIVE] or snapshot.in_flight or snapshot.invalid or not snapshot.checked:
+    under_way = fleet.counts[ACTIVE] or snapshot.in_flight or fleet.in_doubt
+    if under_way or snapshot.invalid or not snapshot.checked:
         return ""
     if _over_budget(run, fleet):
         return runs.BUDGET_EXCEEDED
@@ -94,28 +97,27 @@ def _fill_slots(run: Run, fleet: Fleet) -> tuple[list[Start], list[JobFacts]]:
     """Gives each free slot to a node, which starts or first loses its finished Jobs."""
     starts: list[Start] = []
     cleared: list[JobFacts] = []
-    if not (run.is_open and run.may_start) or _is_outdated(run) or _over_budget(run, fleet):
+    if not run.is_open or not run.may_start or fleet.in_doubt:
         return starts, cleared
-    slots = len(fleet.ready)
+    if _is_outdated(run) or _over_budget(run, fleet):
+        return starts, cleared
+    slots = MOST_WRITES
     if run.spec.max_parallel is not None:
         limit = scaled(run.spec.max_parallel, fleet.desired, round_up=True)
-        slots = min(slots, max(0, limit - fleet.busy))
-    if slots > MOST_WRITES:
-        slots = MOST_WRITES
-        run.look_again()
-    for node in _in_order(run, fleet.ready)[:slots] if slots else ():
+        slots = min(slots, limit - fleet.busy)
+    for node in _in_order(fleet)[:slots] if slots > 0 else ():
         if spent := fleet.spent.get(node.name):
             cleared += spent
         elif _interval_has_passed(run):
-            starts.append(_start(run, node))
+            starts.append(_start(run, node, fleet.undone.get(node.id)))
     return starts, cleared
 
 
-def _in_order(run: Run, ready: list[NodeFacts]) -> list[NodeFacts]:
-    """A node whose Job may exist unseen keeps its slot. Unreachable nodes come last."""
-    doubtful = {key for key, entry in run.entries.items() if entry.state in _DOUBTFUL}
+def _in_order(fleet: Fleet) -> list[NodeFacts]:
+    """A start that came to nothing keeps its turn. Unreachable nodes come last."""
+    undone = fleet.undone
     return sorted(
-        ready, key=lambda node: 0 if node.id in doubtful else 2 if node.unreachable_since else 1
+        fleet.ready, key=lambda node: 0 if node.id in undone else 2 if node.unreachable_since else 1
     )
 
 
@@ -124,20 +126,23 @@ def _interval_has_passed(run: Run) -> bool:
     return not interval or last is None or run.passed(last.timestamp() + interval)
 
 
-def _start(run: Run, node: NodeFacts) -> Start:
-    entry = run.entries.get(node.id, Entry(ledger.OWED))
-    doubtful = entry.state in _DOUBTFUL
-    if entry.state != ledger.STARTED or run.spec.start_interval_seconds:
+def _start(run: Run, node: NodeFacts, undone: Entry | None) -> Start:
+    """An `undone` start is repeated under its name, and so a refusal costs no status write."""
+    if undone is None or run.spec.start_interval_seconds:
         run.note(last_start=datetime.fromtimestamp(run.now, UTC))
-    if entry.state != ledger.STARTED:  # Otherwise it is the same Job again, under the same name.
-        run.retries += entry.state == ledger.RETRYING
-        entry = run.entries[node.id] = Entry(ledger.STARTED, entry.attempts + 1, run=run.number)
-    return Start(node, entry.run, entry.attempts, doubtful)
+    before = run.entries.get(node.id, Entry(ledger.OWED))
+    run.retries += undone is None and before.state == ledger.RETRYING
+    entry = run.entries[node.id] = undone or Entry(
+        ledger.STARTED,
+        before.attempts + 1,
+        run=run.number,
+        reason=before.reason,
+        exit_code=before.exit_code,
+    )
+    return Start(node, entry.run, entry.attempts)
 
 
-def _most_urgent(run: Run, deletes: list[JobFacts]) -> list[JobFacts]:
-    if len(deletes) > MOST_WRITES:
-        run.look_again()
+def _most_urgent(deletes: list[JobFacts]) -> list[JobFacts]:
     return sorted(deletes, key=lambda job: job.finished is not None)[:MOST_WRITES]
 
 

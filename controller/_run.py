@@ -93,7 +93,7 @@ class Run:
             self.note(base=self.number)
         for key in list(self.entries if only is None else only):
             entry = self.entries.pop(key, None)
-            if entry and entry.state in (ledger.STARTED, ledger.REPLACING):
+            if entry and entry.open_ended:
                 self.entries[key] = Entry(ledger.REPLACING, run=self.number)
             elif only is not None:
                 self.entries[key] = Entry(ledger.OWED, run=self.number)

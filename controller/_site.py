@@ -16,6 +16,7 @@ PENDING, ACTIVE, SUCCEEDED, FAILED, SKIPPED = "Pending", "Active", "Succeeded", 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
 # A script that relabels its node can be seen to do so before its Pod is seen to run.
 _RELABEL_GRACE = 5
+_TEARDOWNS = (ABORTED, DEADLINE_EXCEEDED)
 _FRESH = Entry(ledger.OWED)
 
 
@@ -45,11 +46,15 @@ class Site:
         self.ready = False
         #: When the Job finished whose result this pass recorded.
         self.finished: float | None = None
+        #: The start in the record that the server shows to have left no Job.
+        self.undone: Entry | None = None
 
         own = self._sort_out_jobs()
         self.job = next((job for job in own if _is_running(job)), None)
         if not self._has_result:
             self._read_result(own)
+        if run.snapshot.verified and self.in_doubt:
+            self._drop_doubt()
         if not self._has_result:
             self._advance()
         if self._has_result:
@@ -70,6 +75,13 @@ class Site:
         if self._in_flight or self.deletes or self.job:
             return True
         return holds_slot(self._run, self.node, self._jobs, self._pods)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a Job that was sent here, or its Pod, may be alive unknown to the caches."""
+        if not self.entry.open_ended or self._in_flight:
+            return False
+        return all(job.finished is not None for job in self._jobs)
 
     @property
     def recorded(self) -> Entry | None:
@@ -128,12 +140,23 @@ class Site:
             retry_at=math.ceil(job.finished + backoff),
         )
 
+    def _drop_doubt(self) -> None:
+        entry = self.entry
+        if entry.state == ledger.STARTED:
+            self.undone = entry
+            state = ledger.RETRYING if entry.reason else ledger.OWED
+            self.entry = replace(entry, state=state, attempts=entry.attempts - 1)
+        elif entry.state == ledger.REPLACING:
+            self.entry = replace(entry, state=ledger.OWED)
+        else:
+            self.entry = replace(entry, cut=0)
+
     def _advance(self) -> None:
         run, entry = self._run, self.entry
         if entry.state == ledger.RETRYING and not self._may_retry():
             self.entry = replace(entry, state=ledger.FAILED, run=run.number, retry_at=0)
-        elif (stop := _teardown_reason(run)) and self._is_under_way():
-            self._fail(stop, "cut short")
+        elif run.record.outcome in _TEARDOWNS and self._is_under_way():
+            self._fail(run.record.outcome, "cut short")
         elif self.job:
             self._watch(self.job)
         elif self._in_flight:
@@ -147,11 +170,17 @@ class Site:
         run, entry = self._run, self.entry
         if entry.attempts > run.spec.max_retries or not run.is_open:
             return False
-        return not self._fit.reason or not run.passed(entry.retry_at)
+        return not self._is_ruled_out or not run.passed(entry.retry_at)
+
+    @property
+    def _is_ruled_out(self) -> bool:
+        """An invalid spec only holds a node back."""
+        return bool(self._fit.reason) and not self._run.snapshot.invalid
 
     def _is_under_way(self) -> bool:
-        leaving = any(job.finished is None and self._is_current(job) for job in self._jobs)
-        return bool(self.job or self._in_flight or leaving)
+        if self.entry.state != ledger.STARTED:
+            return self.job is not None and not self._fit.reason
+        return self._in_flight or any(job.finished is None for job in self._jobs)
 
     def _watch(self, job: JobFacts) -> None:
         """The node has a running Job, of this run or of an earlier one."""
@@ -170,17 +199,28 @@ class Site:
         elif current:
             self.state = ACTIVE
         else:
-            if stuck or hopeless:
-                self._delete(job)
-            if self._fit.reason:
-                self._stand_aside()
-            else:
-                self.state, self.reason = PENDING, "WaitingForOldJob"
-                self.message = f"Job {job.name} of an earlier run has not finished"
+            self._outwait(job, give_up=stuck or hopeless)
+
+    def _outwait(self, job: JobFacts, give_up: bool) -> None:
+        """A Job of an earlier run is left to finish, if it can."""
+        run = self._run
+        if self.entry.state == ledger.OWED:
+            self.entry = replace(self.entry, state=ledger.REPLACING)
+        if give_up or run.spec.abort or run.record.outcome in _TEARDOWNS:
+            self._delete(job)
+        if self._fit.reason:
+            self._stand_aside()
+        else:
+            self.state, self.reason = PENDING, "WaitingForOldJob"
+            self.message = f"Job {job.name} of an earlier run has not finished"
 
     def _stand_aside(self) -> None:
+        entry = self.entry
         self.reason, self.message = self._fit.reason, self._fit.message
-        if self.entry.state == ledger.RETRYING:
+        if entry.state == ledger.STARTED and entry.reason and self._is_ruled_out:
+            # The retry will give no result, so the failure before it stands.
+            self._fail(entry.reason, describe_failure(replace(entry, attempts=entry.attempts - 1)))
+        elif entry.reason:
             self.state = PENDING
         elif self._fit.selected:
             self.state = SKIPPED
@@ -191,15 +231,16 @@ class Site:
         self.state = PENDING
         leftovers = [f"Pod {pod.name}" for pod in self._pods if pod.live]
         leftovers += [f"Job {job.name}" for job in self._jobs if job.deleted is not None]
+        if self.entry.state == ledger.RETRYING:
+            self.reason, self.message = "WaitingToRetry", describe_failure(self.entry)
+            if not run.passed(self.entry.retry_at):
+                return
+            self.entry = replace(self.entry, retry_at=0)  # An entry has room for one time.
+        self.ready = not leftovers
         if leftovers:
             self.reason, self.message = "BlockedByOldPod", f"{leftovers[0]} is still on the node"
             if run.is_open and run.may_start and self._timed_out(self._waiting_since()):
                 self._fail(self.reason, self.message, stuck=1)
-        elif self.entry.state == ledger.RETRYING:
-            self.reason, self.message = "WaitingToRetry", describe_failure(self.entry)
-            self.ready = run.passed(self.entry.retry_at)
-        else:
-            self.ready = True
 
     def _settle(self, own: list[JobFacts]) -> None:
         """The node has a result. Only the Job that gave it stays."""
@@ -222,6 +263,7 @@ class Site:
             run.number,
             ledger.storable(reason),
             stuck=stuck,
+            cut=int(self.entry.open_ended or self.job is not None),
         )
 
     def _waiting_since(self) -> int:
@@ -242,7 +284,7 @@ def holds_slot(
 ) -> bool:
     """What is left on a node uses a slot, until it has been stuck there for the timeout."""
     since = [job.deleted for job in jobs if job.deleted is not None]
-    since += [pod.deleted or math.inf for pod in pods if pod.live]
+    since += [pod.deleted or pod.idle_since or math.inf for pod in pods if pod.live]
     if not since or (node and _timed_out(run, node.unreachable_since)):
         return False
     return not _timed_out(run, max(since))
@@ -282,12 +324,6 @@ def _hindrance(
 def _timed_out(run: Run, since: float | None) -> bool:
     timeout = run.spec.stuck_timeout_seconds
     return since is not None and timeout > 0 and run.passed(since + timeout)
-
-
-def _teardown_reason(run: Run) -> str:
-    if run.record.outcome in (ABORTED, DEADLINE_EXCEEDED):
-        return run.record.outcome
-    return ABORTED if run.spec.abort else ""
 
 
 def _is_running(job: JobFacts) -> bool:

@@ -17,8 +17,10 @@ class Snapshot(msgspec.Struct, frozen=True):
     jobs: Sequence[JobFacts] = ()
     #: Their live and failed Pods, including those of Jobs that are gone.
     pods: Sequence[PodFacts] = ()
-    #: The nodes for which a create was sent that the cache does not show yet.
+    #: The nodes with a Job or a live Pod that the caches do not show yet.
     in_flight: Collection[str] = ()
+    #: Whether `in_flight` is complete, by uncached reads. Else it has only the expected creates.
+    verified: bool = False
     #: When this process last saw a create succeed.
     last_create: datetime | None = None
     #: Why the spec is invalid.
@@ -33,8 +35,6 @@ class Start(msgspec.Struct, frozen=True):
     node: NodeFacts
     run: int
     attempt: int
-    #: A create was sent here before, so the caches alone cannot prove that the node is free.
-    doubtful: bool
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -56,3 +56,6 @@ class Plan(msgspec.Struct, frozen=True):
     expired: bool
     #: When the plan will differ even if nothing changes.
     wake: datetime | None
+    #: The record names a Job that the caches do not account for. This plan is safe, but neither
+    #: starts a Job nor completes the run. One made from a `verified` snapshot will.
+    in_doubt: bool

@@ -72,6 +72,12 @@ class Syncer:
         )
         snapshot, errors = self._observe(obj, owner, invalid, memory, actions)
         planned = plan(snapshot, self._manager.clock.now())
+        if planned.in_doubt:
+            try:
+                snapshot = actions.verify(snapshot)
+                planned = plan(snapshot, self._manager.clock.now())
+            except KubeError as error:
+                errors += self._report(obj, "FailedCreate", [error])
         changed = planned.status != owner.status
         self._rest(memory, snapshot, planned, changed)
         self._set_timer(owner, snapshot, planned)
