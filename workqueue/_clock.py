@@ -36,8 +36,8 @@ class Clock(Protocol):
 class SystemClock:
     """The real time."""
 
-    def monotonic(self) -> float:
-        return time.monotonic()
+    # No Python frame in between: a queue reads it for every key.
+    monotonic = staticmethod(time.monotonic)
 
     def now(self) -> datetime:
         return datetime.now(UTC)

@@ -75,7 +75,7 @@ class Queue(Generic[K]):
                 self._wait_for_key(timeout)
             priority = self._priorities[-1]
             lane = self._lanes[priority]
-            key, _ = lane.popitem(last=False)
+            key = lane.popitem(last=False)[0]
             if not lane:
                 del self._lanes[priority]
                 self._priorities.pop()
