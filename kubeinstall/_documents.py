@@ -77,6 +77,8 @@ class Parser:
             line = error.problem_mark.line + 1 if error.problem_mark else builder.line
             if _is_tab_indented(text, line):
                 problem += "; indent with spaces, not tabs"
+            if "nesting depth" in problem:  # The parser's own limit, met while it looks ahead.
+                problem = _TOO_DEEP
             raise ManifestError(problem, source, line) from None
         except (ValueError, yaml.YAMLError) as error:
             raise ManifestError(str(error), source, builder.line) from None

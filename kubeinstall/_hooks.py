@@ -38,7 +38,7 @@ class HookRunner:
             if self._failure and name.startswith("before"):
                 raise self._failure
             try:
-                if hook := getattr(self._hooks, name):
+                if (hook := getattr(self._hooks, name)) is not None:
                     hook(argument)
             except Exception as error:
                 about = argument.ref if isinstance(argument, Outcome) else argument

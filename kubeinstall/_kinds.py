@@ -1,8 +1,8 @@
 """What the installer knows about particular kinds, and how it finds one on the server."""
 
 import json
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 from kubeclient import Cancellation, Client, NotFound, Object, Resource, UnknownKind
@@ -84,16 +84,17 @@ def served(client: Client, ref: Ref, cancel: Cancellation) -> Resource | None:
         return None
 
 
-def served_in_any_version(client: Client, ref: Ref, cancel: Cancellation) -> Resource | None:
-    """An object outlives the API version in which it was applied."""
-    if (resource := served(client, ref, cancel)) or not ref.group:
-        return resource
-    with suppress(NotFound):
+def in_every_version(client: Client, ref: Ref, cancel: Cancellation) -> Iterator[Resource]:
+    """The recorded version first. An object outlives the API version in which it was applied."""
+    if resource := served(client, ref, cancel):
+        yield resource
+    try:
         group = json.loads(client.request("GET", f"/apis/{ref.group}", cancel=cancel))
-        for version in group.get("versions") or ():
-            with suppress(UnknownKind):
-                return client.resource(version["groupVersion"], ref.kind, cancel=cancel)
-    return None
+    except NotFound:
+        return
+    for version in (each["version"] for each in group.get("versions") or ()):
+        if resource := served(client, replace(ref, version=version), cancel):
+            yield resource
 
 
 def fetch(resource: Resource, ref: Ref, cancel: Cancellation) -> Object | None:

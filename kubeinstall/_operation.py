@@ -64,7 +64,7 @@ class Operation:
         with self.callbacks:
             if isinstance(event, Outcome):
                 self.outcomes.append(event)
-            if self._progress:
+            if self._progress is not None:
                 self._progress(event)
 
     def check(self, pending: Sequence[Status]) -> None:

@@ -8,7 +8,7 @@ from kubeinstall._diff import render
 from kubeinstall._errors import about
 from kubeinstall._hooks import HookRunner
 from kubeinstall._inventory import Identity, InventoryStore
-from kubeinstall._kinds import CRD, NAMESPACE, PROTECTED, fetch, served_in_any_version, stages
+from kubeinstall._kinds import CRD, NAMESPACE, PROTECTED, fetch, in_every_version, stages
 from kubeinstall._model import Outcome, Ref
 from kubeinstall._operation import Operation
 from kubeinstall._targets import defined_kind
@@ -19,9 +19,15 @@ _NOT_OURS = "no longer belongs to the set, and was left alone"
 
 def look_up(operation: Operation, ref: Ref) -> Subject | None:
     with about(ref):
-        resource = served_in_any_version(operation.client, ref, operation.cancel)
-        live = fetch(resource, ref, operation.cancel) if resource else None
-    return Subject(resource, ref, live) if resource and live else None
+        for resource in in_every_version(operation.client, ref, operation.cancel):
+            try:
+                live = resource.get(ref.name, ref.namespace, cancel=operation.cancel)
+                return Subject(resource, ref, live)
+            except NotFound as error:
+                # A 404 that does not name the object is about the route: discovery was stale.
+                if not ref.group or f'"{ref.name}"' in error.message:
+                    break
+    return None
 
 
 def delete(operation: Operation, subject: Subject) -> bool:
