@@ -1,0 +1,134 @@
+"""What is kept of Nodes, Jobs and Pods."""
+
+import pytest
+
+from controller._facts import Taint, job_facts, node_facts, pod_facts
+from kubeclient import Object
+from tests.support.simulated_cluster import EPOCH
+
+ZERO = EPOCH.timestamp()
+
+
+def at(seconds):
+    return f"2026-01-01T00:00:{seconds:02}Z"
+
+
+def stored(spec=None, status=None, **metadata):
+    metadata = {"name": "x", "uid": "uid", "creationTimestamp": at(0), **metadata}
+    return Object.from_dict({"metadata": metadata, "spec": spec or {}, "status": status or {}})
+
+
+def condition(kind, status="True", seconds=10, **more):
+    return {
+        "conditions": [{"type": kind, "status": status, "lastTransitionTime": at(seconds), **more}]
+    }
+
+
+def container(**state):
+    return {"name": "main", "state": state}
+
+
+def test_heartbeat_changes_no_fact_of_a_node():
+    first = stored(status=condition("Ready", lastHeartbeatTime=at(10)), resourceVersion="1")
+    second = stored(status=condition("Ready", lastHeartbeatTime=at(20)), resourceVersion="2")
+    assert node_facts(first) == node_facts(second)
+
+
+def test_node_keeps_its_labels_and_taints():
+    taint = {"key": "k", "effect": "NoExecute", "timeAdded": at(5)}
+    facts = node_facts(stored({"taints": [taint]}, labels={"zone": "a"}))
+    assert (facts.labels, facts.taints) == ({"zone": "a"}, (Taint("k", "", "NoExecute"),))
+
+
+@pytest.mark.parametrize(
+    ("ready", "since"), [("True", None), ("False", None), ("Unknown", ZERO + 10)]
+)
+def test_node_is_unreachable_when_its_readiness_is_unknown(ready, since):
+    assert node_facts(stored(status=condition("Ready", ready))).unreachable_since == since
+
+
+@pytest.mark.parametrize(
+    ("status", "finished", "succeeded"),
+    [
+        (condition("Complete"), ZERO + 10, True),
+        (condition("Failed"), ZERO + 10, False),
+        (condition("Complete", "False"), None, False),
+        (condition("SuccessCriteriaMet"), None, False),
+        (condition("FailureTarget"), None, False),
+        ({"succeeded": 1}, None, False),
+    ],
+)
+def test_only_a_terminal_condition_finishes_a_job(status, finished, succeeded):
+    facts = job_facts(stored(status=status))
+    assert (facts.finished, facts.succeeded) == (finished, succeeded)
+
+
+@pytest.mark.parametrize(("deleted", "finished"), [(9, None), (10, None), (11, ZERO + 10)])
+def test_failure_that_a_deletion_caused_is_no_result(deleted, finished):
+    job = stored(status=condition("Failed"), deletionTimestamp=at(deleted))
+    assert job_facts(job).finished == finished
+
+
+def test_job_of_the_go_controller_is_the_first_attempt_of_any_revision():
+    spec = {"template": {"spec": {"nodeName": "node"}}}
+    facts = job_facts(stored(spec, annotations={"workflow.k8s.io/jobspec-md5": "theirs"}))
+    assert (facts.node, facts.revision, facts.run, facts.attempt) == ("node", "", 1, 1)
+
+
+@pytest.mark.parametrize("text", ["", "-1", "0", "two", "²", "9" * 5000])
+def test_damaged_run_annotation_reads_as_the_first_run(text):
+    assert job_facts(stored(annotations={"workflow.k8s.io/run": text})).run == 1
+
+
+def test_owner_of_another_kind_or_one_that_does_not_control_is_not_ours():
+    owner = {"apiVersion": "v1", "kind": "DaemonSetJob", "name": "task", "uid": "u"}
+    assert job_facts(stored(ownerReferences=[owner])).owner_uid == ""
+    facts = job_facts(stored(ownerReferences=[{**owner, "kind": "CronJob", "controller": True}]))
+    assert (facts.owner_uid, facts.owner_key) == ("u", "")
+
+
+PULLING = container(waiting={"reason": "ImagePullBackOff"})
+CREATING = container(waiting={"reason": "ContainerCreating"})
+RUNNING = container(running={"startedAt": at(5)})
+DONE = container(terminated={"exitCode": 0, "finishedAt": at(30)})
+
+
+@pytest.mark.parametrize(
+    ("status", "began", "idle_since", "reason"),
+    [
+        ({}, False, ZERO, ""),
+        (condition("PodScheduled", "False", reason="Unschedulable"), False, ZERO, "Unschedulable"),
+        ({"containerStatuses": [CREATING]}, False, ZERO, ""),
+        ({"containerStatuses": [PULLING]}, False, ZERO, "ImagePullBackOff"),
+        ({"containerStatuses": [RUNNING, PULLING]}, True, ZERO, "ImagePullBackOff"),
+        ({"initContainerStatuses": [RUNNING]}, True, None, ""),
+        ({"initContainerStatuses": [DONE, PULLING]}, True, ZERO + 30, "ImagePullBackOff"),
+        ({"phase": "Running"}, True, None, ""),
+    ],
+)
+def test_pod_tells_whether_it_began_and_what_it_waits_for(status, began, idle_since, reason):
+    facts = pod_facts(stored(status=status))
+    assert (facts.began, facts.idle_since, facts.reason) == (began, idle_since, reason)
+
+
+def test_failed_pod_gives_its_exit_code_but_not_the_scripts_own_words():
+    end = container(terminated={"exitCode": 137, "reason": "OOMKilled", "message": "secret"})
+    facts = pod_facts(stored(status={"phase": "Failed", "containerStatuses": [DONE, end]}))
+    assert (facts.reason, facts.exit_code) == ("OOMKilled", 137)
+    assert facts.message == "container main exited with code 137"
+
+
+def test_evicted_pod_gives_its_own_reason_cut_to_size():
+    facts = pod_facts(stored(status={"phase": "Failed", "reason": "Evicted", "message": "x" * 999}))
+    assert (facts.reason, len(facts.message)) == ("Evicted", 300)
+
+
+def test_pod_is_live_until_it_has_ended_and_while_it_terminates():
+    assert pod_facts(stored(status={"phase": "Unknown"})).live
+    assert not pod_facts(stored(status={"phase": "Succeeded"})).live
+    assert pod_facts(stored(status={"phase": "Failed"}, deletionTimestamp=at(5))).live
+
+
+def test_pod_that_is_not_bound_yet_belongs_to_the_node_that_it_is_pinned_to():
+    assert pod_facts(stored(annotations={"workflow.k8s.io/node": "a"})).node == "a"
+    assert pod_facts(stored({"nodeName": "b"})).node == "b"

@@ -1,0 +1,133 @@
+"""The Job that a node gets."""
+
+import copy
+
+from controller._facts import NodeFacts, job_facts
+from controller._jobs import JobBuilder
+from kubeclient import Object
+from tests.support.simulation import make_owner, template
+
+NODE = NodeFacts("node-1.example.com", "node-uid", "id")
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PIN = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [NODE.name]}]}
+
+
+def build(job_template=None, **spec):
+    owner = make_owner(jobTemplate=job_template or template(), **spec)
+    return JobBuilder(owner).build(NODE, run=2, attempt=3)
+
+
+def pod_spec(job):
+    return job["spec"]["template"]["spec"]
+
+
+def test_job_has_the_stored_labels_annotations_and_owner():
+    job = build()
+    assert job["metadata"] == {
+        "name": "task-node-1-example-com-3fc8014704",
+        "namespace": "default",
+        "labels": {"kubernetes.io/DaemonSetJob": "task"},
+        "annotations": {
+            "workflow.k8s.io/jobspec-md5": "f2df383656e9f092f8db9cca5774ac64",
+            "workflow.k8s.io/node": "node-1.example.com",
+            "workflow.k8s.io/node-uid": "node-uid",
+            "workflow.k8s.io/run": "2",
+            "workflow.k8s.io/attempt": "3",
+        },
+        "ownerReferences": [
+            {
+                "apiVersion": "workflow.k8s.io/v1",
+                "kind": "DaemonSetJob",
+                "name": "task",
+                "uid": "owner-uid",
+                "controller": True,
+                "blockOwnerDeletion": True,
+            }
+        ],
+    }
+    assert job["spec"]["template"]["metadata"] == {
+        "labels": {"kubernetes.io/DaemonSetJob": "task"},
+        "annotations": {"workflow.k8s.io/node": "node-1.example.com"},
+    }
+
+
+def test_built_job_reads_back_as_the_start_that_it_was_built_for():
+    job = build()
+    job["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    facts = job_facts(Object.from_dict(job))
+    assert (facts.node, facts.node_uid, facts.run, facts.attempt) == (NODE.name, NODE.uid, 2, 3)
+    assert (facts.owner_key, facts.revision) == ("default/task", make_owner().spec.revision)
+
+
+def test_unset_fields_make_one_pod_that_runs_once():
+    job = build(template(job={"backoffLimit": None}))
+    assert pod_spec(job)["restartPolicy"] == "Never"
+    del job["spec"]["template"]
+    assert job["spec"] == {
+        "completions": 1,
+        "parallelism": 1,
+        "backoffLimit": 0,
+        "podReplacementPolicy": "Failed",
+    }
+
+
+def test_fields_that_are_set_are_kept_except_the_ttl():
+    fields = {"backoffLimit": 4, "parallelism": 0, "futureField": {"a": 1}}
+    job = build(template(job={**fields, "ttlSecondsAfterFinished": 0}, restartPolicy="OnFailure"))
+    assert {key: job["spec"][key] for key in fields} == fields
+    assert pod_spec(job)["restartPolicy"] == "OnFailure"
+    assert "ttlSecondsAfterFinished" not in job["spec"]
+
+
+def test_users_metadata_carries_over_and_cannot_replace_ours():
+    metadata = {
+        "name": "ignored",
+        "labels": {"team": "x", "kubernetes.io/DaemonSetJob": "other"},
+        "annotations": {"note": "y", "workflow.k8s.io/node": "other"},
+    }
+    stored = {**template(), "metadata": metadata}
+    stored["spec"]["template"]["metadata"] = metadata
+    job = build(stored, selector={"matchLabels": {"task": "z"}})
+    assert job["metadata"]["name"] == build()["metadata"]["name"]
+    assert job["metadata"]["labels"].pop("task") == "z"
+    for built in job["metadata"], job["spec"]["template"]["metadata"]:
+        assert built["labels"] == {"team": "x", "kubernetes.io/DaemonSetJob": "task"}
+        assert built["annotations"]["note"] == "y"
+        assert built["annotations"]["workflow.k8s.io/node"] == NODE.name
+
+
+def test_pin_replaces_the_required_terms_alone_and_the_dry_run_sees_the_originals():
+    own = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}
+    affinity = {"nodeAffinity": {REQUIRED: own, **preferred}, "podAntiAffinity": {}}
+    builder = JobBuilder(make_owner(jobTemplate=template(affinity=affinity)))
+    assert pod_spec(builder.build(NODE, 1, 1))["affinity"] == {
+        "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [PIN]}, **preferred},
+        "podAntiAffinity": {},
+    }
+    assert pod_spec(builder.specimen())["affinity"] == affinity
+
+
+def test_a_daemonsets_tolerations_follow_the_templates_and_have_no_time_limit():
+    own = {"key": "gpu", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}
+    unreachable = {**own, "key": "node.kubernetes.io/unreachable"}
+    tolerations = pod_spec(build(template(tolerations=[own, unreachable])))["tolerations"]
+    assert tolerations[0] == own
+    assert [each["key"].removeprefix("node.kubernetes.io/") for each in tolerations[1:]] == [
+        "unreachable",
+        "not-ready",
+        "disk-pressure",
+        "memory-pressure",
+        "pid-pressure",
+        "unschedulable",
+    ]
+    assert not any("tolerationSeconds" in each for each in tolerations[1:])
+
+
+def test_building_changes_neither_the_spec_nor_an_earlier_job():
+    owner = make_owner()
+    builder = JobBuilder(owner)
+    first = builder.build(NODE, 1, 1)
+    before = copy.deepcopy(first)
+    builder.build(NodeFacts("other", "other-uid", "id"), 1, 1)
+    assert (first, owner.spec.job_template) == (before, template())

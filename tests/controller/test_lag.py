@@ -1,0 +1,90 @@
+"""Jobs and Pods that exist, and that the caches do not show."""
+
+import pytest
+
+from controller._facts import Taint
+from tests.support.simulation import Simulation
+
+
+def with_unseen_job(nodes=("a", "b"), **spec):
+    """Node a runs a Job whose expectation has expired."""
+    sim = Simulation(nodes, maxParallel=1, **spec)
+    sim.stalled = {"jobs", "pods"}
+    assert sim.advance(200).started == ["a"]
+    return sim
+
+
+def test_create_whose_answer_was_lost_keeps_its_slot():
+    sim = Simulation(maxParallel=1)
+    sim.stalled, sim.faults = {"jobs", "pods"}, [None, "lost"]
+    assert sim.advance(200).started == ["a"]
+
+
+def test_crash_between_the_status_and_the_create_loses_no_node():
+    sim = Simulation(maxParallel=1)
+    sim.faults = [None, "crash"]
+    assert sim.complete().started == ["a", "b", "c"]
+
+
+def test_expectation_that_is_never_met_expires():
+    sim = Simulation(["a"])
+    sim.react()
+    sim.delete_job(sim.job_on("a"), background=True)
+    sim.jobs.relist()
+    assert sim.advance(60, scripts_end=True).status.phase == "Complete"
+
+
+@pytest.mark.parametrize("nodes", [["a"], ["a", "b"]])
+def test_unseen_job_on_a_node_that_was_tainted_keeps_its_slot_and_the_run_open(nodes):
+    sim = with_unseen_job(nodes)
+    sim.change_node("a", taints=(Taint("drain", "", "NoSchedule"),))
+    assert (sim.advance(200).started, sim.status.phase) == (["a"], "Running")
+    sim.stalled.clear()
+    assert sim.complete().counts == {"succeeded": len(nodes)}
+
+
+def test_unseen_job_blocks_a_new_machine_of_the_same_name():
+    sim = with_unseen_job(["a"])
+    sim.add_node("a")
+    assert sim.advance(200).started == ["a"]
+    sim.stalled.clear()
+    assert sim.complete().started == ["a", "a"]
+
+
+def test_unseen_job_blocks_the_next_run():
+    sim = with_unseen_job().edit(runId="again")
+    assert sim.advance(200).started == ["a"]
+
+
+def test_unseen_job_that_was_aborted_blocks_the_rerun():
+    sim = Simulation(["a"])
+    sim.stalled = {"jobs", "pods"}
+    assert sim.settle().edit(abort=True).advance(200).failures == {"a": "Aborted"}
+    assert sim.edit(abort=False, rerun={"id": "1"}).advance(200).started == ["a"]
+
+
+def test_unseen_pod_of_a_deleted_job_blocks_its_node():
+    sim = Simulation(["a"])
+    sim.stalled, sim.lingering = {"pods"}, {"a"}
+    sim.settle().delete_job(sim.job_on("a"), background=True)
+    assert sim.advance(200).started == ["a"]
+
+
+def test_deadline_fires_while_the_uncached_reads_fail():
+    sim = with_unseen_job(activeDeadlineSeconds=300)
+    sim.faults = ["refused"] * 60
+    assert sim.advance(100).verdict == ("Failed", "DeadlineExceeded")
+
+
+def test_job_that_had_failed_when_it_was_deleted_does_not_leave_the_run_complete():
+    sim = Simulation(
+        ["a"], nodeSelector={"matchExpressions": [{"key": "k", "operator": "DoesNotExist"}]}
+    )
+    sim.react()
+    sim.react()
+    sim.stalled = {"jobs", "pods"}
+    sim.settle().finish("a", exit_code=1).change_node("a", labels={"k": "v"})
+    sim.advance(10).stalled.clear()
+    sim.deliver("jobs", 2)
+    sim.sync()
+    assert (sim.verdict, sim.counts["failed"]) == (("Failed", "NodesFailed"), 1)

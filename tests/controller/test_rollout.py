@@ -1,0 +1,181 @@
+"""Slots, start intervals, retries and the failure budget."""
+
+import pytest
+
+from controller._facts import Taint
+from controller._plan import MOST_WRITES
+from tests.support.simulation import Simulation, template
+
+TEN = [f"n{index}" for index in range(10)]
+DRAIN = (Taint("drain", "", "NoSchedule"),)
+
+
+def test_every_node_runs_once_and_only_then_is_the_run_complete():
+    sim = Simulation().settle()
+    assert (sim.verdict, sim.counts) == (("Running", "Running"), {"active": 3})
+    sim.advance(65).finish("a", "b", "c")
+    assert (sim.verdict, sim.counts) == (("Complete", "AllNodesSucceeded"), {"succeeded": 3})
+    assert sim.status.running_duration == "1m5s"
+    assert sim.started == ["a", "b", "c"]
+    assert sim.events("Completed") == ["3 of 3 nodes succeeded"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "active"), [(1, 1), (4, 4), (99, 10), ("1%", 1), ("25%", 3), ("30%", 3), ("100%", 10)]
+)
+def test_max_parallel_is_a_number_or_a_percentage_rounded_up(limit, active):
+    sim = Simulation(TEN, maxParallel=limit).settle()
+    assert sim.started == TEN[:active]
+    assert sim.complete().started == TEN
+
+
+def test_percentage_is_of_the_eligible_nodes():
+    sim = Simulation(TEN, maxParallel="50%")
+    for name in TEN[4:]:
+        sim.change_node(name, taints=DRAIN)
+    assert sim.settle().counts == {"active": 2, "pending": 2, "skipped": 6}
+
+
+def test_terminating_pod_keeps_its_slot_and_its_node():
+    sim = Simulation(maxParallel=1).settle()
+    sim.lingering.add("a")
+    sim.delete_job(sim.job_on("a"), background=True)
+    assert sim.advance(100).started == ["a"]
+    assert sim.site("a").reason == "BlockedByOldPod"
+    sim.lingering.clear()
+    assert sim.settle().started == ["a", "a"]
+
+
+def test_starts_are_an_interval_apart_across_a_restart():
+    sim = Simulation(startIntervalSeconds=30).advance(20, scripts_end=True)
+    sim.restart()
+    sim.advance(100, scripts_end=True)
+    assert [job.created - sim.created[0].created for job in sim.created] == [0, 30, 60]
+
+
+def test_large_fleet_rests_between_paced_starts():
+    sim = Simulation([f"n{index}" for index in range(MOST_WRITES + 2)], startIntervalSeconds=30)
+    assert sim.settle().timer == sim.now + 30
+
+
+def test_one_pass_makes_a_bounded_number_of_creates_and_the_next_makes_the_rest():
+    sim = Simulation([f"n{index}" for index in range(MOST_WRITES + 2)])
+    sim.react()
+    assert len(sim.created) == MOST_WRITES
+    sim.react()
+    assert len(sim.created) == MOST_WRITES + 2
+
+
+def test_retries_back_off_from_five_seconds_to_five_minutes_and_the_last_job_is_kept():
+    sim = Simulation(["a"], maxRetries=8)
+    sim.failing.add("a")
+    sim.advance(50, scripts_end=True).restart()
+    sim.advance(3600, scripts_end=True)
+    times = [job.created for job in sim.created]
+    gaps = [later - times[index] for index, later in enumerate(times[1:])]
+    assert gaps == [5, 10, 20, 40, 80, 160, 300, 300]
+    assert (sim.verdict, sim.status.retries) == (("Failed", "NodesFailed"), 8)
+    assert sim.job_on("a").attempt == 9
+
+
+def test_node_that_waits_to_retry_is_pending_and_lends_its_slot():
+    sim = Simulation(["a", "b"], maxRetries=1, maxParallel=1, maxFailed=0).settle()
+    sim.finish("a", exit_code=3)
+    assert sim.counts == {"pending": 1, "active": 1}
+    assert (sim.site("a").reason, sim.site("a").message) == (
+        "WaitingToRetry",
+        "attempt 1 exited with code 3",
+    )
+    sim.advance(5, scripts_end=True)
+    assert (sim.status.phase, sim.started, sim.failures) == ("Complete", ["a", "b", "a"], {})
+
+
+@pytest.mark.parametrize("seconds", [0, 5])
+def test_failure_stands_if_the_node_is_tainted_before_its_retry_exists(seconds):
+    sim = Simulation(["a"], maxRetries=1).settle().finish("a", exit_code=1)
+    sim.quota_is_full = True
+    sim.advance(seconds).change_node("a", taints=DRAIN)
+    assert sim.advance(60).verdict == ("Failed", "NodesFailed")
+    assert sim.failures == {"a": "Error"}
+
+
+def test_failure_stands_if_the_node_is_deleted_during_its_retry():
+    sim = Simulation(["a"], maxRetries=1).settle().finish("a", exit_code=1).advance(5)
+    assert sim.counts == {"active": 1}
+    sim.remove_node("a")
+    assert (sim.settle().verdict, sim.counts) == (("Failed", "NodesFailed"), {"failed": 1})
+
+
+def test_invalid_spec_delays_a_retry_and_does_not_cancel_it():
+    sim = Simulation(["a"], maxRetries=1).settle().finish("a", exit_code=1)
+    sim.edit(nodeSelector={"matchExpressions": [{"key": "k", "operator": "In"}]}).advance(60)
+    assert sim.edit(nodeSelector=None).complete().status.phase == "Complete"
+
+
+def test_failed_node_is_named_with_the_pods_reason_and_the_others_still_run():
+    sim = Simulation(maxParallel=1)
+    sim.failing.add("a")
+    assert sim.complete().counts == {"failed": 1, "succeeded": 2}
+    assert sim.status.condition("Failed").message == "1 of 3 nodes failed: a (Error)"
+    assert sim.status.condition("Stalled")
+    assert sim.events("NodeFailed") == ["Failed on a (Error: container main exited with code 1)"]
+
+
+def test_at_most_twenty_failed_nodes_are_named():
+    sim = Simulation([f"n{index:02}" for index in range(22)])
+    sim.failing.update(sim.nodes)
+    assert (sim.complete().status.failed, len(sim.failures)) == (22, 20)
+    assert sim.status.condition("Failed").message.endswith("n02 (Error) and 19 more")
+
+
+@pytest.mark.parametrize(("budget", "failed"), [(0, 1), (2, 3), ("0%", 1), ("29%", 3), ("30%", 4)])
+def test_max_failed_is_a_number_or_a_percentage_rounded_down(budget, failed):
+    sim = Simulation(TEN, maxParallel=1, maxFailed=budget)
+    sim.failing.update(TEN)
+    assert sim.complete().verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.counts == {"failed": failed, "pending": 10 - failed}
+
+
+def test_running_jobs_finish_after_the_budget_is_spent_and_the_run_stays_ended():
+    sim = Simulation(maxParallel=2, maxFailed=0).settle().finish("a", exit_code=1)
+    assert (sim.status.phase, sim.started) == ("Running", ["a", "b"])
+    sim.finish("b").edit(maxFailed=5).add_node("late")
+    assert sim.advance(60).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.started == ["a", "b"]
+
+
+def test_failure_counts_against_the_budget_after_its_node_is_gone():
+    sim = Simulation(TEN, maxParallel=1, maxFailed=1).settle().finish("n0", exit_code=1)
+    sim.remove_node("n0")
+    sim.settle().finish("n1", exit_code=1)
+    assert sim.verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.failures == {"n0": "Error", "n1": "Error"}
+
+
+def test_failure_that_is_first_seen_after_its_node_is_gone_counts():
+    sim = Simulation(["a", "b"]).settle()
+    sim.stalled.add("controller")
+    sim.finish("a", exit_code=1).remove_node("a")
+    sim.stalled.clear()
+    assert sim.complete().verdict == ("Failed", "NodesFailed")
+    assert sim.failures == {"a": "Error"}
+
+
+def test_refused_creates_are_not_active_and_write_no_status_while_they_are_retried():
+    sim = Simulation()
+    sim.quota_is_full = True
+    sim.advance(3)
+    assert (sim.verdict, sim.counts) == (("Running", "CreateRefused"), {"pending": 3})
+    stored = sim.owner
+    assert sim.advance(30).owner is stored
+    sim.quota_is_full = False
+    assert sim.advance(1, scripts_end=True).status.phase == "Complete"
+    assert {job.attempt for job in sim.created} == {1}
+
+
+def test_job_ttl_removes_finished_jobs_on_time_and_nothing_runs_again():
+    sim = Simulation(jobTemplate=template(job={"ttlSecondsAfterFinished": 100})).complete()
+    assert len(sim.advance(99).jobs) == 3
+    assert not sim.advance(1).jobs
+    sim.restart()
+    assert (sim.advance(600).counts, len(sim.created)) == ({"succeeded": 3}, 3)
