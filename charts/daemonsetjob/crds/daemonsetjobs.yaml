@@ -182,7 +182,7 @@ spec:
                   type: string
                   maxLength: 253
                   x-kubernetes-validations:
-                    - rule: "self == '' || self.matches('^(@[a-z]+|[[:space:]]*([^[:space:]]+[[:space:]]+){4}[^[:space:]]+[[:space:]]*)$')"
+                    - rule: "self == '' || self.matches('^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|[[:space:]]*([^[:space:]]+[[:space:]]+){4}[^[:space:]]+[[:space:]]*)$')"
                       message: must be a cron line of five fields, or a macro such as @daily
                 timeZone:
                   description: The schedule's time zone, such as Europe/Paris. UTC by default.

@@ -32,7 +32,7 @@
   for: 5m
   labels: {severity: warning}
   annotations:
-    summary: One pass of the DaemonSetJob controller has run for over 10 minutes.
+    summary: One pass of the DaemonSetJob controller has run for over 15 minutes.
     description: Check the API server's latency and the controller's request rate limit.
 - alert: DaemonSetJobFailed
   expr: |-

@@ -1,0 +1,179 @@
+"""The installed chart's controller, under its own ServiceAccount."""
+
+import re
+
+import pytest
+
+from kubesandbox import Outcome
+from tests.support.chart import Installation, audited_sandbox, grants, is_allowed, of_kind, render
+from tests.support.docs import ROOT
+from tests.support.fleet import NODE_ANNOTATION, condition, job_template, node_of
+from tests.support.waiting import eventually
+
+GROUP = "workflow.k8s.io"
+OWNER_LABEL = "kubernetes.io/DaemonSetJob"
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with audited_sandbox() as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def chart(sandbox):
+    with Installation(sandbox) as chart:
+        yield chart
+
+
+def behaviour(first_node):
+    failed_once = []
+
+    def outcome(pod):
+        owner = pod.labels.get(OWNER_LABEL)
+        if owner == "retried" and node_of(pod) == first_node and not failed_once:
+            failed_once.append(pod.uid)
+            return Outcome(exit_code=1)
+        return {
+            "aborted": Outcome(seconds=None),
+            "late": Outcome(seconds=None),
+            "stuck": Outcome(waiting="ImagePullBackOff"),
+        }.get(owner, Outcome())
+
+    return outcome
+
+
+def create_one_for_each_feature(fleet):
+    first, _ = fleet.nodes.add(2)
+    fleet.nodes.behaviour = behaviour(first)
+    metadata = {
+        "name": "orphan",
+        "labels": {OWNER_LABEL: "adopting"},
+        "annotations": {NODE_ANNOTATION: first},
+    }
+    orphan = {"metadata": metadata, **job_template(nodeName=first, restartPolicy="Never")}
+    fleet.job_api.create(orphan, fleet.namespace)
+    fleet.create("adopting")
+    fleet.create("retried", maxRetries=1)
+    fleet.create(
+        "paced",
+        jobTemplate=job_template(job={"ttlSecondsAfterFinished": 0}),
+        maxParallel="50%",
+        startIntervalSeconds=1,
+        suspend=True,
+    )
+    fleet.create("aborted")
+    fleet.create("late", activeDeadlineSeconds=2)
+    fleet.create("stuck", stuckTimeoutSeconds=1, maxParallel=1, maxFailed=0)
+    fleet.create("expiring", ttlSecondsAfterFinished=0)
+    fleet.create("invalid", jobTemplate=job_template(hostNetwrk=True))
+    fleet.create("scheduled", schedule="0 0 29 2 *", timeZone="Europe/Paris")
+    fleet.create("rerun", newNodes="Ignore")
+
+
+def drive_each_feature_to_its_end(fleet):
+    def failure(name):
+        return condition(fleet.wait(name, phase="Failed"), "Failed")["reason"]
+
+    fleet.wait("paced", phase="Suspended")
+    fleet.edit("paced", suspend=False)
+    fleet.wait("scheduled", phase="Scheduled")
+    fleet.edit("scheduled", runId="now")
+    fleet.wait("aborted", active=2)
+    fleet.edit("aborted", abort=True)
+    fleet.wait("rerun", phase="Complete")
+    fleet.edit("rerun", rerun={"id": "again"})
+
+    assert failure("aborted") == "Aborted"
+    assert failure("late") == "DeadlineExceeded"
+    assert failure("stuck") == "FailureBudgetExceeded"
+    fleet.wait("retried", phase="Complete", retries=1)
+    for name in ("paced", "scheduled", "adopting", "rerun"):
+        fleet.wait(name, phase="Complete", succeeded=2)
+    eventually(lambda: not {"aborted", "paced"} & {job.labels[OWNER_LABEL] for job in fleet.jobs()})
+    eventually(
+        lambda: not {"expiring", "invalid"} & {o.name for o in fleet.api.list(fleet.namespace)}
+    )
+    eventually(lambda: any(event["count"] > 1 for event in fleet.events("Completed")))
+
+
+def assert_probes_and_metrics_are_served(chart, replica):
+    [port] = chart.container["ports"]
+    assert f"--listen=:{port['containerPort']}" in chart.container["args"]
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        request = chart.container[probe]["httpGet"]
+        assert (request["port"], replica.get(request["path"])[0]) == (port["name"], 200)
+
+    served = set(re.findall(r"^# TYPE (\w+)", replica.get("/metrics")[1], re.MULTILINE))
+    [alerts] = of_kind(render({"metrics": {"prometheusRule": {"enabled": True}}}), "PrometheusRule")
+    queries = " ".join(rule["expr"] for rule in alerts["spec"]["groups"][0]["rules"])
+    assert set() < set(re.findall(r"(\w+)\{", queries)) <= served
+    section = (ROOT / "docs/operations.md").read_text().split("## Metrics")[1].split("\n## ")[0]
+    assert set() < set(re.findall(r"^\| `([a-z_]+)`", section, re.MULTILINE)) <= served
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"single_namespace": False, "controller": {"removeInvalid": True}},
+        {"extraEnv": [{"name": "DAEMONSETJOB_REMOVE_INVALID", "value": "true"}]},
+    ],
+    ids=["every namespace", "one namespace"],
+)
+def test_every_feature_works_with_no_403_and_needs_every_right_that_is_granted(chart, values):
+    fleet = chart.install(**values)
+    create_one_for_each_feature(fleet)
+    leader, standby = chart.start_leader(), chart.start_standby()
+    drive_each_feature_to_its_end(fleet)
+    assert_probes_and_metrics_are_served(chart, leader)
+    assert leader.stop() == 0
+    standby.wait_until_working()
+
+    requests = leader.requests() + standby.requests()
+    assert [each for each in requests if each.code in (401, 403)] == []
+    assert any(each.dry_run for each in requests)
+    bindings = of_kind(chart.manifests, "RoleBinding", "ClusterRoleBinding")
+    bound = {binding["roleRef"]["name"] for binding in bindings}
+    roles = of_kind(chart.manifests, "Role", "ClusterRole")
+    granted = grants(role for role in roles if role["metadata"]["name"] in bound)
+    # Admission asks for this one, so no request shows it.
+    assert granted - {each[:3] for each in requests} == {
+        (GROUP, "daemonsetjobs/finalizers", "update")
+    }
+
+
+def test_in_one_namespace_it_may_do_nothing_elsewhere_but_read_nodes_and_hold_its_lease(chart):
+    chart.install()
+    everything = grants(of_kind(chart.manifests, "Role", "ClusterRole"))
+
+    def allowed(namespace, name=""):
+        return {grant[1:] for grant in everything if chart.may(*grant, namespace, name=name)}
+
+    nodes = {("nodes", "list"), ("nodes", "watch")}
+    assert allowed("") == allowed("kube-system") == nodes
+    assert allowed(chart.namespace, "another") == nodes | {("leases", "create")}
+
+
+def test_view_may_read_and_edit_and_admin_may_write_all_but_the_status(chart):
+    namespace = chart.install().namespace
+    for role in ("view", "edit", "admin"):
+        binding = {
+            "metadata": {"name": role},
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": role}],
+        }
+        chart.client.resource("rbac.authorization.k8s.io/v1", "RoleBinding").create(
+            binding, namespace
+        )
+
+    def verbs(user, resource):
+        return {
+            verb
+            for verb in ("list", "create", "patch", "delete")
+            if is_allowed(chart.client, user, GROUP, resource, verb, namespace)
+        }
+
+    eventually(lambda: verbs("view", "daemonsetjobs") == {"list"})
+    for user in ("edit", "admin"):
+        eventually(lambda user=user: len(verbs(user, "daemonsetjobs")) == 4)
+        assert verbs(user, "daemonsetjobs/status") <= {"list"}
