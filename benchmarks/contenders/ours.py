@@ -1,0 +1,107 @@
+"""This project's informer."""
+
+import random
+import time
+from collections.abc import Callable
+from statistics import median
+
+from msgspec import Struct
+
+from benchmarks.contenders.cache import Cache
+from informers import InformerFactory
+from kubeclient import Client, Object
+
+_LOOKUP_ROUNDS = 15
+
+
+class _Spec(Struct, rename="camel"):
+    node_name: str = ""
+
+
+class _Pod(Struct):
+    spec: _Spec
+
+
+def _node_of(pod: Object) -> list[str]:
+    return [pod.view(_Pod).spec.node_name]
+
+
+class Informer(Cache):
+    def __init__(
+        self,
+        kubeconfig: str,
+        namespace: str,
+        *,
+        index: bool = False,
+        decode: bool = False,
+        managed_fields: bool = False,
+        gather: float | None = None,
+    ) -> None:
+        super().__init__()
+        client = Client.from_config(kubeconfig)
+        next(client.resource("v1", "Pod").pages(namespace, page_size=1))
+        self._factory = (
+            InformerFactory(client) if gather is None else InformerFactory(client, gather=gather)
+        )
+        transform: Callable[[Object], object] | None = Object.to_dict if decode else None
+        self._pods = (
+            self._factory.informer("v1", "Pod", namespace=namespace, transform=transform)
+            if transform
+            else self._factory.informer(
+                "v1", "Pod", namespace=namespace, managed_fields=managed_fields
+            )
+        )
+        if index:
+            self._factory.informer("v1", "Pod", namespace=namespace).add_index("node", _node_of)
+        self._pods.add_handler(on_add=self.on_add, on_update=self.on_update)
+
+    def start(self) -> None:
+        self._factory.start()
+
+    def size(self) -> int:
+        return len(self._pods)
+
+    def await_updates(self, count: int) -> tuple[int, float]:
+        if self._pods.health().relists:
+            raise RuntimeError("the informer listed again, so it did not get each event")
+        return super().await_updates(count)
+
+
+class Lookups:
+    """Asks a cache of all the Pods, and a cache of a sample, for the Pods of that sample."""
+
+    def __init__(self, kubeconfig: str, namespace: str, sample: str) -> None:
+        with InformerFactory(Client.from_config(kubeconfig)) as factory:
+            self._caches = [
+                factory.informer("v1", "Pod", namespace=namespace, label_selector=selector)
+                for selector in (sample, None)
+            ]
+            for cache in self._caches:
+                cache.add_index("node", _node_of)
+            factory.start()
+            factory.wait_for_sync()
+
+    def measure(self) -> list[dict[str, float]]:
+        pods = self._caches[0].list()
+        random.Random(0).shuffle(pods)
+        keys = [f"{pod.namespace}/{pod.name}" for pod in pods]
+        nodes = [_node_of(pod)[0] for pod in pods]
+        times: list[tuple[list[int], list[int]]] = [([], []) for _ in self._caches]
+        for _ in range(_LOOKUP_ROUNDS):
+            for cache, (gets, by_indexes) in zip(self._caches, times, strict=True):
+                began = time.perf_counter_ns()
+                found = all(cache.get(key) is not None for key in keys)
+                between = time.perf_counter_ns()
+                found &= all(cache.by_index("node", node) for node in nodes)
+                by_indexes.append(time.perf_counter_ns() - between)
+                gets.append(between - began)
+                if not found:
+                    raise RuntimeError("a lookup found nothing")
+        return [
+            {
+                "objects": len(cache),
+                "get_ns": median(gets) / len(pods),
+                "by_index_ns": median(by_indexes) / len(pods),
+            }
+            for cache, (gets, by_indexes) in zip(self._caches, times, strict=True)
+        ]

@@ -1,0 +1,82 @@
+"""The page's prose: what is measured, and how. It holds no figure that a run could change."""
+
+INTRODUCTION = """\
+`make bench` measures the library and the controller on the [sandbox](testing.md), a real control
+plane with simulated nodes, and writes this page from [performance.json](performance.json). That
+file has every sample. The tables have medians. A MB is a million bytes."""
+
+LISTING = """\
+Each contender lists the same Pods in a new process, one after the other, until a handler has seen
+them all. CPU is the whole process's, and wall time includes the server's work. Memory is resident
+memory above the level after the imports. Held memory is read after a collection and `malloc_trim`.
+The imports column includes the interpreter and, except for kopf, connecting and reading one Pod.
+
+The contenders do not do the same work, and that is where the difference comes from:
+
+- This library decodes part of the metadata, keeps the rest as JSON until it is read, and drops
+  `managedFields`. Other rows show it keeping them, and its worst case, with every Pod as dicts.
+- The official informer builds a model of every field, from one unpaged list.
+- lightkube has no informer. It gets pages of 500, its default lazy models and a plain dict.
+- kopf is a whole framework, with a task for each object. It fills one index, with peering, Events
+  and cluster scanning off. It has a time limit; once it has hit that, it is not run again."""
+
+EVENTS = """\
+The stream is live, since the server's watch cache is too short to replay it. Every Pod's status is
+written once in each repeat, as fast as the server goes. All contenders watch at once, each with a
+full cache and a handler that only counts. The writers wait for the slowest every 1,000 events, so
+the rate is the server's and only CPU is compared. kopf does not take part.
+
+By default this library reads a busy stream at intervals, which delays an event by up to `gather`
+seconds. `gather=0` reads at once, as the peers do. A slower stream gains less from it."""
+
+LOOKUPS = """\
+Both caches are asked for the same keys, in random order. `by_index` returns the 20 Pods of a node.
+A scan would take ten times as long in the larger cache."""
+
+QUEUES = """\
+One thread adds distinct keys to a `RateLimitingQueue` without metrics while the workers call `get`
+and `done`. `queue.Queue` gets `put`, `get` and `task_done`."""
+
+FAN_OUT = """\
+The time runs from the request that creates the DaemonSetJob until a watch has shown every Job. The
+loop posts copies of those Jobs from 16 threads, with the same client and limit. The controller
+manager and the scheduler are stopped for both: no Pod runs, and no Job's status changes."""
+
+FLEET = """\
+Each row is one run of a new `daemonsetjob controller`, with default flags and a namespace of its
+own. Nodes report 50 images each. Kubernetes' own Job controller and scheduler run the Pods, which
+succeed at once. They share the cores with the controller, so the wall time is mostly theirs.
+Start-up is the imports and the first lists; the run is from then to `Complete`. Memory is the whole
+process's. The object is at its largest, as JSON with `managedFields`.
+
+During each unpaced run, a one-node DaemonSetJob is created when a tenth, four tenths and seven
+tenths of the Jobs exist. Their cost counts toward the run."""
+
+HEARTBEATS = """\
+A restarted controller holds the last rollout, with its Jobs and Pods, and one-node objects for the
+rest. Each node posts its status once. Syncs and writes are read from the controller's metrics. A
+taint must then cause a sync, which shows that the watch was alive."""
+
+FAILOVER = """\
+Two replicas run a rollout with `maxParallel: 2%`. Once a twentieth of the nodes have a Job and the
+standby is ready, the leader is signalled just after it creates a Job. The first write is the first
+new Job or status that the server stores after the Lease has changed hands. SIGKILL is sent once."""
+
+CHURN = """\
+In each round a DaemonSetJob is created, completes and is deleted, the nodes send heartbeats, and
+one node is replaced. In mid-rollout, a proxy drops the controller's connections; every other time
+it first refuses them or goes silent for 2 s. Each round ends with a sample, and the first fifth of
+them is warm-up. Start and end are the lowest values in the first and last fifth of the rest, since
+pools of threads and connections swell and shrink, while a leak raises the floor. The slope is a
+least-squares fit. Sockets are all descriptors other than files and the standard streams."""
+
+RUNNING = """\
+```sh
+make bench                                     # everything, in about half an hour
+make bench ARGS="--only caching --repeats 5"   # one group; the others keep their figures
+make bench ARGS="--size tiny --output out"     # only shows that it works, as the tests do
+make bench ARGS="--only fleet --profile out"   # folded stacks of each process, with py-spy
+```
+
+It needs Linux and an otherwise idle machine. With `--output` or `--profile`, the docs stay as they
+are."""

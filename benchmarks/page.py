@@ -1,0 +1,244 @@
+"""Renders the page and the README's headline."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+
+from benchmarks import method
+from benchmarks.results import (
+    Caching,
+    Churn,
+    Cost,
+    Failover,
+    FanOut,
+    Fleet,
+    Queues,
+    Results,
+    medians,
+)
+from benchmarks.targets import pace, rate_limit, ratio, targets, trend
+
+_NAMES = {
+    "ours": "This library",
+    "ours-ungathered": "This library, `gather=0`",
+    "ours-managed-fields": "This library, keeping `managedFields`",
+    "ours-indexed": "This library, with an index on `spec.nodeName`",
+    "ours-decoded": "This library, every Pod fully decoded",
+    "official": "`kubernetes.informer.SharedInformer`",
+    "lightkube": "lightkube",
+    "kopf": "kopf",
+}
+
+
+def render(results: Results) -> str:
+    parts = ["# Performance", method.INTRODUCTION]
+    if results.caching:
+        parts.append("![CPU and memory of this library and its peers](performance.svg)")
+    if rows := [(*each[:3], "met" if each.met else "**missed**") for each in targets(results)]:
+        parts += ["## Targets", _table("Work | Target | Measured | Result", rows)]
+    if results.caching:
+        parts += _caching(results.caching)
+    if results.queues:
+        parts += _queues(results.queues)
+    if results.fan_out:
+        parts += _fan_out(results.fan_out)
+    if results.fleet:
+        parts += _fleet(results.fleet)
+    if results.failover:
+        parts += _failover(results.failover)
+    if results.churn:
+        parts += _churn(results.churn)
+    parts += [*_settings(results), "## Running it", method.RUNNING]
+    return "\n\n".join(parts) + "\n"
+
+
+def headline(results: Results) -> str:
+    sentences = []
+    if data := results.caching:
+        ours, official = (medians(data.listings[name]) for name in ("ours", "official"))
+        event, their_event = (medians(data.events[name]) for name in ("ours", "official"))
+        sentences.append(
+            f"Caching {data.pods:,} Pods takes {ours.cpu:.2f} s of CPU and {ours.held_mb:,.0f} MB: "
+            f"{ratio(official.cpu, ours.cpu):.1f} times less CPU and "
+            f"{ratio(official.held_mb, ours.held_mb):.1f} times less memory than the official "
+            "client's informer, because objects stay encoded until they are read and "
+            f"`managedFields` are dropped. An event on a busy watch takes "
+            f"{event.microseconds_each:,.0f} µs of CPU, {ratio(their_event.cpu, event.cpu):.1f} "
+            "times less."
+        )
+    if fleet := results.fleet:
+        nodes, peak = max((each.nodes, each.peak_mb) for each in fleet.rollouts)
+        sentences.append(
+            f"The controller peaks at {peak:.0f} MB in a rollout to {nodes:,} simulated nodes."
+        )
+    sentences.append("[Performance](docs/performance.md) has the figures and the method.")
+    return _wrap(" ".join(sentences))
+
+
+def _caching(data: Caching) -> Iterator[str]:
+    yield f"## Caching {data.pods:,} Pods"
+    yield f"The Pods are {data.json_mb:,.1f} MB of JSON."
+    rows = []
+    for name, samples in data.listings.items():
+        each, title = medians(samples), _NAMES[name]
+        if each.objects < data.pods:
+            title += f", **stopped at {data.kopf_limit:g} s** with {each.objects:,.0f} Pods"
+        memory = f"{each.held_mb:,.0f} MB", f"{each.peak_mb:,.0f} MB"
+        imports = f"{each.import_cpu:.2f} s, {each.import_mb:.0f} MB"
+        rows.append((title, f"{each.cpu:.2f} s", f"{each.wall:.2f} s", *memory, imports))
+    yield _table("Contender | CPU | Wall | Held | Peak | Imports", rows)
+    yield method.LISTING
+
+    yield "## Watch events"
+    events = {name: medians(samples) for name, samples in data.events.items()}
+    yield f"{data.pods:,} events, at {data.pods / events['ours'].wall:,.0f} a second."
+    yield _table(
+        "Contender | CPU | For one event",
+        [
+            (_NAMES[n], f"{e.cpu:.2f} s", f"{e.microseconds_each:,.0f} µs")
+            for n, e in events.items()
+        ],
+    )
+    yield method.EVENTS
+
+    yield "## Lookups"
+    yield _table(
+        "Objects in the cache | `get` | `by_index`",
+        [
+            (f"{each.objects:,.0f}", f"{each.get_ns:,.0f} ns", f"{each.by_index_ns:,.0f} ns")
+            for each in (medians(data.small_cache), medians(data.large_cache))
+        ],
+    )
+    yield method.LOOKUPS
+
+
+def _queues(data: Queues) -> Iterator[str]:
+    yield "## Workqueue"
+    yield _table(
+        "Workers | Workqueue, keys a second | `queue.Queue`, keys a second",
+        [
+            (each.workers, f"{median(each.workqueue):,.0f}", f"{median(each.standard):,.0f}")
+            for each in data.rates
+        ],
+    )
+    yield _wrap(
+        f"{method.QUEUES} A run has {data.keys:,} keys. Delaying {data.delays.keys:,} keys, and "
+        f"handling the half that falls due, takes {data.delays.cpu:.2f} s of CPU."
+    )
+    yield "## Command line"
+    yield f"`daemonsetjob --help` answers in {median(data.help_wall):.2f} s."
+
+
+def _fan_out(data: FanOut) -> Iterator[str]:
+    yield f"## Creating Jobs for {data.nodes:,} nodes"
+    yield _table(
+        "Limit | Controller | Bare loop",
+        [
+            (
+                rate_limit(race.qps) + (f", burst {race.burst}" if race.qps else ""),
+                _cost(medians(race.controller)),
+                _cost(medians(race.loop)),
+            )
+            for race in data.races
+        ],
+    )
+    yield method.FAN_OUT
+
+
+def _fleet(data: Fleet) -> Iterator[str]:
+    yield "## Whole rollouts"
+    yield _table(
+        "Nodes | Pace | Start-up | Run | Memory: ready, at the end, peak | Object | Pods run",
+        [
+            (
+                f"{each.nodes:,}",
+                pace(each.max_parallel),
+                _cost(each.start_up),
+                _cost(each.run),
+                f"{each.ready_mb:.0f}, {each.held_mb:.0f}, {each.peak_mb:.0f} MB",
+                f"{each.largest_object_bytes / 1024:.0f} KiB",
+                f"{each.pods_started:,}",
+            )
+            for each in data.rollouts
+        ],
+    )
+    yield method.FLEET
+    yield _table(
+        "Nodes | Jobs of the large object by then | Wait for the small object's Job",
+        [
+            (f"{each.nodes:,}", f"{small.jobs_before:,}", f"{small.wait:.2f} s")
+            for each in data.rollouts
+            for small in each.small_objects
+        ],
+    )
+    yield "## Heartbeats"
+    beats = data.heartbeats
+    counts = f"{beats.nodes:,}", beats.finished_objects, beats.syncs, beats.writes
+    yield _table(
+        "Nodes | Finished objects | Syncs | Writes | Heartbeats | Restart | Peak memory",
+        [(*counts, _cost(beats.cost), _cost(beats.restart), f"{beats.peak_mb:.0f} MB")],
+    )
+    yield method.HEARTBEATS
+
+
+def _failover(data: Failover) -> Iterator[str]:
+    yield "## Failover"
+    yield f"The Lease lasts {data.lease_duration:g} s, with a retry every {data.retry_period:g} s."
+    yield _table(
+        "Nodes | Signal | Until the standby has the Lease | Until its first write | At worst",
+        [
+            (
+                f"{each.nodes:,}",
+                each.signal,
+                f"{medians(each.samples).lease:.2f} s",
+                f"{medians(each.samples).first_write:.2f} s",
+                f"{max(sample.first_write for sample in each.samples):.2f} s",
+            )
+            for each in data.takeovers
+        ],
+    )
+    yield method.FAILOVER
+
+
+def _churn(data: Churn) -> Iterator[str]:
+    yield "## Churn"
+    yield (
+        f"{len(data.series)} rounds on {data.nodes} nodes in {data.series[-1].seconds:.0f} s, "
+        f"with {data.disconnects} disconnects."
+    )
+    rows = []
+    for title, field in (
+        ("Memory, MB", "memory_mb"),
+        ("Threads", "threads"),
+        ("Sockets", "sockets"),
+    ):
+        *levels, slope = trend(data, field)
+        rows.append((title, *(f"{round(level, 1):g}" for level in levels), f"{slope:+.2f}"))
+    yield _table("Controller | Start | End | Highest | Slope, a minute", rows)
+    yield method.CHURN
+
+
+def _settings(results: Results) -> Iterator[str]:
+    groups = {name: getattr(results, name) for name in results.__struct_fields__}
+    settings = {name: group.setting for name, group in groups.items() if group}
+    yield "## Hardware and versions"
+    if settings:
+        yield _table(
+            "Group | Date | Repeats | Hardware | Software",
+            [(f"`{n}`", s.date, s.repeats, s.hardware, s.software) for n, s in settings.items()],
+        )
+    if missing := [f"`{name}`" for name in groups if name not in settings]:
+        yield f"Not measured: {', '.join(missing)}."
+
+
+def _cost(cost: Cost) -> str:
+    return f"{cost.wall:.2f} s ({cost.cpu:.2f} s CPU)"
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(text, 100, break_long_words=False, break_on_hyphens=False)
+
+
+def _table(header: str, rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {header} |", "|---" * (header.count("|") + 1) + "|"]
+    return "\n".join(lines + [f"| {' | '.join(map(str, row))} |" for row in rows])

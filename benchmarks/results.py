@@ -1,0 +1,181 @@
+"""The contents of performance.json. Times are in seconds, and a MB is a million bytes."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+S = TypeVar("S", bound=Struct)
+
+
+class Setting(Struct):
+    """When and where a group was measured."""
+
+    date: str
+    size: str
+    repeats: int
+    hardware: str
+    software: str
+
+
+class Listing(Struct):
+    objects: int  # Short of all the Pods only if the time limit ended the run.
+    cpu: float
+    wall: float
+    held_mb: float
+    peak_mb: float
+    import_cpu: float
+    import_mb: float
+
+
+class Events(Struct):
+    events: int
+    cpu: float
+    wall: float
+
+    @property
+    def microseconds_each(self) -> float:
+        return self.cpu / self.events * 1e6
+
+
+class Lookups(Struct):
+    objects: int
+    get_ns: float
+    by_index_ns: float
+
+
+class Caching(Struct):
+    setting: Setting
+    pods: int
+    json_mb: float
+    kopf_limit: float
+    listings: dict[str, list[Listing]]
+    events: dict[str, list[Events]]
+    small_cache: list[Lookups]
+    large_cache: list[Lookups]
+
+
+class QueueRates(Struct):
+    """Keys a second."""
+
+    workers: int
+    workqueue: list[float]
+    standard: list[float]
+
+
+class Delays(Struct):
+    keys: int
+    timer_threads: int
+    cpu: float
+
+
+class Queues(Struct):
+    setting: Setting
+    keys: int
+    rates: list[QueueRates]
+    delays: Delays
+    help_wall: list[float]
+    help_imports_kubernetes: bool
+
+
+class Cost(Struct):
+    wall: float
+    cpu: float
+
+
+class FanOutRace(Struct):
+    qps: float  # 0 is no limit.
+    burst: int
+    controller: list[Cost]
+    loop: list[Cost]
+
+
+class FanOut(Struct):
+    setting: Setting
+    nodes: int
+    races: list[FanOutRace]
+
+
+class SmallObject(Struct):
+    wait: float
+    jobs_before: int  # How many Jobs the large object had when the small one was created.
+
+
+class Rollout(Struct):
+    nodes: int
+    max_parallel: int | None
+    start_up: Cost
+    ready_mb: float
+    run: Cost
+    held_mb: float
+    peak_mb: float
+    largest_object_bytes: int
+    pods_started: int
+    small_objects: list[SmallObject]
+
+
+class Heartbeats(Struct):
+    nodes: int
+    finished_objects: int
+    syncs: int
+    writes: int
+    cost: Cost
+    restart: Cost
+    peak_mb: float
+
+
+class Fleet(Struct):
+    setting: Setting
+    rollouts: list[Rollout]
+    heartbeats: Heartbeats
+
+
+class Takeover(Struct):
+    """Seconds from the signal."""
+
+    lease: float
+    first_write: float
+
+
+class Takeovers(Struct):
+    nodes: int
+    signal: str
+    samples: list[Takeover]
+
+
+class Failover(Struct):
+    setting: Setting
+    lease_duration: float
+    retry_period: float
+    takeovers: list[Takeovers]
+
+
+class Vitals(Struct, array_like=True):
+    seconds: float
+    memory_mb: float
+    threads: int
+    sockets: int
+
+
+class Churn(Struct):
+    setting: Setting
+    nodes: int
+    disconnects: int
+    series: list[Vitals]
+
+
+class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    caching: Caching | None = None
+    queues: Queues | None = None
+    fan_out: FanOut | None = None
+    fleet: Fleet | None = None
+    failover: Failover | None = None
+    churn: Churn | None = None
+
+
+def medians(samples: Sequence[S]) -> S:
+    """The median of each field."""
+    columns = zip(*map(msgspec.structs.astuple, samples), strict=True)
+    return type(samples[0])(*map(median, columns))

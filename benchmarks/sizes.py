@@ -1,0 +1,64 @@
+"""How much work each group does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Size:
+    repeats: int
+    pods: int
+    kopf_limit: float
+    keys: int
+    fan_out_nodes: int
+    fleet_nodes: tuple[int, int]
+    max_parallel: int
+    finished_objects: int
+    quiet_seconds: float  # How long nothing must happen for a controller to count as idle.
+    failover_nodes: tuple[int, ...]
+    lease: tuple[float, float, float]  # Duration, renew deadline, retry period.
+    churn_nodes: int
+    churn_seconds: float
+    seconds_between_faults: float
+    patience: float  # The limit on any one wait.
+    shares_sandbox: bool  # Otherwise each group has a fresh one, free of the others' leftovers.
+
+
+FULL = Size(
+    repeats=3,
+    pods=20_000,
+    kopf_limit=60,
+    keys=100_000,
+    fan_out_nodes=1000,
+    fleet_nodes=(500, 5000),
+    max_parallel=50,
+    finished_objects=20,
+    quiet_seconds=3,
+    failover_nodes=(500, 5000),
+    lease=(15, 10, 2),
+    churn_nodes=30,
+    churn_seconds=600,
+    seconds_between_faults=15,
+    patience=1200,
+    shares_sandbox=False,
+)
+
+TINY = Size(
+    repeats=1,
+    pods=200,
+    kopf_limit=30,
+    keys=2000,
+    fan_out_nodes=8,
+    fleet_nodes=(2, 4),
+    max_parallel=3,
+    finished_objects=2,
+    quiet_seconds=0.3,
+    failover_nodes=(30,),
+    lease=(8, 7.5, 0.5),
+    churn_nodes=2,
+    churn_seconds=0,
+    seconds_between_faults=60,
+    patience=120,
+    shares_sandbox=True,
+)
+
+SIZES = {"full": FULL, "tiny": TINY}

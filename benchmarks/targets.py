@@ -1,0 +1,153 @@
+"""Each target, and whether the stored figures meet it."""
+
+import math
+from collections.abc import Iterator
+from statistics import linear_regression, median
+from typing import NamedTuple
+
+from benchmarks.results import Caching, Churn, Failover, FanOut, Fleet, Queues, Results, medians
+
+_WARM_UP = 0.2
+_SIGTERM_SECONDS = 3
+
+
+class Target(NamedTuple):
+    work: str
+    goal: str
+    measured: str
+    met: bool
+
+
+class Trend(NamedTuple):
+    start: float
+    end: float
+    highest: float
+    per_minute: float
+
+
+def targets(results: Results) -> Iterator[Target]:
+    if results.caching:
+        yield from _caching(results.caching)
+    if results.queues:
+        yield from _queues(results.queues)
+    if results.fan_out:
+        yield from _fan_out(results.fan_out)
+    if results.fleet:
+        yield from _fleet(results.fleet)
+    if results.failover:
+        yield from _failover(results.failover)
+    if results.churn:
+        yield from _churn(results.churn)
+
+
+def ratio(over: float, under: float) -> float:
+    """NaN, which meets no target, where the divisor was too small to measure."""
+    return over / under if under > 0 else math.nan
+
+
+def pace(max_parallel: int | None) -> str:
+    return f"`maxParallel: {max_parallel}`" if max_parallel else "unpaced"
+
+
+def rate_limit(qps: float) -> str:
+    return f"{qps:g} requests a second" if qps else "no rate limit"
+
+
+def trend(churn: Churn, field: str) -> Trend:
+    """After the warm-up. The ends are the lowest of a fifth of the samples: leaks raise floors."""
+    series = churn.series[int(len(churn.series) * _WARM_UP) :]
+    values: list[float] = [getattr(each, field) for each in series]
+    fifth = max(1, len(values) // 5)
+    minutes = [each.seconds / 60 for each in series]
+    slope = linear_regression(minutes, values).slope if len(set(minutes)) > 1 else math.nan
+    return Trend(min(values[:fifth]), min(values[-fifth:]), max(values), slope)
+
+
+def _at_least(work: str, bound: float, value: float, unit: str = " times") -> Target:
+    return Target(work, f"at least {bound:g}{unit}", f"{value:.2f}{unit}", value >= bound)
+
+
+def _at_most(work: str, bound: float, value: float, unit: str = " times") -> Target:
+    return Target(work, f"at most {bound:g}{unit}", f"{value:.2f}{unit}", value <= bound)
+
+
+def _under(work: str, bound: float, value: float, unit: str) -> Target:
+    return Target(work, f"under {bound:g}{unit}", f"{value:.1f}{unit}", value < bound)
+
+
+def _caching(data: Caching) -> Iterator[Target]:
+    ours, indexed, official, lightkube = (
+        medians(data.listings[name]) for name in ("ours", "ours-indexed", "official", "lightkube")
+    )
+    work = f"Cache {data.pods:,} Pods"
+    less_cpu = "less CPU than the official informer"
+    yield _at_least(f"{work}: {less_cpu}", 15, ratio(official.cpu, ours.cpu))
+    memory = ratio(official.held_mb, ours.held_mb)
+    yield _at_least(f"{work}: less memory held than the official informer", 12, memory)
+    yield _at_least(f"{work}: less CPU than lightkube", 3, ratio(lightkube.cpu, ours.cpu))
+    yield _at_most(f"{work}: peak memory over held", 1.3, ratio(ours.peak_mb, ours.held_mb))
+    yield _at_least(f"{work} with an index: {less_cpu}", 8, ratio(official.cpu, indexed.cpu))
+    events = ratio(medians(data.events["official"]).cpu, medians(data.events["ours"]).cpu)
+    yield _at_least(f"{data.pods:,} watch events: {less_cpu}", 10, events)
+    small, large = medians(data.small_cache), medians(data.large_cache)
+    sizes = f"time with {large.objects:,.0f} objects over {small.objects:,.0f}"
+    yield _at_most(f"`get`: {sizes}", 1.5, ratio(large.get_ns, small.get_ns))
+    yield _at_most(f"`by_index`: {sizes}", 1.5, ratio(large.by_index_ns, small.by_index_ns))
+
+
+def _queues(data: Queues) -> Iterator[Target]:
+    for each in data.rates:
+        workers = "1 worker" if each.workers == 1 else f"{each.workers} workers"
+        rate = ratio(median(each.workqueue), median(each.standard))
+        yield _at_least(f"Workqueue, {workers}: rate over `queue.Queue`'s", 0.8, rate)
+    threads = data.delays.timer_threads
+    yield Target(f"{data.delays.keys:,} delayed keys: threads", "1", str(threads), threads == 1)
+    imports = data.help_imports_kubernetes
+    work = "`daemonsetjob --help` imports `kubernetes`"
+    yield Target(work, "no", "yes" if imports else "no", not imports)
+
+
+def _fan_out(data: FanOut) -> Iterator[Target]:
+    for race in data.races:
+        work = f"Jobs for {data.nodes:,} nodes, {rate_limit(race.qps)}: time over a bare loop's"
+        yield _at_most(work, 1.3, ratio(medians(race.controller).wall, medians(race.loop).wall))
+
+
+def _fleet(data: Fleet) -> Iterator[Target]:
+    most = max(each.nodes for each in data.rollouts)
+    smaller = {each.max_parallel: each for each in data.rollouts if each.nodes < most}
+    for large in (each for each in data.rollouts if each.nodes == most):
+        work, small = f"{most:,} nodes, {pace(large.max_parallel)}", smaller[large.max_parallel]
+        yield _under(f"{work}: peak resident memory", 150, large.peak_mb, " MB")
+        growth = ratio(large.run.cpu, small.run.cpu)
+        yield _at_most(f"{work}: CPU over that at {small.nodes:,} nodes", 12, growth)
+        yield _under(f"{work}: size of the object", 256, large.largest_object_bytes / 1024, " KiB")
+        if large.small_objects:
+            longest = max(each.wait for each in large.small_objects)
+            yield _at_most(f"{work}: a small object's first Job, at worst", 2, longest, " s")
+    beats = data.heartbeats
+    yield Target(
+        f"Heartbeats of {beats.nodes:,} nodes, {beats.finished_objects} finished objects",
+        "no sync, no write",
+        f"{beats.syncs} syncs, {beats.writes} writes",
+        beats.syncs == beats.writes == 0,
+    )
+
+
+def _failover(data: Failover) -> Iterator[Target]:
+    expiry = data.lease_duration + data.retry_period
+    for each in data.takeovers:
+        work = f"{each.signal} to the leader, {each.nodes:,} nodes: the standby's first write"
+        bound = _SIGTERM_SECONDS if each.signal == "SIGTERM" else expiry
+        yield _at_most(work, bound, medians(each.samples).first_write, " s")
+
+
+def _churn(data: Churn) -> Iterator[Target]:
+    work = f"{data.series[-1].seconds / 60:.0f} minutes of churn"
+    memory = trend(data, "memory_mb")
+    yield _at_most(
+        f"{work}: memory at the end over the start", 1.05, ratio(memory.end, memory.start)
+    )
+    for field in ("threads", "sockets"):
+        start, end, _, _ = trend(data, field)
+        yield Target(f"{work}: {field}", "at most 1 more", f"{start} to {end}", end <= start + 1)

@@ -1,0 +1,99 @@
+"""The benchmark at its tiny size. Shapes and counts are checked, and never a time."""
+
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks import publish
+from benchmarks.__main__ import GROUPS, parse
+from benchmarks.processes import Contender
+from benchmarks.results import Results
+from benchmarks.rig import BenchmarkError, Rig
+from benchmarks.sizes import TINY
+
+
+def published():
+    return {path: path.read_bytes() for path in [publish.README, *publish.DOCS.glob("perf*")]}
+
+
+@pytest.mark.timeout(900)
+def test_every_group_measures_the_work_that_it_describes(tmp_path):
+    before = published()
+    command = [sys.executable, "-m", "benchmarks", "--size=tiny", f"--output={tmp_path}"]
+    with subprocess.Popen(command, cwd=publish.DOCS.parent) as process:
+        try:
+            assert process.wait() == 0
+        finally:
+            process.terminate()
+
+    assert published() == before
+    results = publish.load(tmp_path)
+    assert {path.name: path.read_text("utf-8") for path in tmp_path.iterdir()} == publish.render(
+        results
+    )
+    assert "Not measured" not in (tmp_path / "performance.md").read_text("utf-8")
+
+    caching = results.caching
+    assert caching.json_mb * 1e6 / TINY.pods > 3000
+    assert {"ours", "official", "lightkube", "kopf"} <= caching.listings.keys()
+    for name, (listing,) in caching.listings.items():
+        timed_out = name == "kopf" and listing.wall >= TINY.kopf_limit
+        assert listing.objects == TINY.pods or timed_out
+        assert min(listing.cpu, listing.wall, listing.import_cpu, listing.import_mb) > 0
+    assert caching.listings["official"][0].held_mb > caching.listings["ours"][0].held_mb
+    assert {name: each.events for name, (each,) in caching.events.items()} == dict.fromkeys(
+        ["ours", "ours-ungathered", "official", "lightkube"], TINY.pods
+    )
+    assert caching.small_cache[0].objects * 10 == caching.large_cache[0].objects == TINY.pods
+
+    assert [each.workers for each in results.queues.rates] == [1, 8]
+    assert results.queues.delays.timer_threads == 1
+    assert not results.queues.help_imports_kubernetes
+
+    assert [(len(r.controller), len(r.loop)) for r in results.fan_out.races] == [(1, 1), (1, 1)]
+
+    rollouts = results.fleet.rollouts
+    assert [(each.nodes, each.max_parallel) for each in rollouts] == [
+        (nodes, pace) for nodes in TINY.fleet_nodes for pace in (None, TINY.max_parallel)
+    ]
+    for each in rollouts:
+        assert each.pods_started == each.nodes
+        assert min(each.peak_mb, each.start_up.cpu, each.largest_object_bytes) > 0
+        assert len(each.small_objects) == (0 if each.max_parallel else 3)
+    assert results.fleet.heartbeats.writes == 0
+
+    assert [each.signal for each in results.failover.takeovers] == ["SIGTERM", "SIGKILL"]
+    assert all(each.samples[0].first_write > 0 for each in results.failover.takeovers)
+
+    assert results.churn.disconnects >= 1
+    assert len(results.churn.series) >= 2
+    assert all(min(each.threads, each.sockets) > 0 for each in results.churn.series)
+
+
+def test_every_kind_of_result_has_a_group():
+    assert tuple(GROUPS) == Results.__struct_fields__
+
+
+def test_a_contender_that_crashes_is_reported_with_its_own_error():
+    with (
+        Rig("tiny", None, None) as rig,
+        Contender(rig, "broken", "queues:Standard") as contender,
+        pytest.raises(BenchmarkError, match=r"(?s)broken: .*no attribute 'missing'"),
+    ):
+        contender.call("missing")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--size=tiny"], "needs an --output"),
+        (["--size=tiny", f"--output={publish.DOCS}"], "needs an --output"),
+        (["--repeats=0"], "at least 1"),
+        (["--only=everything"], "invalid choice"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, complaint, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse(arguments)
+    assert complaint in capsys.readouterr().err
