@@ -15,6 +15,7 @@ from kubeclient import (
     Gone,
     KubeError,
     Object,
+    TooManyRequests,
     TransportError,
     field_equals,
 )
@@ -84,9 +85,9 @@ class Tracker:
         except KubeError as error:
             if self._cancel.cancelled or isinstance(error, Cancelled):
                 raise Cancelled from None
-            if not self._trouble:
+            if not (self._trouble or isinstance(error, TooManyRequests)):
                 log.warning("cannot watch the DaemonSetJob, retrying", error=str(error))
-            self._trouble = True
+                self._trouble = True
             if not isinstance(error, TransportError):
                 self._version = None  # Listing also serves a user who may not watch.
             self._cancel.wait(_RETRY_SECONDS)

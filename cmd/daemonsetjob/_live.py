@@ -13,7 +13,7 @@ from rich.text import Text
 
 from api._types import read
 from controller._await import Awaited, Progress
-from controller._report import NodeRow, Report, Reporter
+from controller._report import NodeRow, Report, Reporter, status_report
 from controller._summary import duration
 from controller._track import Tracker
 from daemonsetjob import _views as views
@@ -88,9 +88,13 @@ def is_live(out: Console) -> bool:
     return out.is_terminal and not out.is_dumb_terminal
 
 
-def print_report(report: Report, *, whole: bool = False) -> None:
+def _width() -> int | None:
     out = console()
-    lines = views.summary(report.progress, width=out.width if is_live(out) else None)
+    return out.width if is_live(out) else None
+
+
+def print_report(report: Report, *, whole: bool = False) -> None:
+    lines = views.summary(report.progress, width=_width())
     if report.nodes:
         lines += [Text(), *views.node_table(report.nodes, whole=whole)]
     print_lines(lines)
@@ -163,18 +167,13 @@ def wait_and_conclude(
     next_run: bool = False,
 ) -> None:
     with interruptible() as stop, nullcontext(Screen()) if output else screen() as display:
-        _, seen = await_run(client, obj, display, stop, timeout=timeout, next_run=next_run)
+        last, seen = await_run(client, obj, display, stop, timeout=timeout, next_run=next_run)
     if output:
         print_document(document(seen), output)
-    else:
-        out = console()
-        lines = views.summary(
-            seen, width=out.width if is_live(out) else None, explained=seen.phase == "Complete"
-        )
-        failures = [
-            NodeRow(each.name, "Failed", reason=each.reason, message=each.message)
-            for each in (seen.failed_nodes if seen.current else ())
-        ]
+    elif seen.finished or is_live(console()):
+        # Why it failed or is not done yet is for the error to say.
+        lines = views.summary(seen, width=_width(), explained=seen.phase == "Complete")
+        failures = status_report(read(last)).nodes if seen.failed and seen.current else []
         print_lines(lines + [views.node_line(row) for row in failures])
     conclude(seen, timeout)
 

@@ -40,8 +40,10 @@ class Interruption:
             self._at_once = True
             self.check()
             yield
-        except KeyboardInterrupt:
-            self.received = self.received or signal.SIGINT
+        except BaseException:
+            # Code that was cut off at an arbitrary point may turn the interrupt into any error.
+            if self.received is None:
+                raise
         finally:
             self._at_once = False
         self.check()

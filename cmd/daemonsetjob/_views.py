@@ -193,5 +193,5 @@ def _left_out(
     rows: Sequence[Row], shown: Sequence[Row], kind: Callable[[Row], str], hint: str
 ) -> list[Text]:
     hidden = Counter(map(kind, rows)) - Counter(map(kind, shown))
-    kinds = ", ".join(f"{number} {name}" for name, number in hidden.items())
-    return [line((f"... and {hidden.total()} more: {kinds}{hint}", "dim"))] if hidden else []
+    kinds = ", ".join(f"{number} more {name}" for name, number in hidden.items())
+    return [line((f"... and {kinds}{hint}", "dim"))] if hidden else []

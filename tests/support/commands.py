@@ -40,7 +40,7 @@ def environment(kubeconfig=None, env=None):
 
 def invoke(*args, kubeconfig=None, env=None, input=None):
     """Runs it in this process, which saves a second. Returns a CompletedProcess."""
-    configured = structlog.is_configured()
+    logging = structlog.get_config() if structlog.is_configured() else None
     try:
         result = CliRunner().invoke(
             app,
@@ -51,8 +51,10 @@ def invoke(*args, kubeconfig=None, env=None, input=None):
             catch_exceptions=False,
         )
     finally:
-        if not configured:
+        if logging is None:
             structlog.reset_defaults()
+        else:
+            structlog.configure(**logging)
     return subprocess.CompletedProcess(args, result.exit_code, result.stdout, result.stderr)
 
 

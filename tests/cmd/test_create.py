@@ -1,0 +1,103 @@
+import json
+import os
+
+import pytest
+import yaml
+
+from tests.support.commands import BIN, invoke, run
+
+
+def test_dry_run_prints_the_manifest_without_a_cluster():
+    result = invoke(
+        *("create", "patch", "--image=tools:1", "-n", "ops", "--dry-run", "--tolerate-all"),
+        *("-l", "pool=gpu,zone in (a,b)", "--max-parallel=10%", "--max-failed=0"),
+        *("--max-retries=2", "--start-interval=1m", "--deadline=2h", "--ttl=0", "--env=A=b=c"),
+        *("--", "sh", "-c", "echo --wait\n12:30:45", "-n", "2026-01-02"),
+    )
+    container = {
+        "name": "main",
+        "image": "tools:1",
+        "command": ["sh", "-c", "echo --wait\n12:30:45", "-n", "2026-01-02"],
+        "env": [{"name": "A", "value": "b=c"}],
+    }
+    pod = {"containers": [container], "tolerations": [{"operator": "Exists"}]}
+    assert yaml.safe_load(result.stdout) == {
+        "apiVersion": "workflow.k8s.io/v1",
+        "kind": "DaemonSetJob",
+        "metadata": {"name": "patch", "namespace": "ops"},
+        "spec": {
+            "nodeSelector": {
+                "matchLabels": {"pool": "gpu"},
+                "matchExpressions": [{"key": "zone", "operator": "In", "values": ["a", "b"]}],
+            },
+            "maxParallel": "10%",
+            "maxFailed": 0,
+            "maxRetries": 2,
+            "startIntervalSeconds": 60,
+            "activeDeadlineSeconds": 7200,
+            "ttlSecondsAfterFinished": 0,
+            "jobTemplate": {"spec": {"template": {"spec": pod}}},
+        },
+    }
+
+
+def test_connection_flags_may_come_before_the_command():
+    result = invoke("-n", "ops", "--context=x", "create", "a", "--image=x", "--dry-run", "-ojson")
+    assert json.loads(result.stdout)["metadata"] == {"name": "a", "namespace": "ops"}
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["a", "--max-parallel=150%"], "spec.maxParallel"),
+        (["a", "--max-parallel=0"], "spec.maxParallel"),
+        (["a", "--max-parallel="], "spec.maxParallel"),
+        (["a", "--max-failed=-1"], "spec.maxFailed"),
+        (["a", "--max-retries=-1"], "spec.maxRetries"),
+        (["a", "--schedule=61 * * * *"], "spec.schedule"),
+        (["a", "--schedule=@daily", "--time-zone=Mars/Olympus"], "spec.timeZone"),
+        (["a", "--schedule=@daily", "--ttl=1h"], "spec.ttlSecondsAfterFinished"),
+        (["a", "-l", "zone in ("], "selector"),
+        (["a", "-l", "cores>4"], "spec.nodeSelector"),
+        (["a", "--env=NOVALUE"], "NAME=VALUE"),
+        (["a", "--image= "], "image"),
+        (["Not_A_Name\x1b[2J"], "metadata.name"),
+        (["a", "--timeout=5s"], "--wait"),
+        (["a", "--wait", "--dry-run"], "--dry-run"),
+    ],
+)
+def test_bad_value_is_refused_in_one_line_before_any_request(args, named):
+    result = invoke("create", "--image=x", *args)
+    assert (result.returncode, result.stdout) == (2, "")
+    [line] = result.stderr.splitlines()
+    assert named in line
+    assert "\x1b" not in line
+
+
+def test_creates_in_the_contexts_namespace_and_never_overwrites(dsj):
+    created = dsj("create", "task", "--image=first")
+    assert created.stdout == "daemonsetjob.workflow.k8s.io/task created\n"
+    assert "already exists" in dsj.error("create", "task", "--image=second")
+    stored = dsj.fleet.api.get("task", dsj.fleet.namespace)["spec"]
+    assert stored["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["image"] == "first"
+
+
+def test_wait_sees_the_outcome_of_an_object_that_is_gone_at_once(dsj):
+    dsj.fleet.start_controller()
+    seen = dsj.json("create", "task", "--image=x", "-l", dsj.selector, "--ttl=0", "--wait")
+    assert (seen["phase"], seen["reason"]) == ("Complete", "NoMatchingNodes")
+
+
+def test_kubectl_runs_it_as_a_plugin_under_the_plugins_name(dsj):
+    options = {
+        "command": dsj.fleet.sandbox.program("kubectl"),
+        "kubeconfig": dsj.fleet.sandbox.kubeconfig,
+        "env": {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", "KUBERC": "off"},
+    }
+    printed = run("dsj", "create", "task", "--image=x", "--dry-run", "--", "true", **options)
+    dsj.fleet.kubectl("apply", "-f", "-", input=printed.stdout)
+    suspended = run("dsj", "-n", dsj.fleet.namespace, "suspend", "dsj/task", **options)
+    assert suspended.stdout == "daemonsetjob.workflow.k8s.io/task suspended\n"
+    misused = run("dsj", "wait", **options)
+    assert misused.returncode == 2
+    assert misused.stderr.startswith("Usage: kubectl dsj wait ")
