@@ -24,7 +24,8 @@ EVENTS = """\
 The stream is live, since the server's watch cache is too short to replay it. Every Pod's status is
 written once in each repeat, as fast as the server goes. All contenders watch at once, each with a
 full cache and a handler that only counts. The writers wait for the slowest every 1,000 events, so
-the rate is the server's and only CPU is compared. kopf does not take part.
+the rate is the server's and only CPU is compared. kopf does not take part. The first repeat gives
+the Pods their first status, so the caches grow during it.
 
 By default this library reads a busy stream at intervals, which delays an event by up to `gather`
 seconds. `gather=0` reads at once, as the peers do. A slower stream gains less from it."""
@@ -72,7 +73,7 @@ least-squares fit. Sockets are all descriptors other than files and the standard
 
 RUNNING = """\
 ```sh
-make bench                                     # everything, in about half an hour
+make bench                                     # every group
 make bench ARGS="--only caching --repeats 5"   # one group; the others keep their figures
 make bench ARGS="--size tiny --output out"     # only shows that it works, as the tests do
 make bench ARGS="--only fleet --profile out"   # folded stacks of each process, with py-spy
