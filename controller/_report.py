@@ -1,7 +1,7 @@
 """A row for each node of a DaemonSetJob, judged by the controller's own code."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from api._types import DaemonSetJob
 from controller import _ledger as ledger
 from controller._await import Progress, progress
-from controller._facts import JobFacts
+from controller._facts import JobFacts, PodFacts
 from controller._fleet import Fleet
 from controller._observe import Caches
 from controller._run import Run
@@ -76,7 +76,10 @@ class Reporter:
         invalid = seen.message if seen.reason == "InvalidSpec" else ""
         run = Run(replace(self._caches.snapshot(owner), invalid=invalid), now)
         fleet = Fleet(run)
-        rows = [_row(run, site, fleet) for site in fleet.sites() if site.state]
+        pods_of: defaultdict[str, list[PodFacts]] = defaultdict(list)
+        for pod in run.snapshot.pods:
+            pods_of[pod.job_uid].append(pod)
+        rows = [_row(run, site, fleet, pods_of) for site in fleet.sites() if site.state]
         present = {node.id for node in run.snapshot.survey.nodes.values()}
         rows += [
             NodeRow(each.name, FAILED, reason=each.reason, message=f"{each.message} (node is gone)")
@@ -119,7 +122,7 @@ def status_report(owner: DaemonSetJob) -> Report:
     return Report(seen, rows)
 
 
-def _row(run: Run, site: Site, fleet: Fleet) -> NodeRow:
+def _row(run: Run, site: Site, fleet: Fleet, pods_of: Mapping[str, list[PodFacts]]) -> NodeRow:
     entry = site.entry
     row = NodeRow(site.node.name, site.state, entry.attempts, None, site.reason, site.message)
     if site.state == ACTIVE and site.job:
@@ -130,7 +133,7 @@ def _row(run: Run, site: Site, fleet: Fleet) -> NodeRow:
         row = replace(row, seconds=entry.seconds)
     jobs = fleet.jobs.get(site.node.name, [])
     if site.state == FAILED:
-        return _explained(run, site, row, jobs)
+        return _explained(run, site, row, jobs, pods_of)
     if row.reason == "BlockedByOldPod" and any(_is_making_way(job, run.now) for job in jobs):
         if entry.state == ledger.RETRYING:
             return replace(row, reason="WaitingToRetry", message=describe_failure(entry))
@@ -154,14 +157,17 @@ def _expects_more(run: Run) -> bool:
     return not progress(owner).finished or reopens
 
 
-def _explained(run: Run, site: Site, row: NodeRow, jobs: list[JobFacts]) -> NodeRow:
-    """The record keeps only a code for the reason. The status or the Job may know more."""
+def _explained(
+    run: Run, site: Site, row: NodeRow, jobs: list[JobFacts], pods_of: Mapping[str, list[PodFacts]]
+) -> NodeRow:
+    """The record keeps only a code for the reason. The Pod or the status may know more."""
+    for job in jobs:
+        failed = job.finished is not None and not job.succeeded and job.attempt == row.attempts
+        if failed and job.deleted is None and (pods := pods_of.get(job.uid)):
+            reason, message, _ = failure_of(job, pods)
+            return replace(row, reason=reason, message=message)
     if named := run.failed_nodes.get(site.node.id):
         return replace(row, reason=named.reason, message=named.message)
-    for job in jobs:
-        if job.finished is not None and not job.succeeded and job.attempt == row.attempts:
-            reason, message, _ = failure_of(job, run.snapshot.pods)
-            return replace(row, reason=reason, message=message)
     return row
 
 

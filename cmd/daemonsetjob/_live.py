@@ -24,6 +24,8 @@ from kubeclient import Client, Object
 
 _POLL_SECONDS = 0.1
 _FRAME_SECONDS = 0.25
+# In a pipe, the least time between two lines that differ only in their counts.
+_TALLY_SECONDS = 2.0
 
 
 class Screen:
@@ -52,6 +54,7 @@ class _Logged(Screen):
     def __init__(self, every_node: bool, shown: Report | None) -> None:
         self._every_node = every_node
         self._summary = views.one_line(shown.progress) if shown else Text()
+        self._phase, self._quiet_until = "", 0.0
         self._rows = {row.node: _gist(row) for row in shown.nodes} if shown else {}
 
     def show(self, report: Report) -> None:
@@ -61,8 +64,11 @@ class _Logged(Screen):
                 self._rows[row.node] = gist
                 if self._every_node or row.troubled or row.attempts > 1:
                     lines.append(views.node_line(row))
-        if (summary := views.one_line(report.progress)) != self._summary:
-            self._summary = summary
+        summary, phase = views.one_line(report.progress), report.progress.phase
+        due = phase != self._phase or time.monotonic() >= self._quiet_until
+        if due and summary != self._summary:
+            self._summary, self._phase = summary, phase
+            self._quiet_until = time.monotonic() + _TALLY_SECONDS
             lines.append(summary)
         print_lines(lines)
 

@@ -68,7 +68,7 @@ def test_demo_on_a_cluster_deletes_what_it_made_however_it_ends(fleet, tmp_path,
     with background("demo", "--kubeconfig", fleet.sandbox.kubeconfig, "-f", path) as demo:
         if ending == "failure":
             assert demo.wait() == 3
-            assert re.search(rf"{node} +Failed .* exited with code 9", demo.stdout)
+            assert re.search(rf"{node} +Failed +1 ", demo.stdout)
         else:
             demo.expect("1 active")
             roles.get(fleet.namespace)

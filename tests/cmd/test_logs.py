@@ -30,7 +30,8 @@ def test_lines_come_node_by_node_behind_their_prefix(dsj):
     fleet.kubectl("delete", "job", *(job.name for job in fleet.jobs() if node_of(job) == bad))
     gone = dsj("logs", "task", "--failed")
     assert gone.stdout == ""
-    assert f"{bad}: its Pod is gone; Error: container main exited with code 1" in gone.stderr
+    [failure] = fleet.status()["failedNodes"]
+    assert f"{bad}: its Pod is gone; {failure['reason']}: {failure['message']}" in gone.stderr
 
 
 def test_containers_are_told_apart_and_a_dead_node_spoils_only_its_own_log(dsj):

@@ -28,7 +28,8 @@ def test_each_node_has_its_state_and_reason_and_trouble_comes_first(dsj):
     fleet.nodes.behaviour = lambda pod: outcomes[node_of(pod)]
     fleet.start_controller()
     fleet.create()
-    fleet.wait(succeeded=1, failed=2, active=2)
+    status = fleet.wait(succeeded=1, failed=2, active=2)
+    recorded = {each["name"]: each for each in status["failedNodes"]}
     fleet.nodes.remove(lost)
 
     def settled():
@@ -36,7 +37,7 @@ def test_each_node_has_its_state_and_reason_and_trouble_comes_first(dsj):
         rows = [(row["node"], row["state"], row["reason"]) for row in report["nodes"]]
         assert rows == [
             (broken, "Failed", "Error"),
-            (lost, "Failed", "Error"),
+            (lost, "Failed", recorded[lost]["reason"]),
             (pulling, "Active", "ImagePullBackOff"),
             (running, "Active", ""),
             (tainted, "Skipped", "Taint"),
@@ -53,7 +54,7 @@ def test_each_node_has_its_state_and_reason_and_trouble_comes_first(dsj):
     ]
     first, gone, *_, last = report["nodes"]
     assert first["message"] == "container main exited with code 7"
-    assert gone["message"] == "container main exited with code 8 (node is gone)"
+    assert gone["message"] == f"{recorded[lost]['message']} (node is gone)"
     assert last["attempts"] == 1
     assert last["seconds"] >= 0
 

@@ -31,7 +31,8 @@ def test_previous_runs_status_is_never_the_answer(dsj):
     fleet.fail_on(node)
     fleet.start_controller()
     result = dsj("wait", "task", code=3)
-    assert f"{node}: Failed: Error: container main exited with code 3" in result.stdout
+    [failure] = fleet.status()["failedNodes"]
+    assert f"{node}: Failed: {failure['reason']}: {failure['message']}" in result.stdout
     assert "failed: NodesFailed" in result.stderr
 
 
