@@ -75,7 +75,6 @@ class Fleet:
         """Most nodes of a large fleet are done or untouched, and are counted without a `Site`."""
         snapshot, entries = self._run.snapshot, self._run.entries
         eventful = {*self._pods, *snapshot.in_flight}
-        keeps_jobs = self._job_ttl is None
         succeeded = untouched = 0
         for node, fit in zip(snapshot.survey.nodes.values(), snapshot.survey.fits, strict=True):
             if node.name not in eventful:
@@ -90,13 +89,20 @@ class Fleet:
                 if (
                     entry is not None
                     and entry.state == ledger.SUCCEEDED
-                    and (jobs is None or (keeps_jobs and fit.keeps and _is_at_rest(jobs, node)))
+                    and (jobs is None or (fit.keeps and self._is_at_rest(jobs, node)))
                 ):
                     succeeded += 1
                     continue
             self._count(self._site(node, fit), fit)
         self.counts.update({site.SUCCEEDED: succeeded, site.PENDING: untouched})
         self.counts[site.SKIPPED] = len(self.skipped)
+
+    def _is_at_rest(self, jobs: list[JobFacts], node: NodeFacts) -> bool:
+        """Whether the node has one finished Job, which stays for now."""
+        job, ttl = jobs[0], self._job_ttl
+        if len(jobs) > 1 or job.finished is None or job.deleted or job.node_uid != node.uid:
+            return False
+        return ttl is None or not self._run.passed(job.finished + ttl)
 
     def _count(self, judged: Site, fit: Fit) -> None:
         run, node = self._run, judged.node
@@ -166,11 +172,6 @@ class Fleet:
         named = self._run.failed_nodes
         if failure.id not in named and len(named) < _MOST_FAILED_NODES:
             named[failure.id] = failure
-
-
-def _is_at_rest(jobs: list[JobFacts], node: NodeFacts) -> bool:
-    job = jobs[0]
-    return len(jobs) == 1 and job.succeeded and job.deleted is None and job.node_uid == node.uid
 
 
 def _by_node(things: Sequence[T]) -> dict[str, list[T]]:

@@ -1,9 +1,11 @@
 """Slots, start intervals, retries and the failure budget."""
 
 import pytest
+from msgspec.structs import replace
 
 from controller._facts import Taint
-from controller._plan import MOST_WRITES
+from controller._plan import MOST_WRITES, plan
+from tests.support.simulated_cluster import EPOCH
 from tests.support.simulation import Simulation, template
 
 TEN = [f"n{index}" for index in range(10)]
@@ -171,6 +173,14 @@ def test_refused_creates_are_not_active_and_write_no_status_while_they_are_retri
     sim.quota_is_full = False
     assert sim.advance(1, scripts_end=True).status.phase == "Complete"
     assert {job.attempt for job in sim.created} == {1}
+
+
+def test_nothing_starts_or_completes_until_the_dry_run_has_an_answer():
+    for nodes in ([], ["a"]):
+        snapshot = replace(Simulation(nodes).observe(), checked=False, refusal="webhook is down")
+        planned = plan(snapshot, EPOCH)
+        assert (planned.starts, planned.status.phase) == ([], "Pending")
+        assert planned.status.condition("Reconciling").message == "webhook is down"
 
 
 def test_job_ttl_removes_finished_jobs_on_time_and_nothing_runs_again():

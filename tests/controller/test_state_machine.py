@@ -5,6 +5,7 @@ For a long search, which also shrinks what it finds, add --hypothesis-profile=th
 
 import itertools
 import math
+from collections import Counter
 from datetime import UTC, datetime
 
 from hypothesis import Phase, settings
@@ -141,6 +142,7 @@ class Rollout(RuleBasedStateMachine):
         if self.sim:
             self._changes_stop()
             self._the_run_has_ended()
+            self._the_counts_are_those_of_the_nodes_one_by_one()
             self._nothing_more_would_happen()
 
     def _changes_stop(self):
@@ -167,6 +169,13 @@ class Rollout(RuleBasedStateMachine):
         if not sim.owner.spec.suspend:
             assert sim.status.phase in ("Complete", "Failed", "Scheduled"), "the run never ends"
 
+    def _the_counts_are_those_of_the_nodes_one_by_one(self):
+        sim = self.sim
+        states = Counter(sim.site(name).state for name in sim.nodes)
+        states["Failed"] += sim.status.record.lost
+        for state in ("Active", "Succeeded", "Failed", "Skipped"):
+            assert states[state] == getattr(sim.status, state.lower()), "the counts are off"
+
     def _nothing_more_would_happen(self):
         sim = self.sim
         sim.restart()
@@ -180,4 +189,4 @@ class Rollout(RuleBasedStateMachine):
 TestRollout = Rollout.TestCase
 TestRollout.settings = settings(stateful_step_count=50)
 if TestRollout.settings.derandomize:  # Shrinking a failure takes minutes.
-    TestRollout.settings = settings(TestRollout.settings, max_examples=150, phases=[Phase.generate])
+    TestRollout.settings = settings(TestRollout.settings, max_examples=300, phases=[Phase.generate])
