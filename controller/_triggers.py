@@ -14,9 +14,9 @@ _LEAST_STARTING_DEADLINE = 2
 def follow_triggers(run: Run) -> None:
     """A trigger that cannot act now stays unconsumed, and acts when it can."""
     spec = run.spec
-    if run.number == 0 and not spec.schedule:
-        run.begin_first()
     _follow_edits(run)
+    if run.number == 0 and not spec.schedule and not run.held:
+        run.begin_first()
     if not spec.schedule:
         run.next_tick = None
         run.note(schedule="")

@@ -119,3 +119,10 @@ def test_edited_schedule_does_not_catch_up_on_the_past():
 def test_removing_the_schedule_runs_an_object_that_never_ran():
     sim = hourly().settle().edit(schedule="").complete()
     assert (sim.started, sim.status.next_schedule_time) == (["a"], None)
+
+
+def test_removing_the_schedule_while_a_run_id_is_held_begins_one_run():
+    sim = hourly(suspend=True).settle().edit(runId="now", schedule="").settle()
+    assert sim.edit(suspend=False).complete().events("RunStarted") == [
+        "Run 1 started: runId changed"
+    ]
