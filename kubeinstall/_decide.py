@@ -14,7 +14,7 @@ from kubeinstall._targets import Target, without
 
 OnExists = Literal["error", "ignore", "update", "replace"]
 
-_ATTEMPTS = 5
+_ATTEMPTS = 10
 # The API has no code for an immutable field, only these turns of phrase.
 _IMMUTABLE = re.compile(
     r"\bimmutable\b|may not change once set|may not be changed|cannot change roleRef"

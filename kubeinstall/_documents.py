@@ -31,6 +31,12 @@ _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uff
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SPACE = re.compile(r"\s*")
 _PUNCTUATION = re.compile(r"[\s,:]*")
+_HINTS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    ("\xa0", "replace the no-break spaces near here with plain ones"),
+    (r"^```", "remove the Markdown fence"),
+    (r"^\s*//", "// starts no comment, in JSON or in YAML"),
+)
 
 
 class Document(NamedTuple):
@@ -75,8 +81,7 @@ class Parser:
             if error.context and error.context_mark:
                 problem += f" ({error.context} from line {error.context_mark.line + 1})"
             line = error.problem_mark.line + 1 if error.problem_mark else builder.line
-            if _is_tab_indented(text, line):
-                problem += "; indent with spaces, not tabs"
+            problem += _hint(text, line)
             if "nesting depth" in problem:  # The parser's own limit, met while it looks ahead.
                 problem = _TOO_DEEP
             raise ManifestError(problem, source, line) from None
@@ -85,8 +90,13 @@ class Parser:
         self._alias_bytes += builder.alias_bytes
 
 
-def _is_tab_indented(text: str, line: int) -> bool:
-    return "".join(text.split("\n", line)[line - 1 : line]).lstrip(" ").startswith("\t")
+def _hint(text: str, line: int) -> str:
+    """The likely cause of a syntax error. The parser often stumbles a line or two after it."""
+    nearby = text.split("\n", line)[max(line - 3, 0) : line]
+    for pattern, hint in _HINTS:
+        if any(re.search(pattern, each) for each in nearby):
+            return f"; {hint}"
+    return ""
 
 
 @dataclass(slots=True)

@@ -134,7 +134,8 @@ class Jobs:
         """
         if live.annotations.get(SPEC_HASH) == spec_hash(body):
             return True
-        metadata = without(body["metadata"], ["name"]) | {"generateName": live.name[:40]}
+        prefix = live.name[:40].rstrip(".")
+        metadata = without(body["metadata"], ["name"]) | {"generateName": prefix}
         defaulted = self._create(body, metadata, live.namespace, dry_run=True)
         return bool(portable(defaulted)["spec"] == portable(live)["spec"])
 

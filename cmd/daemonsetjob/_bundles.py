@@ -20,6 +20,7 @@ from daemonsetjob._options import (
     duration_option,
 )
 from daemonsetjob._output import Format, note, print_document, print_table, say
+from daemonsetjob._signals import interruptible
 
 if TYPE_CHECKING:
     from kubeclient import Client
@@ -199,11 +200,13 @@ def show(event: "Outcome | Status") -> None:
 
 
 @contextmanager
-def wait_exit_codes() -> Iterator[None]:
+def waiting() -> Iterator[None]:
+    """Gives each way in which a wait can end its exit code."""
     from kubeinstall import WaitTimeout, WorkFailed
 
     try:
-        yield
+        with interruptible() as interruption, interruption.at_once():
+            yield
     except WorkFailed as error:
         raise Failure(str(error), ExitCode.FAILED) from None
     except WaitTimeout as error:
@@ -248,7 +251,7 @@ def _report(
 ) -> None:
     from kubeinstall import InstallError
 
-    with wait_exit_codes():
+    with waiting():
         try:
             outcomes = work()
         except InstallError as error:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from daemonsetjob._bundles import Timeout, show, wait_exit_codes
+from daemonsetjob._bundles import Timeout, show, waiting
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._group import new_app
 from daemonsetjob._options import Context, Files, Kubeconfig, Namespace, connect
@@ -30,7 +30,7 @@ def apply(
     manifest, *others = read_manifests(files)
     if others:
         raise others[0].error("expected one Job, found a second object; use `bundle apply`")
-    with connect(kubeconfig, context) as client, wait_exit_codes():
+    with connect(kubeconfig, context) as client, waiting():
         Jobs(client, progress=show).apply(manifest, namespace, wait=wait, timeout=timeout or None)
 
 
@@ -77,7 +77,7 @@ def wait(
     from kubeinstall import Jobs
 
     name, namespace = _locate(job, namespace)
-    with connect(kubeconfig, context) as client, wait_exit_codes():
+    with connect(kubeconfig, context) as client, waiting():
         Jobs(client, progress=show).wait(name, namespace, timeout=timeout or None)
 
 
@@ -93,7 +93,7 @@ def delete(
     from kubeinstall import Jobs
 
     name, namespace = _locate(job, namespace)
-    with connect(kubeconfig, context) as client, wait_exit_codes():
+    with connect(kubeconfig, context) as client, waiting():
         if not Jobs(client, progress=show).delete(name, namespace, timeout=timeout or None):
             note(f"Job {namespace or client.namespace}/{name} does not exist")
 

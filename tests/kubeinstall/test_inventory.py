@@ -1,8 +1,10 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
+from kubeclient import UnknownKind
 from kubeinstall import Bundle, Hooks, InstallError, ObjectError, WaitTimeout, list_bundles
 from kubeinstall._inventory import Identity, InventoryStore
 from tests.support.installing import CRD, OWNER, actions, config_map, crd, find, manifest, unique
@@ -207,6 +209,15 @@ def test_claims_and_crds_are_kept_until_the_flag_is_given(bundle, kube_client, g
     assert recorded() == set()
 
 
+def test_a_purge_can_take_the_namespace_that_holds_the_inventory(kube_client, new_namespace_name):
+    home = new_namespace_name()
+    bundle = Bundle(kube_client, home, OWNER)
+    bundle.apply([config_map("a"), manifest("v1", "Namespace", home)])
+    assert actions(bundle.purge()) == {"a": "deleted", home: "kept"}
+    assert actions(bundle.purge(allow_destructive=True)) == {home: "deleted"}
+    assert find(kube_client, "v1", "Namespace", home) is None
+
+
 def test_a_namespace_or_crd_that_the_set_still_needs_is_kept(
     kube_client, new_namespace_name, group
 ):
@@ -218,13 +229,17 @@ def test_a_namespace_or_crd_that_the_set_still_needs_is_kept(
 
 
 def test_an_object_is_found_after_its_api_version_was_retired(bundle, live, kube_client, group):
+    def in_v2():
+        with suppress(UnknownKind):
+            return live("w", "Widget", f"{group}/v2")
+
     crds = kube_client.resource(*CRD)
     bundle.apply([crd(group), manifest(f"{group}/v1", "Widget", "w")])
     (v1,) = crd(group)["spec"]["versions"]
     versions = [v1 | {"served": False, "storage": False}, v1 | {"name": "v2"}]
     crds.patch(f"widgets.{group}", {"spec": {"versions": versions}})
     eventually(lambda: b'/v1"' not in kube_client.request("GET", f"/apis/{group}"))
-    eventually(lambda: live("w", "Widget", f"{group}/v2"))
+    eventually(in_v2)
     assert {each.ref.name: each.state for each in bundle.status()}["w"] == "ready"
 
 

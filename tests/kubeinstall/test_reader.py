@@ -48,7 +48,7 @@ FILES = {
     "tabs.json": as_json("tabs", indent="\t").replace("</", "<\\/"),
     "stream.json": as_json("stream") + "\n" + as_json("stream-2"),
     "utf16.json": as_json("utf16-json").encode("utf-16"),
-    "flow.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: flow}}\n",
+    "flow.yaml": "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: flow}}\n",
     "typed-list.json": json.dumps(
         {"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "item"}}]}
     ),
@@ -113,6 +113,9 @@ BAD = [
     (head("a").encode("utf-16-le"), 1, "byte order mark"),
 ]
 ALSO_BAD = [
+    ("apiVersion:\xa0v1\nkind: Pod\n", 2, "no-break spaces"),
+    (f"```yaml\n{head('a')}```\n", 1, "Markdown fence"),
+    ('// note\n{\n  "kind": "Pod"\n}\n', 3, "// starts no comment"),
     ("kind: ConfigMap\nmetadata: {name: b}\n", 1, "apiVersion is missing"),
     ("apiVersion: v1\nkind: ConfigMap\n", 1, "metadata.name is missing"),
     ("apiVersion: v1\nkind: Pod\nmetadata: {generateName: a}\n", 1, "generateName"),
@@ -177,6 +180,11 @@ def test_a_missing_file_and_an_empty_folder_are_errors(tmp_path, name, cause):
 def test_a_dash_reads_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(TYPED_BY_HAND.read_bytes())))
     assert [each.place for each in read_manifests(["-"])] == ["<stdin>:4", "<stdin>:19"]
+
+
+def test_yaml_that_starts_like_json_is_read(tmp_path):
+    path = write(tmp_path, "a.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: flow},}")
+    assert [each.name for each in read_manifests([path])] == ["flow"]
 
 
 def test_aliased_values_are_separate_copies(tmp_path):
