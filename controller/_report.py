@@ -138,6 +138,8 @@ def _row(run: Run, site: Site, fleet: Fleet, pods_of: Mapping[str, list[PodFacts
         if entry.state == ledger.RETRYING:
             return replace(row, reason="WaitingToRetry", message=describe_failure(entry))
         return replace(row, reason="Starting", message="")
+    if site.state == PENDING and run.is_open and entry.state == ledger.STARTED and not row.reason:
+        return replace(row, reason="Starting")
     if site.state == PENDING and run.ran_to_its_end and not _expects_more(run):
         return replace(row, state=SKIPPED, reason="CameLate", message="the run had ended")
     if site.state == PENDING and run.record.outcome and not row.reason and not _expects_more(run):

@@ -14,9 +14,9 @@ from controller._install import borrowed_crd
 from controller._report import reporting
 from daemonsetjob import _local
 from daemonsetjob._errors import Failure
-from daemonsetjob._live import await_run, conclude, print_report, screen
+from daemonsetjob._live import await_run, conclude, is_live, print_report, screen
 from daemonsetjob._options import connect
-from daemonsetjob._output import say
+from daemonsetjob._output import console, say
 from daemonsetjob._signals import Interruption
 from kubeclient import Client, KubeError, NotFound, Object, Resource, Selector, SelectorError
 from kubeinstall import Manifest
@@ -84,7 +84,8 @@ def perform(
                     last, seen = await_run(
                         client, obj, display, stop, timeout=timeout, reporter=reporter
                     )
-                say("")
+                if not is_live(console()):
+                    say("")
                 print_report(reporter.report(read(last), datetime.now(UTC)), whole=whole)
             conclude(seen, timeout)
 
