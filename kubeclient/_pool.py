@@ -138,6 +138,7 @@ class Pool:
         self, call: Call, before_send: Callable[[], None], method: str, target: str, **options: Any
     ) -> urllib3.BaseHTTPResponse:
         """The caller gives the connection back, after `call.let_go()`."""
+        outer = dict(vars(_current))  # A write guard may make a request of its own.
         _current.call, _current.before_send = call, before_send
         call.sent = False
         try:
@@ -151,7 +152,8 @@ class Pool:
                 **options,
             )
         finally:
-            del _current.call, _current.before_send
+            vars(_current).clear()
+            vars(_current).update(outer)
 
     def close(self) -> None:
         self._pool.close()

@@ -128,6 +128,15 @@ def test_guard_that_raises_an_os_error_is_not_taken_for_the_network(server, paus
     assert (server.requests, pauses) == ([], [])
 
 
+def test_guard_may_make_a_request_of_its_own(server):
+    server.default = OK
+    client = server.client()
+    maps = config_maps(client)
+    client.add_write_guard(lambda: maps.get("lock"))
+    assert maps.create(item("a")).name == "a"
+    assert len(server.requests) == 2
+
+
 def test_failing_observer_does_not_fail_the_request(server):
     server.default = OK
     client = server.client()
