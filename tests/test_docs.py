@@ -1,0 +1,68 @@
+"""The README and the pages that no one package owns."""
+
+import os
+import re
+import shlex
+import sys
+
+import pytest
+
+from tests.support.commands import controller_process, invoke
+from tests.support.docs import ROOT, code_blocks
+from tests.support.runtime import deployment, running
+from tests.support.waiting import eventually
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_readme_walk_through_reruns_only_the_failed_node(fleet):
+    good, bad = fleet.nodes.add(2)
+    fleet.fail_on(bad)
+    kubeconfig = fleet.sandbox.write_kubeconfig(namespace=fleet.namespace)
+    _, serve, drive = code_blocks("README.md", "sh")
+    create, status, logs, rerun = (shlex.split(line)[1:] for line in drive.splitlines())
+    with controller_process(kubeconfig, *shlex.split(serve)[2:], "--namespace", fleet.namespace):
+        assert invoke(*create, kubeconfig=kubeconfig).returncode == 3
+        assert bad in invoke(*status, kubeconfig=kubeconfig).stdout
+        assert invoke(*logs, kubeconfig=kubeconfig).returncode == 0
+        fleet.fail_on()
+        assert invoke(*rerun, kubeconfig=kubeconfig).returncode == 0
+        fleet.wait("patch", phase="Complete")
+    assert fleet.nodes.run_counts() == {good: 1, bad: 2}
+
+
+def test_readme_controller_reports_and_stops(kube_sandbox, kube_client, kube_namespace, tmp_path):
+    [program] = code_blocks("README.md", "python")
+    kube_client.resource("apps/v1", "Deployment").create(deployment("web", "web:1"), kube_namespace)
+    kubeconfig = kube_sandbox.write_kubeconfig(namespace=kube_namespace)
+    output, environment = tmp_path / "output", os.environ | {"KUBECONFIG": str(kubeconfig)}
+    with running([sys.executable, "-c", program], output, env=environment) as process:
+        eventually(lambda: f"{kube_namespace}/web wants 0 replicas" in output.read_text())
+        process.terminate()
+        assert process.wait(60) == 0
+
+
+def test_reference_example_runs(fleet):
+    fleet.nodes.add(1)
+    fleet.start_controller()
+    fleet.kubectl("apply", "-f", "-", input=code_blocks("docs/daemonsetjob.md", "yaml")[0])
+    fleet.wait("raise-map-count", phase="Complete", succeeded=1)
