@@ -110,12 +110,17 @@ class Rollout(RuleBasedStateMachine):
 
     @rule(pick=st.integers(0, 3), background=st.booleans())
     def someone_deletes_a_job(self, pick, background):
-        # A Job that finishes and vanishes before the cache has ever shown it is left out. It runs
-        # again, as the contract allows, and its late events are then taken for the new Job's.
-        seen = {job.uid for job in self.sim.jobs.cache.values()}
-        jobs = [job for job in self.sim.jobs.values() if job.finished is None or job.uid in seen]
-        if jobs:
-            self.sim.delete_job(jobs[pick % len(jobs)], background)
+        store = self.sim.jobs
+        if not store:
+            return
+        job = list(store.values())[pick % len(store)]
+        if any(cached.uid == job.uid for cached in store.cache.values()):
+            self.sim.delete_job(job, background)
+        else:
+            # The cache misses it altogether, as in a relist. If its events came after it had been
+            # made again under the same name, the planner would take them for the new Job's.
+            self.sim.delete_job(job, background=True)
+            store.forget(job)
 
     @rule(name=names, trouble=st.sampled_from(["failing", "cannot_pull", "lingering", "endless"]))
     def pods_change_their_ways(self, name, trouble):

@@ -40,6 +40,10 @@ class Store(dict):
                 self.cache[name] = new
         return events
 
+    def forget(self, obj):
+        """Drops the waiting events that would show it."""
+        self.backlog = deque(each for each in self.backlog if not each[1] or each[1].uid != obj.uid)
+
     def relist(self):
         """Catches up, and skips the states in between."""
         self.backlog = deque({name: self.get(name) for name, _ in self.backlog}.items())
