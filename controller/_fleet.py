@@ -10,6 +10,7 @@ from api._template import read_template
 from api._types import FailedNode
 from controller import _ledger as ledger
 from controller import _site as site
+from controller._causes import VAGUE, failure_of
 from controller._facts import JobFacts, NodeFacts, PodFacts
 from controller._ledger import Entry
 from controller._placement import ELIGIBLE, Fit
@@ -162,7 +163,7 @@ class Fleet:
             if job.finished is not None and (job.run, job.attempt) == (entry.run, entry.attempts):
                 failed = not job.succeeded
                 if failed:
-                    reason, message, _ = site.failure_of(job, self._pods.get(job.node, ()))
+                    reason, message, _ = failure_of(job, self._pods.get(job.node, ()))
                     self._name_failure(FailedNode(job.node, reason, message, key))
         if failed:
             in_run = entry.state != ledger.FAILED or entry.run == run.number
@@ -170,7 +171,9 @@ class Fleet:
 
     def _name_failure(self, failure: FailedNode) -> None:
         named = self._run.failed_nodes
-        if failure.id not in named and len(named) < _MOST_FAILED_NODES:
+        known = named.get(failure.id)
+        says_more = known is not None and known.reason == VAGUE and failure.reason != VAGUE
+        if says_more or (known is None and len(named) < _MOST_FAILED_NODES):
             named[failure.id] = failure
 
 

@@ -11,20 +11,12 @@ from msgspec.structs import replace
 from api._types import DaemonSetJob
 from controller import _ledger as ledger
 from controller._await import Progress, progress
+from controller._causes import describe_failure, failure_of
 from controller._facts import JobFacts, PodFacts
 from controller._fleet import Fleet
 from controller._observe import Caches
 from controller._run import Run
-from controller._site import (
-    ACTIVE,
-    FAILED,
-    PENDING,
-    SKIPPED,
-    SUCCEEDED,
-    Site,
-    describe_failure,
-    failure_of,
-)
+from controller._site import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED, Site
 from informers import InformerFactory, NotSynced
 from kubeclient import Client
 from kuberuntime import Expectations

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from controller import _ledger as ledger
+from controller._causes import VAGUE, describe_failure, failure_of, hindrance
 from controller._facts import JobFacts, NodeFacts, PodFacts
 from controller._ledger import Entry
 from controller._placement import Fit
@@ -53,6 +54,8 @@ class Site:
         self.job = next((job for job in own if _is_running(job)), None)
         if not self._has_result:
             self._read_result(own)
+        if self.entry.reason == VAGUE:
+            self._look_for_cause(own)
         if run.snapshot.verified and self.in_doubt:
             self._drop_doubt()
         if not self._has_result:
@@ -140,6 +143,13 @@ class Site:
             retry_at=math.ceil(job.finished + backoff),
         )
 
+    def _look_for_cause(self, own: list[JobFacts]) -> None:
+        """A Job's failure can reach the caches before that of its Pod, which says more."""
+        job = _latest(own)
+        if job and job.finished and job.reason == VAGUE and job.attempt == self.entry.attempts:
+            self.reason, self.message, code = failure_of(job, self._pods)
+            self.entry = replace(self.entry, reason=ledger.storable(self.reason), exit_code=code)
+
     def _drop_doubt(self) -> None:
         entry = self.entry
         if entry.state == ledger.STARTED:
@@ -185,7 +195,7 @@ class Site:
     def _watch(self, job: JobFacts) -> None:
         """The node has a running Job, of this run or of an earlier one."""
         pods = [pod for pod in self._pods if pod.job_uid == job.uid]
-        since, self.reason, self.message = _hindrance(self.node, job, pods)
+        since, self.reason, self.message = hindrance(self.node, job, pods)
         stuck = self._timed_out(since)
         began = any(pod.began for pod in pods) or (job.had_pod and not pods)
         hopeless = not began and any(pod.reason for pod in pods)
@@ -288,37 +298,6 @@ def holds_slot(
     if not since or (node and _timed_out(run, node.unreachable_since)):
         return False
     return not _timed_out(run, max(since))
-
-
-def failure_of(job: JobFacts, pods: Sequence[PodFacts]) -> tuple[str, str, int]:
-    """The reason, message and exit code. The Pod mostly says more than its Job."""
-    failed = [pod for pod in pods if pod.job_uid == job.uid and pod.phase == "Failed"]
-    pod = max(failed, key=lambda pod: pod.created, default=None)
-    if pod and pod.reason and job.reason != DEADLINE_EXCEEDED:
-        return pod.reason, pod.message, pod.exit_code
-    return job.reason or "JobFailed", job.message, 0
-
-
-def describe_failure(entry: Entry) -> str:
-    cause = f"exited with code {entry.exit_code}" if entry.exit_code else f"ended in {entry.reason}"
-    return f"attempt {entry.attempts} {cause}" if entry.attempts else "never started"
-
-
-def _hindrance(
-    node: NodeFacts, job: JobFacts, pods: list[PodFacts]
-) -> tuple[float | None, str, str]:
-    """Since when a running Job has made no progress, and why."""
-    found: list[tuple[float, str, str]] = []
-    for pod in pods:
-        if pod.idle_since is not None:
-            message = pod.message or f"Pod {pod.name} has not started"
-            found.append((pod.idle_since, pod.reason or "PodNotStarted", message))
-    if not pods and not job.had_pod:
-        found.append((job.created, "PodNotCreated", f"Job {job.name} has no Pod; see its Events"))
-    if node.unreachable_since is not None:
-        since = min([max(node.unreachable_since, job.created), *(each[0] for each in found)])
-        return since, "NodeUnreachable", "the node has stopped reporting"
-    return min(found) if found else (None, "", "")
 
 
 def _timed_out(run: Run, since: float | None) -> bool:

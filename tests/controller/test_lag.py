@@ -88,3 +88,15 @@ def test_job_that_had_failed_when_it_was_deleted_does_not_leave_the_run_complete
     sim.deliver("jobs", 2)
     sim.sync()
     assert (sim.verdict, sim.counts["failed"]) == (("Failed", "NodesFailed"), 1)
+
+
+def test_failure_gets_its_cause_when_the_pod_is_seen_after_the_job():
+    sim = Simulation(["a"])
+    sim.settle()
+    sim.stalled = {"pods"}
+    sim.finish("a", exit_code=3)
+    assert [each.reason for each in sim.status.failed_nodes] == ["BackoffLimitExceeded"]
+    sim.stalled.clear()
+    [failure] = sim.settle().status.failed_nodes
+    assert (failure.reason, failure.message) == ("Error", "container main exited with code 3")
+    assert sim.site("a").entry.exit_code == 3

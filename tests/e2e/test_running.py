@@ -65,7 +65,8 @@ def test_run_is_not_complete_while_its_jobs_run_and_never_both_complete_and_fail
     status = fleet.wait(phase="Failed", succeeded=1, failed=1)
 
     [failure] = status["failedNodes"]
-    assert (failure["name"], "code 7" in failure["message"]) == (node_of(bad), True)
+    assert failure["name"] == node_of(bad)
+    eventually(lambda: "code 7" in fleet.status()["failedNodes"][0]["message"])
     assert condition(status, "Failed")["reason"] == "NodesFailed"
     history = []
     with fleet.api.watch(fleet.namespace, resource_version=created.resource_version) as watch:
