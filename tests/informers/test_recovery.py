@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from informers import InformerFactory, NotSynced
-from kubeclient import Client, NotFound, UnknownKind
+from kubeclient import ApiError, Client, NotFound, UnknownKind
 from tests.support.informing import HurriedClock, Recorder, new_crd
 from tests.support.waiting import eventually
 
@@ -129,15 +129,21 @@ def test_custom_resource_is_followed_through_its_crd_coming_and_going(
     eventually(lambda: "is its CRD installed" in (informer.health().last_error or ""))
 
     def create(name, spec):
-        with contextlib.suppress(UnknownKind, NotFound):
-            widgets = kube_client.resource(api_version, "Widget")
-            return widgets.create({"metadata": {"name": name}, "spec": spec}, kube_namespace)
+        widgets = kube_client.resource(api_version, "Widget")
+        return widgets.create({"metadata": {"name": name}, "spec": spec}, kube_namespace)
+
+    def create_once_served(name):
+        # The server's view of a CRD lags: it may still miss it, or see the last one terminating.
+        try:
+            return create(name, {})
+        except (UnknownKind, ApiError) as error:
+            raise AssertionError(error) from error
 
     # Deeper than Python can decode. The server takes it, and so must the list and the watch.
     deep = msgspec.Raw(b'{"a":' * 1200 + b'"]}"' + b"}" * 1200)
     try:
         crds.create(crd)
-        eventually(lambda: create("first", {}))
+        eventually(lambda: create_once_served("first"))
         eventually(lambda: informer.keys() == [f"{kube_namespace}/first"])
         create("deep", deep)
         late = factory.informer(api_version, "Widget", managed_fields=True)
@@ -149,7 +155,7 @@ def test_custom_resource_is_followed_through_its_crd_coming_and_going(
         eventually(lambda: not crds.list(field_selector=f"metadata.name={crd['metadata']['name']}"))
 
         crds.create(crd)
-        eventually(lambda: create("second", {}))
+        eventually(lambda: create_once_served("second"))
         eventually(lambda: informer.keys() == [f"{kube_namespace}/second"])
     finally:
         with contextlib.suppress(NotFound):

@@ -168,7 +168,8 @@ def test_child_reconciles_its_controller_and_no_other_owner(manager, client, con
         secrets.create(secret("child", ownerReferences=[owner_reference(first)]))
         assert seen.next() == "first"
         secrets.patch("child", {"metadata": {"ownerReferences": [owner_reference(second)]}})
-        assert [seen.next(), seen.next()] == ["first", "second"]
+        # In either order: a key that the worker has not handed back yet queues behind the other.
+        assert {seen.next(), seen.next()} == {"first", "second"}
         secrets.delete("child")
         assert seen.next() == "second"
 

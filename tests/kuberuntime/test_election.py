@@ -215,8 +215,8 @@ def test_leader_halts_at_its_deadline_while_a_renewal_hangs(logs, candidate, kub
     clock = FakeClock()
     manager = candidate("me", clock=clock, kubeconfig=kube_proxy.kubeconfig)
     wait_for_log(logs, "workers started")
+    clock.wait_for_waiters()  # First: a renewal that the blackhole caught would never wait again.
     kube_proxy.blackhole()
-    clock.wait_for_waiters()
     clock.advance(DEADLINE - 1)
     assert fetch(manager, "/livez")[0] == 200
     assert manager.is_leader

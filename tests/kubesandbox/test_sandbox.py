@@ -86,6 +86,7 @@ def test_certificate_passes_strict_verification_and_only_with_the_ca(kube_sandbo
 
 
 def test_clients_bypass_the_environments_proxy(kube_sandbox, kube_proxy, monkeypatch):
+    kube_sandbox.program("kubectl")  # Its first use downloads it, and that does obey the proxy.
     kube_proxy.refuse()
     for name in ("NO_PROXY", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
