@@ -17,6 +17,7 @@ def test_lines_come_node_by_node_behind_their_prefix(dsj):
     fleet.start_controller()
     fleet.create()
     fleet.wait(succeeded=1, failed=1, active=1)
+    [failure] = fleet.failures()
     eventually(lambda: f"{stuck}: has not started; ImagePullBackOff" in dsj("logs", "task").stderr)
 
     one, two = f"[{good}] one", f"[{good}] [red]two[/] :smile: é"
@@ -30,7 +31,6 @@ def test_lines_come_node_by_node_behind_their_prefix(dsj):
     fleet.kubectl("delete", "job", *(job.name for job in fleet.jobs() if node_of(job) == bad))
     gone = dsj("logs", "task", "--failed")
     assert gone.stdout == ""
-    [failure] = fleet.status()["failedNodes"]
     assert f"{bad}: its Pod is gone; {failure['reason']}: {failure['message']}" in gone.stderr
 
 

@@ -28,8 +28,8 @@ def test_each_node_has_its_state_and_reason_and_trouble_comes_first(dsj):
     fleet.nodes.behaviour = lambda pod: outcomes[node_of(pod)]
     fleet.start_controller()
     fleet.create()
-    status = fleet.wait(succeeded=1, failed=2, active=2)
-    recorded = {each["name"]: each for each in status["failedNodes"]}
+    fleet.wait(succeeded=1, failed=2, active=2)
+    recorded = {each["name"]: each for each in fleet.failures()}
     fleet.nodes.remove(lost)
 
     def settled():

@@ -106,7 +106,8 @@ def test_quota_refusal_is_shown_not_counted_costs_one_request_a_pass_and_is_retr
         return condition(status, "Reconciling")["reason"] == "CreateRefused" and status
 
     assert "exceeded quota" in condition(eventually(refusal), "Reconciling")["message"]
-    assert "exceeded quota" in eventually(lambda: fleet.events("FailedCreate"))[0]["message"]
+    # Admission may first have refused for not knowing the quota's usage yet.
+    eventually(lambda: any("exceeded quota" in e["message"] for e in fleet.events("FailedCreate")))
     # Each later pass lists Jobs and Pods before it tries again.
     answers.clear()
     eventually(lambda: answers.count(("create", 403)) >= 2)

@@ -76,6 +76,7 @@ def test_orphans_are_adopted_and_not_run_again(fleet):
     fleet.wait(phase="Complete")
     jobs = fleet.job_uids()
     fleet.kubectl("delete", "dsj", "task", "--cascade=orphan")
+    fleet.catch_up()  # The heir must not reach the controller before the orphans do.
 
     heir = fleet.create()
     fleet.wait(phase="Complete", succeeded=2)

@@ -52,7 +52,7 @@ def test_retry_count_survives_a_restart_and_only_the_last_attempt_is_kept(fleet)
 def test_start_interval_holds_across_a_restart(fleet):
     fleet.nodes.add(3)
     first = fleet.start_controller()
-    fleet.create(startIntervalSeconds=3600)
+    fleet.create(startIntervalSeconds=3600, stuckTimeoutSeconds=0)
     fleet.wait(succeeded=1, pending=2)
     first.stop()
     second = fleet.start_controller(clock=ShiftedClock(minutes=30))
@@ -97,7 +97,7 @@ def test_schedule_waits_for_its_tick_across_restarts_and_drops_a_late_one(fleet)
     manager = fleet.start_controller()
     # Twelve hours away, whenever the test runs.
     hour = (manager.clock.now().hour + 12) % 24
-    fleet.create(schedule=f"0 {hour} * * *")
+    fleet.create(schedule=f"0 {hour} * * *", stuckTimeoutSeconds=0)
     tick = fleet.wait(phase="Scheduled", run=0)["nextScheduleTime"]
     until_tick = (datetime.fromisoformat(tick) - manager.clock.now()).total_seconds()
     manager.stop()

@@ -21,6 +21,7 @@ def test_deadline_deletes_unfinished_jobs_keeps_finished_ones_and_stays_ended(fl
     first = fleet.start_controller()
     fleet.create(activeDeadlineSeconds=3600)
     fleet.wait(succeeded=1, active=1)
+    fleet.running_pods(1)  # Two hours on, a Pod that had not started would count as stuck.
     first.stop()
     fleet.start_controller(clock=ShiftedClock(hours=2))
 
@@ -77,6 +78,7 @@ def test_refused_deletes_make_one_event_and_teardown_resumes_after_a_restart(fle
     eventually(
         lambda: is_refused(lambda: fleet.job_api.delete(job.name, job.namespace, dry_run=True))
     )
+    fleet.catch_up()  # So that one pass deletes all three.
     fleet.edit(abort=True)
 
     event = eventually(lambda: fleet.events("FailedDelete"))[0]

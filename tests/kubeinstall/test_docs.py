@@ -1,6 +1,7 @@
 import shlex
 
 import pytest
+import structlog
 import yaml
 
 from kubeinstall import dump_yaml
@@ -31,6 +32,7 @@ def test_the_commands_run(project, kube_sandbox, kube_namespace):
 def test_the_library_example_runs_and_stores_the_inventory_shown(
     project, kube_sandbox, config_maps, monkeypatch, capsys
 ):
+    structlog.reset_defaults()  # Else the nodes' debug lines can cut into the example's own.
     monkeypatch.setenv("KUBECONFIG", str(kube_sandbox.kubeconfig))
     shown = yaml.safe_load(code_blocks(PAGE, "yaml")[0])
     try:

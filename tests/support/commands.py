@@ -41,6 +41,10 @@ def environment(kubeconfig=None, env=None):
 def invoke(*args, kubeconfig=None, env=None, input=None):
     """Runs it in this process, which saves a second. Returns a CompletedProcess."""
     logging = structlog.get_config() if structlog.is_configured() else None
+    if logging is not None:
+        # `capture_logs` leaves the defaults configured, and those print every thread's debug lines
+        # into the command's standard output.
+        structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     try:
         result = CliRunner().invoke(
             app,

@@ -32,7 +32,10 @@ def condition(status, kind):
 
 
 class ShiftedClock(SystemClock):
-    """Real time, but later."""
+    """Real time, but later.
+
+    The server stamps new Jobs with the real time, so a long shift makes them look stuck at once.
+    """
 
     def __init__(self, **shift):
         self.shift = timedelta(**shift)
@@ -60,10 +63,14 @@ class Fleet(ExitStack):
         self.manager = manager
         return manager
 
-    def settle(self, name="task"):
-        """Returns the status after a whole pass over everything that has happened so far."""
+    def catch_up(self):
+        """Returns once the controller's caches hold everything that has happened so far."""
         for informer in self.manager.informers.informers:
             assert informer.catch_up().wait(60)
+
+    def settle(self, name="task"):
+        """Returns the status after a whole pass over everything that has happened so far."""
+        self.catch_up()
         # A pass stores its status before it acts, so only the second proves the first is over.
         for _ in range(2):
             self.edit(name, metadata={"nudge": uuid.uuid4().hex})
@@ -120,6 +127,15 @@ class Fleet(ExitStack):
             return status
 
         return eventually(reached, timeout=90)
+
+    def failures(self):
+        """`failedNodes`, once each has its Pod's reason, which can come later than the Job's."""
+
+        def explained():
+            failed = self.status()["failedNodes"]
+            return all(each["reason"] == "Error" for each in failed) and failed
+
+        return eventually(explained)
 
     def jobs(self):
         return self.job_api.list(self.namespace)
