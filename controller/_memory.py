@@ -1,7 +1,9 @@
 """What this process knows of each DaemonSetJob. Losing it costs time, and never a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+
+from controller._rest import Rest
 
 
 @dataclass
@@ -9,8 +11,7 @@ class Memory:
     """Only the worker that holds the object's key touches it."""
 
     uid: str
-    #: No pass before this time on the monotonic clock.
-    rest_until: float = 0.0
+    rest: Rest = field(default_factory=Rest)
     #: The version that our last status write replaced. A cache that shows it is behind.
     superseded: str = ""
     #: The template that the server last judged, by fingerprint, and what it found wrong.

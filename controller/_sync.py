@@ -15,17 +15,12 @@ from controller._check import check_template
 from controller._memory import Memory
 from controller._observe import Caches
 from controller._plan import plan
+from controller._rest import rest_after
 from controller._snapshot import Plan, Snapshot
 from kubeclient import Cancelled, KubeError, NotFound, Object
 from kuberuntime import Controller, Manager, NotLeader, OwnerGone, TerminalError
 
 log = structlog.get_logger("controller")
-
-_REST_AFTER_WRITE = 1.0
-# A pass visits every node, and dwells on those with a running Job. Resting in proportion keeps
-# planning to a small, fixed share of a core at any size.
-_REST_PER_NODE = 1 / 5000
-_REST_PER_ACTIVE_NODE = 1 / 1000
 
 
 class Syncer:
@@ -43,7 +38,7 @@ class Syncer:
 
     def sync(self, obj: Object) -> timedelta | None:
         memory = self._memory_of(obj)
-        if (rest := memory.rest_until - self._manager.clock.monotonic()) > 0:
+        if (rest := memory.rest.until(_generation(obj)) - self._manager.clock.monotonic()) > 0:
             return timedelta(seconds=rest)
         if obj.resource_version == memory.superseded:
             return None  # Our own write is on its way through the watch, and will queue the key.
@@ -78,11 +73,10 @@ class Syncer:
                 planned = plan(snapshot, self._manager.clock.now())
             except KubeError as error:
                 errors += self._report(obj, "FailedCreate", [error])
-        changed = planned.status != owner.status
-        self._rest(memory, snapshot, planned, changed)
+        memory.rest = rest_after(snapshot, planned, self._manager.clock)
         self._set_timer(owner, snapshot, planned)
         try:
-            if changed:
+            if planned.status != owner.status:
                 actions.store(planned.status)
                 self._announce(obj, planned)
             elif planned.starts or planned.deletes:
@@ -134,12 +128,6 @@ class Syncer:
         never_ran = record is not None and record.last_start is None
         return self._remove_invalid and bool(snapshot.invalid) and never_ran
 
-    def _rest(self, memory: Memory, snapshot: Snapshot, planned: Plan, changed: bool) -> None:
-        rest = max(_REST_AFTER_WRITE * changed, _REST_PER_NODE * len(snapshot.survey.nodes))
-        if not planned.starts:
-            rest = max(rest, _REST_PER_ACTIVE_NODE * planned.status.active)
-        memory.rest_until = self._manager.clock.monotonic() + rest
-
     def _set_timer(self, owner: DaemonSetJob, snapshot: Snapshot, planned: Plan) -> None:
         """Not left to the return value: the deadline must fire during a long backoff too."""
         delays = []
@@ -184,5 +172,5 @@ class Syncer:
 
 @lru_cache(maxsize=8)
 def _generation(obj: Object) -> int:
-    """Asked before each write of a pass, and reading it scans the whole record."""
+    """Asked at each event and before each write, and reading it scans the whole record."""
     return obj.generation
