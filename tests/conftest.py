@@ -1,6 +1,8 @@
 import pytest
+import structlog
 import yaml
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from api import crd_yaml
 
@@ -10,6 +12,15 @@ _ALWAYS = {"deadline": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, database=None, **_ALWAYS)
 settings.register_profile("thorough", max_examples=3000, **_ALWAYS)
 settings.load_profile("seeded")
+# Hypothesis also draws from the constants of whichever modules happen to be imported, which
+# depends on the tests that ran before. There is no setting for that.
+providers._get_local_constants = lambda: providers._local_constants
+
+
+@pytest.fixture(autouse=True)
+def _unconfigured_logs():
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")
