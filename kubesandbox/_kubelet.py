@@ -190,6 +190,8 @@ class Kubelet:
             current = self._cache.get(key)
             if current is None or current.uid != obj.uid or not self._attends(pod.node, deleted):
                 return
+            if current.deletion_timestamp is not None and not deleted:
+                return  # The deletion's own event queues the key again.
             self._pods[obj.uid] = pod
             if obj.uid in self._released_early:
                 pod.release(self._released_early.pop(obj.uid))
