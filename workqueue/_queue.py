@@ -2,7 +2,7 @@
 
 import threading
 from bisect import insort
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
@@ -53,8 +53,12 @@ class Queue(Generic[K]):
         # Invariant: a key is in a lane exactly when it is dirty and not being processed.
         self._dirty: dict[K, int] = {}  # needs work, at this priority
         self._processing: dict[K, float] = {}  # held by a worker, since this time
-        self._lanes: dict[int, OrderedDict[K, None]] = {}  # by priority; none is empty
+        self._lanes: dict[int, deque[K]] = {}  # by priority; each begins with a waiting key
         self._priorities: list[int] = []  # the keys of _lanes, ascending
+        # A key that moves up leaves its place behind, since taking it out would cost a scan. Such
+        # places come before the key's real one in a lane, so counting them tells them apart.
+        self._vacated: dict[tuple[int, K], int] = {}
+        self._vacancies = 0  # the sum of those counts
         self._added_at: dict[K, float] = {}  # kept only for metrics
 
     def add(self, key: K, priority: int = 0) -> None:
@@ -75,10 +79,9 @@ class Queue(Generic[K]):
                 self._wait_for_key(timeout)
             priority = self._priorities[-1]
             lane = self._lanes[priority]
-            key = lane.popitem(last=False)[0]
-            if not lane:
-                del self._lanes[priority]
-                self._priorities.pop()
+            key = lane.popleft()
+            if self._vacancies or not lane:
+                self._trim(priority)
             del self._dirty[key]
             now = self._processing[key] = self._clock.monotonic()
             if self._metrics is not None:
@@ -122,6 +125,8 @@ class Queue(Generic[K]):
                 self._dirty.clear()
                 self._lanes.clear()
                 self._priorities.clear()
+                self._vacated.clear()
+                self._vacancies = 0
                 self._added_at.clear()
                 self._drained.notify_all()
                 return
@@ -143,7 +148,7 @@ class Queue(Generic[K]):
     def __len__(self) -> int:
         """The number of keys that `get` could hand out now."""
         with self._lock:
-            return sum(map(len, self._lanes.values()))
+            return sum(map(len, self._lanes.values())) - self._vacancies
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -159,7 +164,7 @@ class Queue(Generic[K]):
         self._dirty[key] = priority
         if key not in self._processing:
             if previous is not None:
-                self._remove(key, previous)
+                self._vacate(key, previous)
             self._push(key, priority)
         if previous is None and self._metrics is not None:
             self._added_at[key] = self._clock.monotonic()
@@ -169,14 +174,30 @@ class Queue(Generic[K]):
         lane = self._lanes.get(priority)
         if lane is None:
             insort(self._priorities, priority)
-            lane = self._lanes[priority] = OrderedDict()
-        lane[key] = None
+            lane = self._lanes[priority] = deque()
+        lane.append(key)
         if self._idle_workers:
             self._available.notify()
 
-    def _remove(self, key: K, priority: int) -> None:
+    def _vacate(self, key: K, priority: int) -> None:
+        self._vacated[priority, key] = self._vacated.get((priority, key), 0) + 1
+        self._vacancies += 1
+        self._trim(priority)
+        if self._vacancies > len(self._dirty):  # A starved lane is never trimmed by `get`.
+            for level, lane in self._lanes.items():
+                self._lanes[level] = deque(k for k in lane if not self._take_vacancy(k, level))
+
+    def _take_vacancy(self, key: K, priority: int) -> bool:
+        count = self._vacated.pop((priority, key), 0)
+        if count > 1:
+            self._vacated[priority, key] = count - 1
+        self._vacancies -= count > 0
+        return count > 0
+
+    def _trim(self, priority: int) -> None:
         lane = self._lanes[priority]
-        del lane[key]
+        while self._vacancies and lane and self._take_vacancy(lane[0], priority):
+            lane.popleft()
         if not lane:
             del self._lanes[priority]
             self._priorities.remove(priority)

@@ -152,3 +152,18 @@ def test_package_needs_only_the_standard_library():
         "print({m.split('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "{'workqueue'}\n"
+
+
+def test_key_that_keeps_moving_up_leaves_nothing_in_a_starved_lane():
+    queue = Queue()
+    queue.add("starved")
+    for _ in range(1000):
+        queue.add("busy")
+        queue.add("busy", priority=1)
+        assert len(queue) == 2
+        with queue.processing() as key:
+            assert key == "busy"
+    assert len(queue._lanes[0]) <= 3
+    queue.add("next")
+    queue.add("busy")
+    assert [queue.get(timeout=0) for _ in range(3)] == ["starved", "next", "busy"]
