@@ -41,7 +41,10 @@ and `done`. `queue.Queue` gets `put`, `get` and `task_done`."""
 FAN_OUT = """\
 The time runs from the request that creates the DaemonSetJob until a watch has shown every Job. The
 loop posts copies of those Jobs from 16 threads, with the same client and limit. The controller
-manager and the scheduler are stopped for both: no Pod runs, and no Job's status changes."""
+manager and the scheduler are stopped for both: no Pod runs, and no Job's status changes.
+
+Without a limit, both are bound by the cores that they share with the API server. The controller
+then pays for what the loop leaves out: the server sends it each Job again, to decode and cache."""
 
 FLEET = """\
 Each row is one run of a new `daemonsetjob controller`, with default flags and a namespace of its
