@@ -72,7 +72,10 @@ one node is replaced. In mid-rollout, a proxy drops the controller's connections
 it first refuses them or goes silent for 2 s. Each round ends with a sample, and the first fifth of
 them is warm-up. Start and end are the lowest values in the first and last fifth of the rest, since
 pools of threads and connections swell and shrink, while a leak raises the floor. The slope is a
-least-squares fit. Sockets are all descriptors other than files and the standard streams."""
+least-squares fit. Sockets are all descriptors other than files and the standard streams.
+
+Two bounded caches fill early on, and look like growth until they are full: the client's shared
+label sets, of which each Job adds one, and the Event recorder's memory of what it has said."""
 
 RUNNING = """\
 ```sh
