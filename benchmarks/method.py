@@ -75,7 +75,8 @@ pools of threads and connections swell and shrink, while a leak raises the floor
 least-squares fit. Sockets are all descriptors other than files and the standard streams.
 
 Two bounded caches fill early on, and look like growth until they are full: the client's shared
-label sets, of which each Job adds one, and the Event recorder's memory of what it has said."""
+label sets, of which each Job adds one, and the Event recorder's memory of what it has said.
+Resident memory also creeps as glibc's per-thread arenas fragment, while the bytes in use do not."""
 
 RUNNING = """\
 ```sh
