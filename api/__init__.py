@@ -4,7 +4,7 @@ The resource itself is the contract (docs/daemonsetjob.md). This package serves 
 the command line, and promises other programs only what `__all__` lists.
 """
 
-from api._crd import crd_yaml
-from api._names import API_VERSION, KIND
+from api.crd import crd_yaml
+from api.labels import API_VERSION, KIND
 
 __all__ = ["API_VERSION", "KIND", "crd_yaml"]

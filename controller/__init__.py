@@ -4,6 +4,6 @@ It never has two live Jobs on a node, never starts one above `maxParallel`, and 
 again unasked once its result is recorded. All progress lives in the cluster.
 """
 
-from controller._setup import register
+from controller.setup import register
 
 __all__ = ["register"]

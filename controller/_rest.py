@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from controller._snapshot import Plan, Snapshot
+from controller.planner.snapshot import Plan, Snapshot
 from workqueue import Clock
 
 _AFTER_WRITE = 1.0

@@ -26,7 +26,7 @@ def as_failure(error: Exception) -> Failure | None:
     if type(error).__module__.partition(".")[0] in ("typer", "click"):
         return None
 
-    from api._types import UnreadableStatus
+    from api.types import UnreadableStatus
     from informers import NotSynced
     from kubeclient import KubeError
     from kubeinstall import InstallError

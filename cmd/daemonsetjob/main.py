@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from daemonsetjob import _bundles, _change, _controller, _inspect, _jobs, _try
-from daemonsetjob._group import new_app
-from daemonsetjob._options import version
+from daemonsetjob.commands import bundles, change, controller, inspect, jobs, try_out
+from daemonsetjob.commands.group import new_app
+from daemonsetjob.commands.options import version
 
 app = new_app("Run one Job on every matching node of a Kubernetes cluster.")
 
@@ -33,23 +33,23 @@ def _root(
 
 
 for _command in (
-    _change.create,
-    _inspect.plan,
-    _inspect.status,
-    _inspect.wait,
-    _inspect.logs,
-    _change.rerun,
-    _change.suspend,
-    _change.resume,
-    _change.abort,
-    _controller.controller,
-    _controller.crd,
-    _try.demo,
-    _try.sandbox,
+    change.create,
+    inspect.plan,
+    inspect.status,
+    inspect.wait,
+    inspect.logs,
+    change.rerun,
+    change.suspend,
+    change.resume,
+    change.abort,
+    controller.controller,
+    controller.crd,
+    try_out.demo,
+    try_out.sandbox,
 ):
     app.command()(_command)
-app.add_typer(_bundles.app, name="bundle")
-app.add_typer(_jobs.app, name="job")
+app.add_typer(bundles.app, name="bundle")
+app.add_typer(jobs.app, name="job")
 
 
 def main() -> None:

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from api import API_VERSION, KIND, crd_yaml
-from api._schedule import _MACROS
-from api._types import Condition, FailedNode, Rerun, Spec, Status, read
-from api._validation import validate
+from api.schedule import _MACROS
+from api.types import Condition, FailedNode, Rerun, Spec, Status, read
+from api.validation import validate
 from kubeclient import Invalid
 from tests.support.fleet import job_template
 from tests.support.simulation import Simulation

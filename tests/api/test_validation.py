@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from api._schedule import Schedule
-from api._types import Status, UnreadableStatus, read
-from api._validation import validate
+from api.schedule import Schedule
+from api.types import Status, UnreadableStatus, read
+from api.validation import validate
 from kubeclient import Object
 from tests.support.fleet import job_template
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from api import crd_yaml
-from daemonsetjob._options import parse_duration
-from daemonsetjob._output import clean, table
+from daemonsetjob.commands.options import parse_duration
 from daemonsetjob.main import app
+from daemonsetjob.render.output import clean, table
 from tests.support.commands import invoke
 from tests.support.docs import ROOT
 

@@ -5,9 +5,9 @@ import select
 import signal
 import subprocess
 
-from controller._await import Progress
-from controller._report import NodeRow
-from daemonsetjob import _views as views
+from daemonsetjob.client.progress import Progress
+from daemonsetjob.client.report import NodeRow
+from daemonsetjob.render import views
 from kubesandbox import Outcome
 from tests.support.commands import COMMAND, environment
 from tests.support.fleet import node_of

@@ -3,8 +3,8 @@ import shlex
 import pytest
 import yaml
 
-from controller import _steer
-from controller._lookup import find
+from daemonsetjob.client import steer
+from daemonsetjob.client.lookup import find
 from kubeclient import ApiError
 from tests.support.docs import ROOT, code_blocks
 
@@ -45,7 +45,7 @@ def test_rerun_refuses_what_it_cannot_do_and_changes_nothing(dsj, monkeypatch):
     fleet = dsj.fleet
     [tainted] = fleet.nodes.add(1, taints=[{"key": "gpu", "effect": "NoSchedule"}])
     fleet.create()
-    monkeypatch.setattr(_steer, "FIRST_SIGHT_SECONDS", 0)
+    monkeypatch.setattr(steer, "FIRST_SIGHT_SECONDS", 0)
     assert "no controller has seen" in dsj.error("rerun", "task")
     fleet.start_controller()
     fleet.wait(phase="Complete")
@@ -82,7 +82,7 @@ def test_edit_never_lands_on_a_later_object_of_the_same_name(dsj):
     fleet.api.delete("task", fleet.namespace)
     fleet.create()
     with pytest.raises(ApiError, match=r"(?i)uid"):
-        _steer.abort(fleet.client, earlier)
+        steer.abort(fleet.client, earlier)
     assert "abort" not in fleet.api.get("task", fleet.namespace)["spec"]
 
 

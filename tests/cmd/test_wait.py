@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from api._types import Condition, DaemonSetJob, Record, Spec, Status
-from controller._await import Awaited
-from controller._track import Tracker
+from api.types import Condition, DaemonSetJob, Record, Spec, Status
+from daemonsetjob.client.progress import Awaited
+from daemonsetjob.client.tracker import Tracker
 from kubeclient import Object
 from tests.support.waiting import eventually
 

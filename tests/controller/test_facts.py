@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller._facts import Taint, job_facts, node_facts, pod_facts
+from controller.cache.facts import Taint, job_facts, node_facts, pod_facts
 from kubeclient import Object
 from tests.support.simulated_cluster import EPOCH
 

@@ -2,8 +2,8 @@
 
 import copy
 
-from controller._facts import NodeFacts, job_facts
-from controller._jobs import JobBuilder
+from controller.actions.job_builder import JobBuilder
+from controller.cache.facts import NodeFacts, job_facts
 from kubeclient import Object
 from tests.support.simulation import make_owner, template
 

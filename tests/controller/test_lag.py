@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller._facts import Taint
+from controller.cache.facts import Taint
 from tests.support.simulation import Simulation
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from controller._facts import NodeFacts, Taint
-from controller._placement import ELIGIBLE, survey
+from controller.cache.facts import NodeFacts, Taint
+from controller.planner.eligibility import ELIGIBLE, survey
 from tests.support.simulation import make_owner, template
 
 LABELS = {"zone": "a", "cores": "8", "kubernetes.io/hostname": "another-name"}

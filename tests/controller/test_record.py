@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from api._types import Status, UnreadableStatus
-from controller import _ledger as ledger
-from controller._facts import JobFacts, NodeFacts, PodFacts
-from controller._ledger import Entry
-from controller._placement import by_name, survey
-from controller._plan import plan
-from controller._snapshot import Snapshot
+from api.types import Status, UnreadableStatus
+from controller.cache.facts import JobFacts, NodeFacts, PodFacts
+from controller.planner.eligibility import by_name, survey
+from controller.planner.plan import plan
+from controller.planner.snapshot import Snapshot
+from controller.store import v1 as ledger
+from controller.store.v1 import Entry
 from tests.support.simulated_cluster import EPOCH
 from tests.support.simulation import Simulation, make_owner
 from tests.support.waiting import eventually

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from controller._plan import plan
 from controller._rest import rest_after
+from controller.planner.plan import plan
 from tests.support.simulation import Simulation
 from workqueue import FakeClock
 

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from controller._facts import Taint
-from controller._plan import MOST_WRITES, plan
+from controller.cache.facts import Taint
+from controller.planner.plan import MOST_WRITES, plan
 from tests.support.simulated_cluster import EPOCH
 from tests.support.simulation import Simulation, template
 

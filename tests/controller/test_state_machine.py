@@ -12,8 +12,8 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from controller._facts import Taint
-from controller._plan import plan
+from controller.cache.facts import Taint
+from controller.planner.plan import plan
 from tests.support.simulation import CACHES, FAULTS, Simulation, template
 
 NAMES = ("a", "b", "c", "d")

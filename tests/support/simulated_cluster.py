@@ -7,8 +7,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from controller._facts import JobFacts, NodeFacts, PodFacts, Taint
-from controller._ledger import node_id
+from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Taint
+from controller.store.v1 import node_id
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "", "NoExecute")

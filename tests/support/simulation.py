@@ -1,6 +1,6 @@
 """The real planner, in a model of the sync handler, on a cluster in memory with its own clock.
 
-`Simulation.sync` follows controller/_sync.py and controller/_act.py step by step. Nothing but a
+`Simulation.sync` follows controller/sync.py step by step. Nothing but a
 cache event, an error or a timer brings a pass. `Audit` checks the contract at every write.
 """
 
@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import replace
 
-from api._names import job_name
-from api._types import DaemonSetJob, Spec, Status
-from api._validation import validate
-from controller._fleet import Fleet
-from controller._placement import by_name, survey
-from controller._plan import plan
-from controller._run import Run
-from controller._snapshot import Snapshot
+from api.labels import job_name
+from api.types import DaemonSetJob, Spec, Status
+from api.validation import validate
+from controller.planner.eligibility import by_name, survey
+from controller.planner.plan import plan
+from controller.planner.rollout import Fleet
+from controller.planner.run import Run
+from controller.planner.snapshot import Snapshot
 from tests.support.simulated_cluster import EPOCH, Cluster, Store
 from tests.support.simulation_audit import Audit
 

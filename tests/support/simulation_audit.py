@@ -3,8 +3,8 @@
 import math
 from collections import Counter
 
-from controller import _ledger as ledger
-from controller._placement import ELIGIBLE
+from controller.planner.eligibility import ELIGIBLE
+from controller.store import v1 as ledger
 
 
 class Audit:

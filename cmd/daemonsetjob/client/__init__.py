@@ -1,0 +1,1 @@
+"""What the commands ask of a cluster. Nothing here prints."""

@@ -1,0 +1,75 @@
+"""The manifest that `create` makes of its flags."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from api import API_VERSION, KIND
+from api.types import Spec, describe
+from api.validation import validate
+from kubeclient import Selector
+
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = re.compile(rf"(?=.{{1,253}}\Z){_LABEL}(\.{_LABEL})*")
+
+
+def compose(
+    name: str,
+    namespace: str | None,
+    *,
+    image: str,
+    command: Sequence[str] = (),
+    env: Sequence[str] = (),
+    selector: str | None = None,
+    tolerate_all: bool = False,
+    rollout: Mapping[str, object],
+) -> dict[str, Any]:
+    """`rollout` holds fields of the spec, where None is unset. Raises `ValueError`."""
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"metadata.name: {name!r} must be lower-case letters, digits, '-' and '.', "
+            "with a letter or digit at each end, and at most 253 long"
+        )
+    if not re.fullmatch(r"\S+", image):
+        raise ValueError(f"image: {image!r} is not the name of an image")
+    container = {
+        "name": "main",
+        "image": image,
+        "command": list(command),
+        "env": [_variable(each) for each in env],
+    }
+    pod = {
+        "containers": [{key: value for key, value in container.items() if value}],
+        **({"tolerations": [{"operator": "Exists"}]} if tolerate_all else {}),
+    }
+    fields = {"nodeSelector": _node_selector(selector or ""), **rollout}
+    spec = {key: value for key, value in fields.items() if value is not None}
+    spec["jobTemplate"] = {"spec": {"template": {"spec": pod}}}
+    try:
+        problem = validate(msgspec.convert(spec, Spec))
+    except msgspec.ValidationError as error:
+        problem = describe(error, "spec")
+    if problem:
+        raise ValueError(problem)
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}
+
+
+def number_or_percentage(text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
+
+
+def _node_selector(text: str) -> dict[str, Any] | None:
+    spec = Selector.parse(text).to_spec()
+    if any(term["operator"] in ("Gt", "Lt") for term in spec.get("matchExpressions", ())):
+        raise ValueError("spec.nodeSelector: a label selector has no < and no >")
+    return spec or None
+
+
+def _variable(text: str) -> dict[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise ValueError(f"env: {text!r} is not NAME=VALUE")
+    return {"name": name, "value": value}

@@ -1,0 +1,69 @@
+"""What comes before the controller starts: a server that answers, and the CRD."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+import yaml
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from api import API_VERSION, KIND, crd_yaml
+from daemonsetjob.client.lookup import CommandError
+from kubeclient import Client, Forbidden, NotFound
+
+_ESTABLISH_SECONDS = 60
+
+
+def require_server(client: Client) -> None:
+    """Raises for a wrong address or wrong credentials, which waiting would not mend."""
+    with suppress(Forbidden):
+        client.request("GET", "/version")
+
+
+def ensure_crd(client: Client) -> None:
+    """Creates the CRD or replaces an earlier one's schema, and returns once it is served."""
+    crd = yaml.safe_load(crd_yaml())
+    # True in a CRD made through v1beta1, as the Go controller's was, and then defaults are refused.
+    crd["spec"]["preserveUnknownFields"] = False
+    definitions = client.resource(crd["apiVersion"], crd["kind"])
+    definitions.apply(crd, field_manager="daemonsetjob", force=True)
+    Retrying(
+        retry=retry_if_exception_type(NotFound),
+        wait=wait_fixed(0.1),
+        stop=stop_after_delay(_ESTABLISH_SECONDS),
+        reraise=True,
+    )(_require_status_route, client, crd["spec"]["names"]["plural"])
+
+
+def _require_status_route(client: Client, plural: str) -> None:
+    """An upgraded CRD's kind is served all along, but its status only a moment after the apply."""
+    served = msgspec.json.decode(client.request("GET", f"/apis/{API_VERSION}"))["resources"]
+    if not any(each["name"] == f"{plural}/status" for each in served or ()):
+        raise NotFound(f"the CRD was applied, but the server does not serve {plural}/status")
+
+
+@contextmanager
+def borrowed_crd(client: Client) -> Iterator[None]:
+    """Leaves the cluster's CRD alone. One made here goes again, unless it has found other users."""
+    crd = yaml.safe_load(crd_yaml())
+    name = crd["metadata"]["name"]
+    definitions = client.resource(crd["apiVersion"], crd["kind"])
+    try:
+        versions = definitions.get(name)["spec"]["versions"]
+    except NotFound:
+        versions = None
+    if versions is not None:
+        if not any("status" in each.get("subresources", {}) for each in versions):
+            raise CommandError(
+                f"the cluster's CRD {name} is the Go controller's; "
+                "daemonsetjob controller --install-crd upgrades it"
+            )
+        yield
+        return
+    ensure_crd(client)
+    try:
+        yield
+    finally:
+        remaining = client.resource(API_VERSION, KIND).list(metadata_only=True)
+        if all(each.deletion_timestamp for each in remaining):
+            definitions.delete(name)

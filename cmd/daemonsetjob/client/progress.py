@@ -1,0 +1,98 @@
+"""How far a run is by its stored status, and whether that status is the answer to a wait."""
+
+from datetime import datetime
+
+import msgspec
+
+from api.types import Condition, DaemonSetJob, FailedNode
+
+COMPLETE, FAILED = "Complete", "Failed"
+
+
+class Progress(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    namespace: str
+    phase: str
+    reason: str = ""
+    message: str = ""
+    #: False while the controller has not seen the latest spec.
+    current: bool = True
+    run: int = 0
+    desired: int = 0
+    pending: int = 0
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    skipped: int = 0
+    retries: int = 0
+    start_time: datetime | None = None
+    completion_time: datetime | None = None
+    next_schedule_time: datetime | None = None
+    failed_nodes: tuple[FailedNode, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (COMPLETE, FAILED)
+
+
+def progress(owner: DaemonSetJob) -> Progress:
+    """A status about an earlier spec is never shown as the phase."""
+    status = owner.status
+    current = status.observed_generation >= owner.generation
+    headline = next(iter(status.conditions or ()), Condition())
+    if not current:
+        headline = Condition(reason="NotObserved", message="Waiting for the controller")
+    return Progress(
+        name=owner.name,
+        namespace=owner.namespace,
+        phase=status.phase if current else "Pending",
+        reason=headline.reason,
+        message=headline.message,
+        current=current,
+        run=status.run,
+        desired=status.desired,
+        pending=status.pending,
+        active=status.active,
+        succeeded=status.succeeded,
+        failed=status.failed,
+        skipped=status.skipped,
+        retries=status.retries,
+        start_time=status.start_time,
+        completion_time=status.completion_time,
+        next_schedule_time=status.next_schedule_time,
+        failed_nodes=status.failed_nodes or (),
+    )
+
+
+class Awaited:
+    """The run that a wait is for: the latest one that was asked for, or else the next to begin."""
+
+    def __init__(self, first: DaemonSetJob, now: datetime, *, next_run: bool = False) -> None:
+        over = first.status.run == 0 or first.status.completion_time is not None
+        superseded = next_run or (over and _tick_is_owed(first, now))
+        self._least_run = first.status.run + 1 if superseded else 0
+
+    def progress(self, owner: DaemonSetJob) -> Progress:
+        """It is `finished` only if the awaited run is, or if the spec lets none begin."""
+        seen = progress(owner)
+        blocked = seen.reason == "InvalidSpec" or (owner.spec.abort and seen.finished)
+        if blocked or seen.run >= self._least_run or not seen.current:
+            return seen
+        if seen.phase == "Suspended" or seen.run == 0:
+            return seen
+        return Progress(
+            seen.name,
+            seen.namespace,
+            "Scheduled" if seen.next_schedule_time else "Pending",
+            message=f"Waiting for a run after run {seen.run}",
+            next_schedule_time=seen.next_schedule_time,
+        )
+
+
+def _tick_is_owed(owner: DaemonSetJob, now: datetime) -> bool:
+    """Whether a schedule's last result is out of date: a tick is due, or the template is new."""
+    status = owner.status
+    if not owner.spec.schedule or status.record is None:
+        return False
+    due = status.next_schedule_time is not None and status.next_schedule_time <= now
+    return due or status.record.revision != owner.spec.revision

@@ -1,0 +1,126 @@
+"""The demo's two stages, a sandbox and the user's cluster, and its script."""
+
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from api import KIND
+from api.types import read
+from daemonsetjob._errors import Failure
+from daemonsetjob._signals import Interruption
+from daemonsetjob.client import steer
+from daemonsetjob.client.install import borrowed_crd
+from daemonsetjob.client.report import reporting
+from daemonsetjob.commands import local
+from daemonsetjob.commands.options import connect
+from daemonsetjob.render.live import await_run, conclude, is_live, print_report, screen
+from daemonsetjob.render.output import console, say
+from kubeclient import Client, KubeError, NotFound, Object, Resource, Selector, SelectorError
+from kubeinstall import Manifest
+
+
+class Stage(NamedTuple):
+    client: Client
+    namespace: str
+    #: Unwound when the demo ends.
+    cleanup: ExitStack
+
+
+@contextmanager
+def in_sandbox(
+    nodes: int, tasks: Sequence[Manifest], stop: Interruption, *, one_fails: bool
+) -> Iterator[Stage]:
+    # The first Pod to arrive takes the lock for good, and is the one that fails.
+    first = threading.Lock()
+    behaviour = local.behaviour(lambda _: one_fails and first.acquire(blocking=False))
+    with (
+        local.cluster(nodes, _wanted_labels(tasks), behaviour, stop) as (sandbox, _),
+        sandbox.client() as client,
+    ):
+        if one_fails:
+            say("A quarter of them run at a time. One will fail once, and be retried.")
+        yield Stage(client, "default", ExitStack())  # Everything goes with the sandbox.
+
+
+@contextmanager
+def on_cluster(kubeconfig: str, context: str | None) -> Iterator[Stage]:
+    with connect(kubeconfig, context, qps=100, burst=200) as client, ExitStack() as cleanup:
+        cleanup.enter_context(borrowed_crd(client))
+        namespaces = client.resource("v1", "Namespace")
+        name = f"daemonsetjob-demo-{uuid.uuid4().hex[:6]}"
+        cleanup.callback(_delete, namespaces, namespaces.create({"metadata": {"name": name}}))
+        say(f"Running real Pods on {client.server}, in the new namespace {name}.")
+        yield Stage(client, name, cleanup)
+
+
+def perform(
+    stage: Stage,
+    manifests: Sequence[Manifest],
+    stop: Interruption,
+    *,
+    timeout: float | None,
+    whole: bool,
+) -> None:
+    """Creates the other objects, and then runs each DaemonSetJob to its end."""
+    client = stage.client
+    with local.controller(client, stage.namespace):
+        for manifest in sorted(manifests, key=lambda manifest: manifest.kind == KIND):
+            stop.check()
+            if manifest.kind == "Namespace":
+                continue
+            obj = _create(stage, manifest)
+            if manifest.kind != KIND:
+                continue
+            say("")
+            if read(obj).spec.schedule:
+                say(f"{obj.name} has a schedule. Running it now, without waiting for a tick.")
+                obj = steer.rerun(client, obj).obj
+            with reporting(client, read(obj)) as reporter:
+                reporter.wait_for_sync(stop.check)
+                with screen() as display:
+                    last, seen = await_run(
+                        client, obj, display, stop, timeout=timeout, reporter=reporter
+                    )
+                if not is_live(console()):
+                    say("")
+                print_report(reporter.report(read(last), datetime.now(UTC)), whole=whole)
+            conclude(seen, timeout)
+
+
+def _create(stage: Stage, manifest: Manifest) -> Object:
+    """Whatever is namespaced goes into the demo's namespace."""
+    try:
+        resource = stage.client.resource(manifest.api_version, manifest.kind)
+        metadata = dict(manifest.body["metadata"])
+        if resource.namespaced:
+            metadata["namespace"] = stage.namespace
+        created = resource.create(manifest.body | {"metadata": metadata}, field_validation="Strict")
+    except KubeError as error:
+        raise manifest.error(str(error)) from None
+    stage.cleanup.callback(_delete, resource, created)
+    return created
+
+
+def _delete(resource: Resource, obj: Object) -> None:
+    try:
+        with suppress(NotFound):
+            resource.delete(obj.name, obj.namespace or None, uid=obj.uid)
+    except KubeError as error:
+        raise Failure(f"the {resource.kind} {obj.key} is left behind: {error}") from None
+
+
+def _wanted_labels(tasks: Sequence[Manifest]) -> dict[str, str]:
+    """The labels that the manifests ask for by name, so that the simulated nodes match."""
+    labels: dict[str, str] = {}
+    for task in tasks:
+        for path in ("nodeSelector.matchLabels", "jobTemplate.spec.template.spec.nodeSelector"):
+            found: Any = task.body.get("spec")
+            for field in path.split("."):
+                found = found.get(field) if isinstance(found, dict) else None
+            with suppress(SelectorError):  # The controller will say what is wrong.
+                Selector.from_labels(found or {})
+                labels |= found or {}
+    return labels

@@ -1,0 +1,176 @@
+"""The commands that only read: `plan`, `status`, `wait` and `logs`."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from daemonsetjob._errors import ExitCode, Failure
+from daemonsetjob._signals import interruptible
+from daemonsetjob.commands.options import (
+    Context,
+    Files,
+    Kubeconfig,
+    Name,
+    Namespace,
+    Output,
+    Timeout,
+    connect,
+)
+from daemonsetjob.render.output import line, note, print_document, print_lines, say
+
+if TYPE_CHECKING:
+    from kubeinstall import Manifest
+
+AllRows = Annotated[bool, typer.Option("--all", help="List every node, however many there are.")]
+
+
+def plan(
+    files: Files,
+    whole: AllRows = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Show which nodes would get a Job, and why others would not.
+
+    Changes nothing. Exits with 1 if the manifest is invalid, and with 5 if no node is eligible.
+    """
+    import msgspec
+
+    from daemonsetjob.client.lookup import CommandError
+    from daemonsetjob.client.preview import DONE, RUN, list_nodes, preview
+    from daemonsetjob.render.views import preview_lines
+    from kubeinstall import read_manifests
+
+    manifests = daemonset_jobs_among(read_manifests(files))
+    previews = []
+    with connect(kubeconfig, context) as client:
+        nodes = list_nodes(client)
+        for manifest in manifests:
+            if namespace and manifest.namespace not in ("", namespace):
+                raise manifest.error(f"its namespace is {manifest.namespace!r}, not {namespace!r}")
+            home = manifest.namespace or namespace or client.namespace
+            try:
+                previews.append(preview(client, manifest.body, home, nodes, datetime.now(UTC)))
+            except CommandError as error:
+                raise manifest.error(str(error)) from None
+    for each in previews:
+        for warning in each.warnings:
+            note(f"warning: {warning}", "yellow")
+        if not output:
+            if each is not previews[0]:
+                say("")
+            print_lines(preview_lines(each, whole=whole))
+    if output:
+        print_document({"items": msgspec.to_builtins(previews)}, output)
+    if not all(any(row.action in (RUN, DONE) for row in each.nodes) for each in previews):
+        raise typer.Exit(int(ExitCode.NO))
+
+
+def daemonset_jobs_among(manifests: "list[Manifest]") -> "list[Manifest]":
+    from api import API_VERSION, KIND
+
+    found = [manifest for manifest in manifests if manifest.kind == KIND]
+    if not found:
+        sources = dict.fromkeys(manifest.source for manifest in manifests)
+        raise Failure(f"{', '.join(sources)}: no {KIND} found")
+    for manifest in found:
+        if manifest.api_version != API_VERSION:
+            raise manifest.error(f"apiVersion must be {API_VERSION}")
+    return found
+
+
+def status(
+    name: Name,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep it up to date until Ctrl-C.")
+    ] = False,
+    whole: AllRows = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Show the progress and each node's state, failures first."""
+    from daemonsetjob.client.lookup import find
+    from daemonsetjob.commands.status import show_status
+
+    with connect(kubeconfig, context) as client:
+        obj = find(client, name, namespace)
+        with interruptible() as stop:
+            show_status(client, obj, stop, output=output, whole=whole, watch=watch)
+
+
+def wait(
+    name: Name,
+    timeout: Timeout = None,
+    next_run: Annotated[
+        bool, typer.Option("--next", help="Wait for a run that has not begun yet.")
+    ] = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Wait until the run has finished.
+
+    Exits with 0 if it is complete, 3 if it failed, 4 on a timeout, and 1 if it was deleted.
+    """
+    from daemonsetjob.client.lookup import find
+    from daemonsetjob.render.live import wait_and_conclude
+
+    with connect(kubeconfig, context) as client:
+        obj = find(client, name, namespace)
+        wait_and_conclude(client, obj, timeout=timeout, output=output, next_run=next_run)
+
+
+def logs(
+    name: Name,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option("--node", metavar="NODE", help="Only this node. Can be repeated."),
+    ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only the Jobs that failed.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Stream new lines and Pods until the run ends.")
+    ] = False,
+    container: Annotated[
+        str | None, typer.Option("--container", "-c", metavar="NAME", help="Only this container.")
+    ] = None,
+    tail: Annotated[
+        int | None, typer.Option("--tail", metavar="N", min=0, help="The last N lines of each log.")
+    ] = None,
+    most_streams: Annotated[
+        int,
+        typer.Option(
+            "--max-log-requests", metavar="N", min=1, help="How many logs to follow at once."
+        ),
+    ] = 50,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Print the Pods' logs, each line behind its node's name."""
+    from daemonsetjob.client.logs import Line, LogReader, Wanted
+    from daemonsetjob.client.lookup import find
+
+    wanted = Wanted(nodes or (), failed, container, tail, follow, most_streams)
+    anything, faults = False, 0
+    # The reader bounds its own concurrency, and a rate limit would take minutes over a large fleet.
+    with connect(kubeconfig, context, qps=None) as client:
+        obj = find(client, name, namespace)
+        with interruptible() as stop, LogReader(client, obj, wanted) as reader, stop.at_once():
+            for batch in reader.batches():
+                stop.check()
+                lines = [each for each in batch if isinstance(each, Line)]
+                print_lines(line((f"[{each.source}]", "cyan"), " ", each.text) for each in lines)
+                for gap in (each for each in batch if not isinstance(each, Line)):
+                    note(f"warning: {gap.source}{': ' * bool(gap.source)}{gap.text}", "yellow")
+                    faults += gap.fault
+                anything = anything or bool(batch)
+    if faults:
+        raise Failure(f"{faults} of the logs could not be read")
+    if not anything:
+        note(f"{obj.key} has no logs{' of failed Jobs' if failed else ''}")

@@ -1,0 +1,75 @@
+"""A sandbox with nodes, and a controller in this process."""
+
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+import yaml
+
+from api import crd_yaml
+from controller import register
+from daemonsetjob._signals import Interruption
+from daemonsetjob.render.logs import log_warnings_by_default
+from daemonsetjob.render.output import note
+from kubeclient import Client, Object
+from kuberuntime import Manager
+from kubesandbox import Outcome, Sandbox, SandboxError, SimulatedNodes
+
+# A signal is heeded between two batches.
+_NODES_AT_A_TIME = 50
+
+
+def behaviour(fails: Callable[[str], bool]) -> Callable[[Object], Outcome]:
+    """A Job's Pod takes a second or two, and fails if `fails(node)`. Other Pods keep running."""
+
+    def outcome(pod: Object) -> Outcome:
+        spec = pod["spec"]
+        node = spec["nodeName"]
+        logs = f"simulated on {node}: no container was executed\n"
+        if spec.get("restartPolicy") == "Always":
+            return Outcome(seconds=None, logs=logs)
+        seconds = 1 + zlib.crc32(node.encode()) % 100 / 100
+        if fails(node):
+            return Outcome(exit_code=1, seconds=seconds, logs=f"{logs}a simulated failure\n")
+        return Outcome(seconds=seconds, logs=logs)
+
+    return outcome
+
+
+@contextmanager
+def cluster(
+    nodes: int,
+    labels: Mapping[str, str],
+    outcome: Callable[[Object], Outcome],
+    stop: Interruption,
+) -> Iterator[tuple[Sandbox, list[str]]]:
+    """The sandbox has the CRD. Yields it with the names of its nodes."""
+    log_warnings_by_default()
+    with ExitStack() as stack:
+        sandbox = Sandbox(manifests=[yaml.safe_load(crd_yaml())])
+        stack.callback(sandbox.stop)
+        with stop.at_once():  # The first start downloads the programs.
+            sandbox.start()
+        simulated = SimulatedNodes(sandbox, labels=labels, behaviour=outcome)
+        stack.callback(simulated.close, remove=False)
+        for added in range(0, nodes, _NODES_AT_A_TIME):
+            stop.check()
+            simulated.add(min(_NODES_AT_A_TIME, nodes - added))
+        yield sandbox, simulated.names
+
+
+def controller(client: Client, namespace: str | None) -> Manager:
+    manager = Manager(client, "daemonsetjob", namespace=namespace)
+    register(manager)
+    return manager
+
+
+def kubectl(sandbox: Sandbox) -> str:
+    """How to run kubectl: the user's own, or else one that is fetched."""
+    if shutil.which("kubectl") is None:
+        try:
+            return str(sandbox.program("kubectl"))
+        except SandboxError as error:
+            note(f"warning: {error}", "yellow")
+    return "kubectl"

@@ -1,0 +1,114 @@
+"""`demo` and `sandbox`: trying it without a cluster."""
+
+import shlex
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from daemonsetjob._errors import ExitCode, Failure
+from daemonsetjob._signals import interruptible
+from daemonsetjob.commands.inspect import AllRows, daemonset_jobs_among
+from daemonsetjob.commands.options import Timeout
+from daemonsetjob.render.output import count, note, say
+
+_DEMO_NODES = 12
+_MOST_NODES = 10_000
+_SIMULATED = "The control plane is real. The nodes are simulated: no container is executed."
+
+
+def demo(
+    nodes: Annotated[
+        int | None,
+        typer.Option(
+            "--nodes",
+            metavar="N",
+            min=1,
+            max=_MOST_NODES,
+            help=f"How many nodes to simulate, instead of {_DEMO_NODES}.",
+        ),
+    ] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Run this instead of the example."),
+    ] = None,
+    timeout: Timeout = None,
+    whole: AllRows = False,
+    kubeconfig: Annotated[
+        str | None,
+        typer.Option("--kubeconfig", metavar="FILE", help="Use this cluster, not a sandbox."),
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option("--context", metavar="NAME", help="A context of --kubeconfig.")
+    ] = None,
+) -> None:
+    """Watch a paced rollout on a local control plane.
+
+    With --kubeconfig, it runs real Pods on that cluster's nodes instead, in a namespace of its own,
+    and deletes what it made.
+    """
+    if kubeconfig is not None and nodes is not None:
+        raise Failure("--nodes is for a sandbox, so not with --kubeconfig", ExitCode.USAGE)
+    if kubeconfig == "" or (context is not None and kubeconfig is None):
+        raise Failure("name the cluster's file with --kubeconfig", ExitCode.USAGE)
+    with interruptible() as stop:
+        from daemonsetjob.commands import demo
+        from kubeinstall import read_manifests
+
+        with stop.at_once():
+            manifests = read_manifests(files or [Path(__file__).with_name("demo.yaml")])
+        tasks = daemonset_jobs_among(manifests)
+        if kubeconfig:
+            stage = demo.on_cluster(kubeconfig, context)
+        else:
+            nodes = nodes or _DEMO_NODES
+            say(f"Starting Kubernetes on this machine, with {count(nodes, 'node')}.")
+            say(_SIMULATED)
+            stage = demo.in_sandbox(nodes, tasks, stop, one_fails=not files)
+        with stage as place:
+            demo.perform(place, manifests, stop, timeout=timeout, whole=whole)
+
+
+def sandbox(
+    nodes: Annotated[
+        int,
+        typer.Option(
+            "--nodes", metavar="N", min=0, max=_MOST_NODES, help="How many nodes to simulate."
+        ),
+    ] = 3,
+    failing: Annotated[
+        list[str] | None,
+        typer.Option("--fail", metavar="NODE", help="Fail every Job there. Can be repeated."),
+    ] = None,
+    with_controller: Annotated[
+        bool, typer.Option("--controller/--no-controller", help="Run the controller too.")
+    ] = True,
+) -> None:
+    """Run a local control plane with simulated nodes until Ctrl-C."""
+    with interruptible() as stop:
+        from daemonsetjob.commands import local
+
+        note(f"Starting Kubernetes on this machine, with {count(nodes, 'node')}.")
+        behaviour = local.behaviour(lambda node: node in (failing or ()))
+        with ExitStack() as stack:
+            cluster, names = stack.enter_context(local.cluster(nodes, {}, behaviour, stop))
+            if unknown := sorted(set(failing or ()) - set(names)):
+                known = f"they are {names[0]} to {names[-1]}" if names else "there are none"
+                raise Failure(f"--fail: no node {unknown[0]!r}; {known}", ExitCode.USAGE)
+            if with_controller:
+                stack.enter_context(local.controller(stack.enter_context(cluster.client()), None))
+            with stop.at_once():
+                kubectl = local.kubectl(cluster)
+            say(f"Kubernetes {cluster.kubernetes} is up at {cluster.server}. {_SIMULATED}")
+            running = "is running" if with_controller else "is not running"
+            say(f"The CRD is installed, and the controller {running}. In another terminal:")
+            say("")
+            say(f"  export KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}")
+            say(f"  {shlex.quote(kubectl)} get nodes")
+            if not with_controller:
+                say("  daemonsetjob controller --listen 127.0.0.1:8080 &")
+            say("  daemonsetjob create hello --image busybox:1.37 --wait -- echo hello")
+            say("")
+            say("Ctrl-C stops it and removes everything.")
+            stop.wait()

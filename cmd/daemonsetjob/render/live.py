@@ -1,0 +1,194 @@
+"""Follows a DaemonSetJob on the screen: redrawn in a terminal, a line a change in a pipe."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from api.types import read
+from controller.planner.status import duration
+from daemonsetjob._errors import ExitCode, Failure
+from daemonsetjob._signals import Interruption, interruptible
+from daemonsetjob.client.progress import Awaited, Progress
+from daemonsetjob.client.report import NodeRow, Report, Reporter, status_report
+from daemonsetjob.client.tracker import Tracker
+from daemonsetjob.render import views
+from daemonsetjob.render.output import Format, console, print_document, print_lines
+from kubeclient import Client, Object
+
+_POLL_SECONDS = 0.1
+_FRAME_SECONDS = 0.25
+# In a pipe, the least time between two lines that differ only in their counts.
+_TALLY_SECONDS = 2.0
+
+
+class Screen:
+    """Shows nothing: for a command whose output is a document."""
+
+    def show(self, report: Report) -> None:
+        pass
+
+
+class _Redrawn(Screen):
+    def __init__(self, live: Live) -> None:
+        self._live = live
+
+    def show(self, report: Report) -> None:
+        width, height = self._live.console.size
+        lines = views.summary(report.progress, width=width)
+        if report.nodes:
+            lines += [Text(), *views.node_table(report.nodes, room=height - len(lines) - 2)]
+        frame = Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
+        self._live.update(frame, refresh=True)
+
+
+class _Logged(Screen):
+    """In a large fleet, only the nodes in trouble get lines of their own."""
+
+    def __init__(self, every_node: bool, shown: Report | None) -> None:
+        self._every_node = every_node
+        self._summary = views.one_line(shown.progress) if shown else Text()
+        self._phase, self._quiet_until = "", 0.0
+        self._rows = {row.node: _gist(row) for row in shown.nodes} if shown else {}
+
+    def show(self, report: Report) -> None:
+        lines = []
+        for row in report.nodes:
+            if self._rows.get(row.node) != (gist := _gist(row)):
+                self._rows[row.node] = gist
+                if self._every_node or row.troubled or row.attempts > 1:
+                    lines.append(views.node_line(row))
+        summary, phase = views.one_line(report.progress), report.progress.phase
+        due = phase != self._phase or time.monotonic() >= self._quiet_until
+        if due and summary != self._summary:
+            self._summary, self._phase = summary, phase
+            self._quiet_until = time.monotonic() + _TALLY_SECONDS
+            lines.append(summary)
+        print_lines(lines)
+
+
+def _gist(row: NodeRow) -> NodeRow:
+    return replace(row, seconds=None, reason=row.reason if row.troubled else "", message="")
+
+
+@contextmanager
+def screen(*, every_node: bool = False, shown: Report | None = None) -> Iterator[Screen]:
+    """A terminal is left as it was found. `shown` is what a pipe has already been told."""
+    out = console()
+    if is_live(out):
+        # Warnings go above the display, if standard error is on the screen too.
+        shared = console(stderr=True).is_terminal
+        with Live(console=out, auto_refresh=False, transient=True, redirect_stderr=shared) as live:
+            yield _Redrawn(live)
+    else:
+        yield _Logged(every_node, shown)
+
+
+def is_live(out: Console) -> bool:
+    return out.is_terminal and not out.is_dumb_terminal
+
+
+def _width() -> int | None:
+    out = console()
+    return out.width if is_live(out) else None
+
+
+def print_report(report: Report, *, whole: bool = False) -> None:
+    lines = views.summary(report.progress, width=_width())
+    if report.nodes:
+        lines += [Text(), *views.node_table(report.nodes, whole=whole)]
+    print_lines(lines)
+
+
+class Pace:
+    """Keeps drawing to a small share of the time, however large the fleet."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._next
+
+    @contextmanager
+    def frame(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        ended = time.monotonic()
+        self._next = ended + max(_FRAME_SECONDS, 5 * (ended - began))
+
+
+def await_run(
+    client: Client,
+    obj: Object,
+    display: Screen,
+    stop: Interruption,
+    *,
+    timeout: float | None,
+    next_run: bool = False,
+    reporter: Reporter | None = None,
+) -> tuple[Object, Progress]:
+    """Returns the last state seen: finished, unless the time ran out."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    owner = read(obj)
+    awaited, pace = Awaited(owner, datetime.now(UTC), next_run=next_run), Pace()
+    with Tracker(client, obj) as tracker:
+        while not (seen := awaited.progress(owner)).finished:
+            stop.check()
+            if tracker.deleted:
+                raise Failure(f"{obj.key} was deleted before it finished")
+            if pace.due:
+                with pace.frame():
+                    now = datetime.now(UTC)
+                    display.show(reporter.report(owner, now) if reporter else Report(seen, []))
+            if deadline is not None and time.monotonic() >= deadline:
+                break
+            if tracker.step(_POLL_SECONDS):
+                owner = read(tracker.latest)
+        return tracker.latest, seen
+
+
+def conclude(seen: Progress, timeout: float | None) -> None:
+    """Ends the command with the code for this outcome."""
+    key, why = f"{seen.namespace}/{seen.name}", views.explanation(seen)
+    if seen.phase == "Failed":
+        raise Failure(f"{key} failed: {why}", ExitCode.FAILED)
+    if not seen.finished:
+        message = f"{key} is still {seen.phase} after {duration(timeout or 0)}"
+        raise Failure(f"{message}: {why}" if why else message, ExitCode.TIMED_OUT)
+
+
+def wait_and_conclude(
+    client: Client,
+    obj: Object,
+    *,
+    timeout: float | None,
+    output: Format | None,
+    next_run: bool = False,
+) -> None:
+    with interruptible() as stop, nullcontext(Screen()) if output else screen() as display:
+        last, seen = await_run(client, obj, display, stop, timeout=timeout, next_run=next_run)
+    if output:
+        print_document(document(seen), output)
+    elif seen.finished or is_live(console()):
+        # Why it failed or is not done yet is for the error to say.
+        lines = views.summary(seen, width=_width(), explained=seen.phase == "Complete")
+        failures = status_report(read(last)).nodes if seen.failed and seen.current else []
+        print_lines(lines + [views.node_line(row) for row in failures])
+    conclude(seen, timeout)
+
+
+def document(seen: Progress, nodes: list[NodeRow] | None = None) -> dict[str, object]:
+    """What `-o` prints."""
+    fields: dict[str, object] = msgspec.to_builtins(seen)
+    fields["failedNodes"] = [
+        {"name": each.name, "reason": each.reason, "message": each.message}
+        for each in seen.failed_nodes
+    ]
+    return fields if nodes is None else fields | {"nodes": msgspec.to_builtins(nodes)}

@@ -1,0 +1,197 @@
+"""Progress, reports and previews as lines of text."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from rich.text import Text
+
+from controller.planner.status import duration
+from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
+from daemonsetjob.client.progress import Progress
+from daemonsetjob.client.report import NodeRow
+from daemonsetjob.render.output import Cell, count, line, table
+
+Row = TypeVar("Row", NodeRow, Placement)
+
+#: A table up to this long is shown whole. In a longer one, each group of rows is cut.
+WHOLE_TABLE = 50
+_GROUP_ROWS = 5
+_BAR_WIDTH = 30
+_STYLES = {
+    "Complete": "green",
+    "Succeeded": "green",
+    "Failed": "red",
+    "Running": "cyan",
+    "Active": "cyan",
+    "Suspended": "yellow",
+    "Skipped": "yellow",
+    "Pending": "dim",
+    RUN: "green",
+    SKIP: "yellow",
+    DONE: "dim",
+    UNSELECTED: "dim",
+}
+
+
+def headline(seen: Progress, *, timed: bool = True) -> Text:
+    """`default/patch: Running (run 2, 1m5s)`."""
+    details = [f"run {seen.run}"] if seen.run and seen.current else []
+    if timed and seen.start_time and seen.current:
+        end = seen.completion_time or datetime.now(UTC)
+        details.append(duration((end - seen.start_time).total_seconds()))
+    if seen.next_schedule_time:
+        details.append(f"next tick {seen.next_schedule_time:%Y-%m-%dT%H:%M:%SZ}")
+    return line(
+        (f"{seen.namespace}/{seen.name}", "bold"),
+        ": ",
+        (seen.phase, f"bold {_STYLES.get(seen.phase, '')}"),
+        f" ({', '.join(details)})" if details else "",
+    )
+
+
+def tally(seen: Progress) -> Text:
+    """`7/12 succeeded, 1 failed, 3 active, 1 pending`."""
+    cells: list[Cell] = [f"{seen.succeeded}/{seen.desired} succeeded"]
+    for number, state in (
+        (seen.failed, "Failed"),
+        (seen.active, "Active"),
+        (seen.pending, "Pending"),
+        (seen.skipped, "Skipped"),
+    ):
+        if number:
+            cells += [", ", (f"{number} {state.lower()}", _STYLES[state])]
+    if seen.retries:
+        cells.append(", 1 retry" if seen.retries == 1 else f", {seen.retries} retries")
+    return line(*cells)
+
+
+def explanation(seen: Progress) -> str:
+    """What the condition says, unless the counts say it all."""
+    if seen.reason in ("Running", "AllNodesSucceeded"):
+        return ""
+    if seen.reason in ("NotObserved", seen.phase):
+        return seen.message
+    return ": ".join(filter(None, [seen.reason, seen.message]))
+
+
+def summary(seen: Progress, *, width: int | None = None, explained: bool = True) -> list[Text]:
+    """With a bar, given the terminal's `width`."""
+    lines = [headline(seen)]
+    if seen.run and seen.current:
+        counts = tally(seen)
+        room = min(_BAR_WIDTH, (width or 0) - 2 * _BAR_WIDTH + 10)
+        lines.append(Text("  ").join([_bar(seen, room), counts]) if room >= 10 else counts)
+    if explained and (why := explanation(seen)):
+        lines.append(line((why, "red" if seen.phase == "Failed" else "")))
+    return lines
+
+
+def one_line(seen: Progress) -> Text:
+    """For a log. It holds no clock, so it changes only when the run does."""
+    parts = [headline(seen, timed=False)]
+    if seen.run and seen.current:
+        parts.append(tally(seen))
+    if not seen.finished and (why := explanation(seen)):
+        parts.append(line(why))
+    return Text(": ").join(parts)
+
+
+def _bar(seen: Progress, width: int) -> Text:
+    """The glyphs differ as well as the colours. A single failure in thousands still shows."""
+    if not seen.desired:
+        return line(("░" * width, "dim"))
+    numbers = [seen.succeeded, seen.failed, seen.active, seen.pending]
+    cells = [max(1, number * width // seen.desired) if number else 0 for number in numbers]
+    cells[cells.index(max(cells))] += width - sum(cells)
+    looks = (("█", "green"), ("▓", "red"), ("▒", "cyan"), ("░", "dim"))
+    return line(*((glyph * size, style) for (glyph, style), size in zip(looks, cells, strict=True)))
+
+
+def node_table(
+    rows: Sequence[NodeRow], *, whole: bool = False, room: int | None = None
+) -> list[Text]:
+    """Given `room`, it takes no more lines than that, and the most urgent rows get them."""
+    shown = list(rows)
+    if room is not None and len(rows) >= room:
+        shown = shown[: max(0, room - 2)]
+    elif room is None and not whole:
+        shown = _fold(rows, lambda row: (row.state, row.troubled), lambda row: row.troubled)
+    cells: list[list[Cell]] = [
+        [
+            row.node,
+            (row.state, "yellow" if _is_stuck(row) else _STYLES[row.state]),
+            str(row.attempts or "-"),
+            "-" if row.seconds is None else duration(row.seconds),
+            _why(row),
+        ]
+        for row in shown
+    ]
+    lines = table(["NODE", "STATE", "ATTEMPTS", "DURATION", "REASON"], cells) if shown else []
+    hint = " (--all lists them)" if room is None else ""
+    return lines + _left_out(rows, shown, lambda row: row.state, hint)
+
+
+def node_line(row: NodeRow) -> Text:
+    attempt = f" (attempt {row.attempts})" if row.attempts > 1 else ""
+    why = _why(row)
+    return line(
+        f"{row.node}: ", (row.state, _STYLES[row.state]), attempt, f": {why}" if why else ""
+    )
+
+
+def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
+    rows = preview.nodes
+    running = sum(row.action == RUN for row in rows)
+    terms = [f"{running} of {count(len(rows), 'node')} would get a Job"]
+    if preview.max_parallel is not None and running:
+        terms.append(f"{preview.max_parallel} at a time")
+    if preview.max_failed is not None and running:
+        terms.append(f"stopping after {count(preview.max_failed + 1, 'failure')}")
+    if preview.held_by and running:
+        terms.append(
+            "at each tick"
+            if preview.held_by == "spec.schedule"
+            else f"once {preview.held_by} is off"
+        )
+    lines = [line((f"{preview.namespace}/{preview.name}", "bold"), ": ", ", ".join(terms))]
+    shown = list(rows)
+    if not whole:
+        shown = _fold(rows, lambda row: (row.action, row.reason), lambda row: row.action == SKIP)
+    cells: list[list[Cell]] = [
+        [row.node, (row.action, _STYLES[row.action]), _why(row)] for row in shown
+    ]
+    if cells:
+        lines += [Text(), *table(["NODE", "PLAN", "REASON"], cells)]
+    return lines + _left_out(rows, shown, lambda row: row.action, " (--all lists them)")
+
+
+def _is_stuck(row: NodeRow) -> bool:
+    return row.troubled and row.state != "Failed"
+
+
+def _why(row: NodeRow | Placement) -> str:
+    return ": ".join(filter(None, [row.reason, row.message]))
+
+
+def _fold(
+    rows: Sequence[Row], group: Callable[[Row], object], urgent: Callable[[Row], bool]
+) -> list[Row]:
+    if len(rows) <= WHOLE_TABLE:
+        return list(rows)
+    seen: Counter[object] = Counter()
+    shown = []
+    for row in rows:
+        seen[group(row)] += 1
+        if seen[group(row)] <= (WHOLE_TABLE // 2 if urgent(row) else _GROUP_ROWS):
+            shown.append(row)
+    return shown
+
+
+def _left_out(
+    rows: Sequence[Row], shown: Sequence[Row], kind: Callable[[Row], str], hint: str
+) -> list[Text]:
+    hidden = Counter(map(kind, rows)) - Counter(map(kind, shown))
+    kinds = ", ".join(f"{number} more {name}" for name, number in hidden.items())
+    return [line((f"... and {kinds}{hint}", "dim"))] if hidden else []

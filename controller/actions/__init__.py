@@ -1,0 +1,1 @@
+"""The requests that carry out a plan."""

@@ -1,0 +1,34 @@
+"""The server's judgement of a template, by dry run."""
+
+import re
+
+from api.types import DaemonSetJob
+from controller.actions.job_builder import JobBuilder
+from kubeclient import AlreadyExists, ApiError, BadRequest, Cancellation, Invalid, Resource
+
+_ROOT = "spec.jobTemplate"
+# Policies deny with 400 or 422 too. They come and go, so their verdict is asked for again.
+_POLICY = re.compile(r"admission webhook|ValidatingAdmissionPolicy")
+
+
+def check_template(jobs: Resource, owner: DaemonSetJob, cancel: Cancellation | None = None) -> str:
+    """What is wrong with the template, if anything. Raises if the server would not say."""
+    try:
+        specimen = JobBuilder(owner).specimen()
+        jobs.create(specimen, dry_run=True, field_validation="Strict", cancel=cancel)
+    except AlreadyExists:
+        pass  # Validation comes before the store.
+    except (BadRequest, Invalid) as error:
+        if _POLICY.search(error.message):
+            raise
+        return _in_our_terms(error)
+    return ""
+
+
+def _in_our_terms(error: ApiError) -> str:
+    """The server names the Job's fields; the user wrote the template's."""
+    if causes := [cause for cause in error.causes if cause.field]:
+        return "; ".join(dict.fromkeys(f"{_ROOT}.{each.field}: {each.message}" for each in causes))
+    if unknown := re.findall(r'unknown field "((?:[^"\\]|\\.)*)"', error.message):
+        return "; ".join(f"{_ROOT}.{path}: unknown field" for path in unknown)
+    return f"{_ROOT}: {error.message.rpartition('cannot be handled as a Job: ')[2]}"

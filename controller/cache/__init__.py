@@ -1,0 +1,1 @@
+"""What is kept of each Node, Job and Pod, and which nodes an event touches."""

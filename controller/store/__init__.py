@@ -1,0 +1,1 @@
+"""The per-node records in `status.record.nodes`, one module for each format version."""
