@@ -23,6 +23,13 @@ class Registration(Protocol):
     def has_synced(self) -> bool:
         """Whether the handler has returned from every object of its first list."""
 
+    def catch_up(self) -> threading.Event:
+        """Returns an event that is set once the handler has returned from every change so far.
+
+        Unlike `Informer.catch_up`, that includes objects that came and went, for as long as the
+        server remembers them. It takes a second longer. Do not wait for it in the handler.
+        """
+
     def remove(self) -> None:
         """Ends delivery. A callback that is running may finish. Safe from any thread, twice."""
 
@@ -45,21 +52,36 @@ class Listener(Generic[T]):
         backlog: int,
         faults: FaultLog,
         detach: Callable[["Listener[T]"], None],
+        replay: Callable[[Callable[[], None]], None],
     ) -> None:
         self.thread = OwnedThread(name, self._run)
         self.synced = threading.Event()
         self._callbacks = callbacks
         self._faults = faults
         self._detach = detach
+        self._replay = replay
         self._ready = threading.Condition(threading.Lock())
         self._first_list: tuple[list[str], list[T]] | None = None
         self._backlog: Backlog[T] = Backlog(backlog)
+        #: To be set once the present backlog has been delivered.
+        self._waiters: list[threading.Event] = []
         self._closed = False
         self._delivering = False
 
     @property
     def has_synced(self) -> bool:
         return self.synced.is_set()
+
+    def catch_up(self) -> threading.Event:
+        done = threading.Event()
+
+        def after_the_backlog() -> None:
+            with self._ready:
+                self._waiters.append(done)
+                self._ready.notify()
+
+        self._replay(after_the_backlog)
+        return done
 
     def remove(self) -> None:
         self.close()
@@ -98,16 +120,20 @@ class Listener(Generic[T]):
     def _deliver_next_batch(self) -> None:
         # A method of its own, so that an idle thread keeps no delivered object alive.
         with self._ready:
-            while not (self._closed or self._first_list or self._backlog):
+            while not (self._closed or self._first_list or self._backlog or self._waiters):
                 self._ready.wait()
             first_list, self._first_list = self._first_list, None
-            changes = [] if first_list else self._backlog.take()
+            changes, waiters = [], []
+            if not first_list:
+                changes, waiters, self._waiters = self._backlog.take(), self._waiters, []
             self._delivering = not self._closed
         if first_list:
             self._deliver_list(*first_list)
         else:
             self._deliver_changes(changes)
         self._delivering = False
+        for done in () if self._closed else waiters:
+            done.set()
 
     def _deliver_list(self, keys: list[str], values: list[T]) -> None:
         callbacks = self._callbacks

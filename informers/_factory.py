@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Self, TypeVar, overload
 
 from informers._delivery import CALLBACK_GRACE_SECONDS
+from informers._faults import log
 from informers._informer import Informer, Runner
 from informers._source import Query, Source
 from kubeclient import Client, Object, Selector
@@ -183,9 +184,17 @@ class InformerFactory:
             if known_query == query and known_transform == transform:
                 return runner
         source = Source(self._client, query, self._idle_timeout)
-        runner = Runner(query.kind, source, transform, self._clock, self._gather)
+        runner = Runner(query.kind, source, transform, self._clock, self._gather, self._reconnect)
         self._made.append((query, transform, runner))
         return runner
+
+    def _reconnect(self) -> None:
+        """What silenced one connection, such as a load balancer, has silenced them all."""
+        log.warning("a watch has not shown a change that the server has, reconnecting")
+        self._client.close_idle_connections()
+        with self._lock:
+            for _, _, runner in self._made:
+                runner.reflector.reopen()
 
     def _why(self, runner: Runner[Any]) -> str:
         health = runner.health()

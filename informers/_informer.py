@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 from informers._cache import Cache
@@ -11,6 +12,7 @@ from informers._delivery import EXIT_SECONDS, Callbacks, Listener, Registration
 from informers._faults import FaultLog, OwnedThread, log
 from informers._reflector import Reflector
 from informers._source import Source
+from informers._watchdog import Watchdog
 from kubeclient import Object, Selector
 from workqueue import Clock
 
@@ -133,7 +135,17 @@ class Informer(Generic[T]):
         It costs a list of metadata. It is not set while the server is out of reach, nor after a
         stop, so wait with a timeout.
         """
-        return self._runner.reflector.catch_up()
+        done = threading.Event()
+        self._runner.reflector.catch_up(done.set)
+        return done
+
+    def expect(self, obj: Object) -> None:
+        """Says that the server has `obj`, which a write or an uncached read returned.
+
+        If the watch then stands still for 3 s without showing it, the connections are taken for
+        dead, and every watch of the factory is reopened on a new one. Does not block.
+        """
+        self._runner.expect(obj.resource_version)
 
     def health(self) -> InformerHealth:
         return self._runner.health()
@@ -152,6 +164,7 @@ class Runner(Generic[T]):
         transform: Callable[[Object], T],
         clock: Clock,
         gather: float,
+        on_silence: Callable[[], None],
     ) -> None:
         self.clock = clock
         self.cache = Cache(transform, FaultLog(clock, "transform failed", informer=name))
@@ -162,6 +175,7 @@ class Runner(Generic[T]):
         self._started = False
         self._stopped = False
         self._threads = [OwnedThread(f"informer-{name}-watch", self.reflector.run)]
+        self._watchdog = Watchdog(name, self.reflector, clock, on_silence)
         self._listeners: list[Listener[T]] = []
         self._resync_period: float | None = None
         self._resync_changed = threading.Condition(self._lock)
@@ -179,6 +193,7 @@ class Runner(Generic[T]):
             self._resync_changed.notify()
             for listener in self._listeners:
                 listener.close()
+        self._watchdog.stop()
         self.reflector.stop()
 
     def join(self, callback_deadline: float) -> None:
@@ -193,7 +208,8 @@ class Runner(Generic[T]):
     def listen(self, callbacks: Callbacks[T], backlog: int) -> Listener[T]:
         faults = FaultLog(self.clock, "handler failed", informer=self._name)
         name = f"informer-{self._name}-handler"
-        listener = Listener(name, callbacks, backlog, faults, self._forget)
+        replay = partial(self.reflector.catch_up, every_event=True)
+        listener = Listener(name, callbacks, backlog, faults, self._forget, replay)
         self.cache.attach(listener)
         with self._lock:
             self._listeners.append(listener)
@@ -203,14 +219,17 @@ class Runner(Generic[T]):
                 listener.thread.start()
         return listener
 
+    def expect(self, version: str) -> None:
+        with self._lock:
+            if self._watchdog.thread not in self._threads:
+                self._own(self._watchdog.thread)
+        self._watchdog.expect(version)
+
     def resync_every(self, seconds: float) -> None:
         """The shortest period that any user asks for wins."""
         with self._lock:
             if self._resync_period is None:
-                thread = OwnedThread(f"informer-{self._name}-resync", self._resync_until_stopped)
-                self._threads.append(thread)
-                if self._started and not self._stopped:
-                    thread.start()
+                self._own(OwnedThread(f"informer-{self._name}-resync", self._resync_until_stopped))
             if self._resync_period is None or seconds < self._resync_period:
                 self._resync_period = seconds
                 self._resync_changed.notify()
@@ -233,6 +252,12 @@ class Runner(Generic[T]):
             last_error=failure.message if failure else None,
             relists=max(self.reflector.lists - 1, 0),
         )
+
+    def _own(self, thread: OwnedThread) -> None:
+        """Under the lock."""
+        self._threads.append(thread)
+        if self._started and not self._stopped:
+            thread.start()
 
     def _all_threads(self) -> list[OwnedThread]:
         return [*self._threads, *(listener.thread for listener in self._listeners)]

@@ -2,6 +2,7 @@
 
 import random
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -38,6 +39,12 @@ class Failure:
     message: str
 
 
+@dataclass(frozen=True)
+class _Waiter:
+    done: Callable[[], None]
+    every_event: bool
+
+
 class Reflector(Generic[T]):
     """`run` loops on one thread; the other methods are for any thread."""
 
@@ -64,7 +71,7 @@ class Reflector(Generic[T]):
         # `catch_up` is either seen before the step begins or interrupts it.
         self._lock = threading.Lock()
         self._stopped = False
-        self._waiters: list[threading.Event] = []
+        self._waiters: list[_Waiter] = []
         self._cancel = Cancellation()
         self._only_watching = False
         self._wake = threading.Event()
@@ -74,14 +81,20 @@ class Reflector(Generic[T]):
         """Set from an error until the first list, or a watch, has worked."""
         return None if self._watch_has_lasted() else self._failure
 
-    def catch_up(self) -> threading.Event:
-        done = threading.Event()
+    def catch_up(self, done: Callable[[], None], *, every_event: bool = False) -> None:
+        """With `every_event`, objects that came and went are replayed too."""
         with self._lock:
-            self._waiters.append(done)
+            self._waiters.append(_Waiter(done, every_event))
             if self._only_watching:
                 self._cancel.cancel()
             self._wake.set()
-        return done
+
+    def reopen(self) -> None:
+        """Gives up the present watch. A list is left to finish, since it cannot be resumed."""
+        with self._lock:
+            if not self._must_list:
+                self._cancel.cancel()
+            self._wake.set()
 
     def stop(self) -> None:
         with self._lock:
@@ -96,7 +109,7 @@ class Reflector(Generic[T]):
                     return
                 cancel = self._cancel = Cancellation()
                 # Only a read that begins after a call to `catch_up` can answer it.
-                waiting = len(self._waiters)
+                waiting = list(self._waiters)
                 self._only_watching = not (waiting or self._must_list)
                 self._wake.clear()
             try:
@@ -111,18 +124,18 @@ class Reflector(Generic[T]):
                 self._must_list = True
                 self._back_off(f"{type(error).__name__}: {error}")
 
-    def _step(self, waiting: int, cancel: Cancellation) -> None:
+    def _step(self, waiting: list[_Waiter], cancel: Cancellation) -> None:
         if self._must_list:
             self._list(cancel)
         elif not waiting:
             self._watch(cancel)
-        elif not self._replay(cancel):
+        elif not self._replay(cancel, any(each.every_event for each in waiting)):
             self._must_list = True
             return
         with self._lock:
-            for done in self._waiters[:waiting]:
-                done.set()
-            del self._waiters[:waiting]
+            del self._waiters[: len(waiting)]
+        for waiter in waiting:
+            waiter.done()
 
     def _list(self, cancel: Cancellation) -> None:
         def new_draft() -> Draft[T]:
@@ -168,7 +181,7 @@ class Reflector(Generic[T]):
                 self._recovered()
             self._watching_since = None
 
-    def _replay(self, cancel: Cancellation) -> bool:
+    def _replay(self, cancel: Cancellation, every_event: bool) -> bool:
         """Brings the cache up to the present without reading every object. False if it cannot.
 
         A bookmark would not do as proof. It carries the last version that the server's watch cache
@@ -184,19 +197,19 @@ class Reflector(Generic[T]):
             return wanted.get(key) != (entry and entry.version)
 
         behind = {key for key in wanted.keys() | current.keys() if differs(key)}
-        if behind:
+        if behind or (every_event and precedes(self.version, target)):
             with self._source.watch(self.version, _REPLAY_SECONDS, cancel) as watch:
                 for batch in watch.batches():
                     self._apply(batch)
-                    if _precedes(target, self.version):
+                    if precedes(target, self.version):
                         return True
                     touched = {event.object.key for event in batch if event.type != "BOOKMARK"}
                     behind -= touched
                     behind.update(filter(differs, touched))
-                    if not behind:
+                    if not (behind or every_event):
                         break
-                else:
-                    return False
+        if behind:
+            return False
         # The cache equals the list. Watching from an earlier version would take it back in time,
         # through objects that came and went.
         self.version = target
@@ -208,7 +221,7 @@ class Reflector(Generic[T]):
             self.version = batch[-1].object.resource_version or self.version
 
     def _notice_rewind(self, latest: str) -> bool:
-        if _precedes(latest, self.version):
+        if precedes(latest, self.version):
             log.warning("the server went back to an earlier version", informer=self._name)
             # Versions will be given out a second time, so equal ones no longer mean equal objects.
             self._must_list = self._rewound = True
@@ -252,7 +265,7 @@ class Reflector(Generic[T]):
         return since is not None and self._clock.monotonic() - since >= _WORKING_AFTER_SECONDS
 
 
-def _precedes(version: str, other: str) -> bool:
+def precedes(version: str, other: str) -> bool:
     """Versions of one kind are ordered if they are numbers. An extension server's need not be."""
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 

@@ -70,6 +70,10 @@ class Client:
         if self._owner:
             self._session.close()
 
+    def close_idle_connections(self) -> None:
+        """Makes later requests use new connections. Requests under way go on."""
+        self._session.close_idle_connections()
+
     @property
     def namespace(self) -> str:
         """The namespace of the context or of the Pod."""

@@ -1,7 +1,9 @@
 """The connection pool: TLS, proxies, keepalive, and connections that a `Call` can abort."""
 
+import contextlib
 import http.client
 import math
+import queue
 import socket
 import ssl
 import threading
@@ -154,6 +156,14 @@ class Pool:
         finally:
             vars(_current).clear()
             vars(_current).update(outer)
+
+    def close_idle(self) -> None:
+        """The pool makes a new connection whenever it finds itself empty."""
+        idle = self._pool.pool
+        with contextlib.suppress(queue.Empty):
+            while idle is not None:
+                if connection := idle.get_nowait():
+                    connection.close()
 
     def close(self) -> None:
         self._pool.close()

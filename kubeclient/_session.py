@@ -81,6 +81,9 @@ class Session:
         self.closed.cancel()
         self._pool.close()
 
+    def close_idle_connections(self) -> None:
+        self._pool.close_idle()
+
     def attempt(
         self, call: Call, request: Request, before_send: Callable[[], None]
     ) -> urllib3.BaseHTTPResponse:
@@ -169,6 +172,9 @@ class Session:
             call.let_go()
             call.check()
             unanswered = True
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+                # The others may be as dead, and each would cost a timeout to find out.
+                self.close_idle_connections()
             raise self.explain(error, request.timeout, call.sent) from None
         finally:
             # What a guard or a cancellation ended says nothing about the server.

@@ -192,3 +192,37 @@ def test_catch_up_on_a_quiet_kind_neither_relists_nor_stops_the_watch(factory, k
     kube_client.resource("v1", "Secret").create({"metadata": {"name": "s"}}, maps.namespace)
     eventually(lambda: len(informer) == 1)
     assert informer.health().relists == 0
+
+
+def test_expected_write_that_is_not_shown_reopens_every_watch(kube_proxy, maps):
+    with (
+        Client.from_config(kube_proxy.kubeconfig, timeout=3600) as client,
+        InformerFactory(client, idle_timeout=3600) as factory,
+    ):
+        written, other = maps.informer(factory), maps.informer(factory, metadata_only=True)
+        factory.start()
+        factory.wait_for_sync(60)
+        maps.put("before")
+        eventually(lambda: len(written) == len(other) == 1)
+        client.request("GET", "/version")  # Leaves a connection in the pool.
+        kube_proxy.blackhole()
+        kube_proxy.heal()
+
+        written.expect(maps.put("after"))
+        eventually(lambda: len(written) == len(other) == 2)
+        assert written.health().relists == other.health().relists == 0
+
+
+def test_handler_that_catches_up_sees_an_object_that_came_and_went(kube_proxy, proxied, maps):
+    informer = maps.informer(proxied)
+    seen = Recorder(informer)
+    proxied.start()
+    proxied.wait_for_sync(60)
+    cut_off(kube_proxy, informer)
+    maps.put("brief")
+    maps.delete("brief")
+
+    caught_up = seen.registration.catch_up()
+    kube_proxy.heal()
+    assert caught_up.wait(60)
+    assert seen.events == [("add", "brief", "1"), ("delete", "brief", "1")]
