@@ -91,3 +91,12 @@ def test_no_eligible_node_is_a_no_and_checks_left_out_are_named(dsj):
     result = dsj("plan", "-f", "-", input=json.dumps(manifest), code=5)
     assert ": 0 of " in result.stdout
     assert "did not check the DaemonSetJob" in result.stderr
+
+
+def test_create_and_plan_warn_of_a_schedule_that_a_cronjob_reads_differently(dsj):
+    dsj.fleet.nodes.add(1)
+    flags = ["--image=x", "--schedule=30 2 * * *", "--dry-run", "-o", "json"]
+    assert dsj("create", "task", *flags).stderr == ""
+    created = dsj("create", "task", *flags, "--time-zone=Europe/Paris")
+    assert "warning: spec.schedule: '30 2 * * *' is read differently" in created.stderr
+    assert dsj("plan", "-f", "-", input=created.stdout).stderr == created.stderr

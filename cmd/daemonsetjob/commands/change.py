@@ -78,6 +78,7 @@ def create(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Run a command on every matching node."""
+    from api.schedule import schedule_warning
     from daemonsetjob.client.compose import compose, number_or_percentage
     from daemonsetjob.client.lookup import daemonset_jobs
     from daemonsetjob.client.steer import Edit
@@ -108,6 +109,8 @@ def create(
         )
     except ValueError as error:
         raise Failure(str(error), ExitCode.USAGE) from None
+    if schedule and (warning := schedule_warning(schedule, time_zone or "")):
+        note(f"warning: {warning}", "yellow")
     if dry_run:
         print_document(manifest, output or Format.YAML)
         return

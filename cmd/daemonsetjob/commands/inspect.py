@@ -39,6 +39,7 @@ def plan(
     """
     import msgspec
 
+    from api.schedule import schedule_warning
     from daemonsetjob.client.lookup import CommandError
     from daemonsetjob.client.preview import DONE, RUN, list_nodes, preview
     from daemonsetjob.render.views import preview_lines
@@ -56,6 +57,9 @@ def plan(
                 previews.append(preview(client, manifest.body, home, nodes, datetime.now(UTC)))
             except CommandError as error:
                 raise manifest.error(str(error)) from None
+            schedule, zone = (manifest.body["spec"].get(key) for key in ("schedule", "timeZone"))
+            if schedule and (warning := schedule_warning(schedule, zone or "")):
+                previews[-1].warnings.append(warning)
     for each in previews:
         for warning in each.warnings:
             note(f"warning: {warning}", "yellow")
