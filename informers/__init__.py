@@ -10,6 +10,7 @@
 
 from informers._delivery import Registration
 from informers._factory import InformerFactory, NotSynced
+from informers._follow import follow
 from informers._informer import Informer, InformerHealth
 
-__all__ = ["Informer", "InformerFactory", "InformerHealth", "NotSynced", "Registration"]
+__all__ = ["Informer", "InformerFactory", "InformerHealth", "NotSynced", "Registration", "follow"]

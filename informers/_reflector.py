@@ -46,20 +46,35 @@ class _Waiter:
 
 
 class Reflector(Generic[T]):
-    """`run` loops on one thread; the other methods are for any thread."""
+    """`run` loops on one thread; the other methods are for any thread.
+
+    Given a `version`, it watches from there with no list. `report` takes the place of the log: it
+    gets each error, and None when a watch opens. What it raises on an error ends `run`.
+    """
 
     def __init__(
-        self, name: str, source: Source, cache: Cache[T], clock: Clock, gather: float
+        self,
+        name: str,
+        source: Source,
+        cache: Cache[T],
+        clock: Clock,
+        gather: float,
+        *,
+        version: str = "",
+        max_backoff: float = _MAX_BACKOFF_SECONDS,
+        report: Callable[[Exception | None], None] | None = None,
     ) -> None:
-        self.version = ""
+        self.version = version
         self.lists = 0
         self._name = name
         self._source = source
         self._cache = cache
         self._clock = clock
         self._gather = gather
+        self._max_backoff = max_backoff
+        self._report = report
 
-        self._must_list = True
+        self._must_list = not version
         self._must_check = False
         self._rewound = False
         self._just_expired = False
@@ -96,6 +111,10 @@ class Reflector(Generic[T]):
                 self._cancel.cancel()
             self._wake.set()
 
+    def list_again(self) -> None:
+        """Only for `report` to call."""
+        self._must_list = True
+
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
@@ -114,15 +133,16 @@ class Reflector(Generic[T]):
                 self._wake.clear()
             try:
                 self._step(waiting, cancel)
-            except Cancelled:
+            except Cancelled as error:
                 if not cancel.cancelled:  # The client was closed under us.
-                    self._back_off("the client is closed")
+                    self._back_off(error, "the client is closed")
             except KubeError as error:
                 self._recover(error)
             except Exception as error:
-                log_exception("unexpected error in an informer", informer=self._name)
+                if self._report is None:
+                    log_exception("unexpected error in an informer", informer=self._name)
                 self._must_list = True
-                self._back_off(f"{type(error).__name__}: {error}")
+                self._back_off(error, f"{type(error).__name__}: {error}")
 
     def _step(self, waiting: list[_Waiter], cancel: Cancellation) -> None:
         if self._must_list:
@@ -164,6 +184,8 @@ class Reflector(Generic[T]):
         try:
             with self._source.watch(start, random.randint(*_WATCH_SECONDS), cancel) as watch:
                 self._watching_since = self._clock.monotonic()
+                if self._report:
+                    self._report(None)
                 for batch in watch.batches(self._gather):
                     self._apply(batch)
                     if self.version != start:
@@ -240,21 +262,23 @@ class Reflector(Generic[T]):
         elif isinstance(error, ApiError) and _is_too_large_version(error):
             self._must_list = self._rewound = True
         retry_after = error.retry_after if isinstance(error, ApiError) else None
-        self._back_off(str(error), at_least=retry_after or 0.0)
+        self._back_off(error, str(error), at_least=retry_after or 0.0)
 
-    def _back_off(self, message: str, at_least: float = 0.0) -> None:
+    def _back_off(self, error: Exception, message: str, at_least: float = 0.0) -> None:
         previous = self._failure
-        if previous is None or previous.message != message:
+        if self._report:
+            self._report(error)
+        elif previous is None or previous.message != message:
             log.warning("cannot list or watch, retrying", informer=self._name, error=message)
         self._failure = Failure(previous.since if previous else self._clock.monotonic(), message)
         base = _FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10)
-        delay = min(base, _MAX_BACKOFF_SECONDS / 1.5) * random.uniform(1.0, 1.5)
+        delay = min(base, self._max_backoff / 1.5) * random.uniform(1.0, 1.5)
         self._retries += 1
         self._must_check = True
         self._clock.wait(self._wake, max(delay, at_least))
 
     def _recovered(self) -> None:
-        if self._failure:
+        if self._failure and self._report is None:
             log.info("watching again", informer=self._name)
         self._failure = None
         self._retries = 0

@@ -10,6 +10,7 @@ from kubeclient import (
     ApiError,
     Cancellation,
     Client,
+    Forbidden,
     ObjectList,
     Resource,
     TransportError,
@@ -101,7 +102,11 @@ class Source:
         )
 
     def latest_version(self, cancel: Cancellation) -> str:
-        return next(self._metadata_pages(1, cancel)).resource_version
+        """Empty for a user who may watch but not list."""
+        try:
+            return next(self._metadata_pages(1, cancel)).resource_version
+        except Forbidden:
+            return ""
 
     def versions(self, cancel: Cancellation) -> tuple[dict[str, str], str]:
         """The version of every object as of now, by key, and the version of that list."""

@@ -2,45 +2,27 @@
 
 import queue
 import threading
-from contextlib import suppress
 from typing import Self
 
 import structlog
 
-from daemonsetjob.client.lookup import daemonset_jobs
-from kubeclient import (
-    Cancellation,
-    Cancelled,
-    Client,
-    Gone,
-    KubeError,
-    Object,
-    TooManyRequests,
-    TransportError,
-    field_equals,
-)
+from informers import follow
+from kubeclient import Cancellation, Client, KubeError, Object, TooManyRequests
 
 log = structlog.get_logger("controller")
 
-_RETRY_SECONDS = 1.0
-_WATCH_SECONDS = 60
 _STOP_SECONDS = 5.0
 
 
 class Tracker:
-    """Watches from the version of `start`, which an informer cannot do.
-
-    So even a state that lasts an instant, as under a TTL of 0, is seen. It follows the UID: a
-    later object of the same name is another object.
-    """
+    """Hands what `follow` reports to the main thread, one state at a time."""
 
     def __init__(self, client: Client, start: Object) -> None:
         self.latest = start
         #: `latest` is the last state that there will be.
         self.deleted = False
-        self._api = daemonset_jobs(client)
+        self._client = client
         self._start = start
-        self._version: str | None = start.resource_version
         self._states: queue.SimpleQueue[Object | BaseException | None] = queue.SimpleQueue()
         self._cancel = Cancellation()
         self._trouble = False
@@ -70,53 +52,25 @@ class Tracker:
 
     def _run(self) -> None:
         try:
-            with suppress(Cancelled):
-                while self._follow_or_pause():
-                    pass
-                self._states.put(None)
+            follow(
+                self._client,
+                [self._start],
+                on_update=self._states.put,
+                on_delete=self._on_delete,
+                on_error=self._on_error,
+                cancel=self._cancel,
+            )
         except BaseException as error:
             self._states.put(error)
 
-    def _follow_or_pause(self) -> bool:
-        try:
-            return self._follow()
-        except Gone:
-            self._version = None
-        except KubeError as error:
-            if self._cancel.cancelled or isinstance(error, Cancelled):
-                raise Cancelled from None
-            if not (self._trouble or isinstance(error, TooManyRequests)):
-                log.warning("cannot watch the DaemonSetJob, retrying", error=str(error))
-                self._trouble = True
-            if not isinstance(error, TransportError):
-                self._version = None  # Listing also serves a user who may not watch.
-            self._cancel.wait(_RETRY_SECONDS)
-        return True
+    def _on_delete(self, obj: Object, final: bool) -> None:
+        if final:
+            self._states.put(obj)
+        self._states.put(None)
 
-    def _follow(self) -> bool:
-        """One watch, from its start to its end. False once the object is gone."""
-        namespace, uid = self._start.namespace, self._start.uid
-        named = field_equals("metadata.name", self._start.name)
-        if self._version is None:
-            listed = self._api.list(namespace, field_selector=named, cancel=self._cancel)
-            if not listed or listed[0].uid != uid:
-                return False
-            self._states.put(listed[0])
-            self._version = listed.resource_version
-        with self._api.watch(
-            namespace,
-            resource_version=self._version,
-            field_selector=named,
-            timeout_seconds=_WATCH_SECONDS,
-            cancel=self._cancel,
-        ) as watch:
-            for event in watch:
-                self._trouble, self._version = False, event.object.resource_version
-                if event.type == "BOOKMARK":
-                    continue
-                if event.object.uid != uid:
-                    return False
-                self._states.put(event.object)
-                if event.type == "DELETED":
-                    return False
-        return True
+    def _on_error(self, error: KubeError | None) -> None:
+        if error is None:
+            self._trouble = False
+        elif not (self._trouble or isinstance(error, TooManyRequests)):
+            log.warning("cannot watch the DaemonSetJob, retrying", error=str(error))
+            self._trouble = True
