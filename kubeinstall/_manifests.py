@@ -1,6 +1,5 @@
 """Files, folders and standard input to manifests."""
 
-import codecs
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -97,7 +96,7 @@ def read_manifests(sources: Iterable[str | Path]) -> list[Manifest]:
         name = _STDIN if path is None else str(path)
         data = _read(path, name, room)
         room -= len(data)
-        for value, line, item_lines in parser.parse(_decode(data, name), name):
+        for value, line, item_lines in parser.parse(data, name):
             manifests += _flatten(value, name, line, item_lines)
     if not manifests:
         names = ", ".join(_STDIN if source == "-" else str(source) for source in given)
@@ -147,23 +146,16 @@ def _read(path: Path | None, name: str, room: int) -> bytes:
     return data
 
 
-def _decode(data: bytes, source: str) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        raise ManifestError("UTF-32 is not supported; save the file as UTF-8", source)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    try:
-        return data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        problem = f"not valid {encoding.upper()}; save the file as UTF-8"
-        raise ManifestError(problem, source, line) from None
-
-
-def _flatten(value: Any, source: str, line: int, item_lines: Sequence[int]) -> Iterator[Manifest]:
+def _flatten(
+    value: Any, source: str, line: int, item_lines: Sequence[int], within: str = ""
+) -> Iterator[Manifest]:
+    """`within` says which item this is, where the line is only that of its List."""
     if value is None:
         return
     kind = value.get("kind") if isinstance(value, dict) else None
     if not (isinstance(kind, str) and kind.endswith("List") and "items" in value):
+        if problem := _problem(value):
+            raise ManifestError(within + problem, source, line)
         yield Manifest(value, source, line)
         return
     if not isinstance(items := value["items"] or [], list):
@@ -172,6 +164,6 @@ def _flatten(value: Any, source: str, line: int, item_lines: Sequence[int]) -> I
         # The server leaves the type out of the items of a typed list, such as a ConfigMapList.
         if isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion"):
             item = item | {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
-        yield from _flatten(
-            item, source, item_lines[index] if index < len(item_lines) else line, ()
-        )
+        known = index < len(item_lines)
+        path = within if known else f"{within}items[{index}]: "
+        yield from _flatten(item, source, item_lines[index] if known else line, (), path)

@@ -64,6 +64,8 @@ def as_key(value: object) -> str:
         return str(value).lower()
     if isinstance(value, float) and abs(value) < 1e38:
         return _shortest_single(value)
+    if isinstance(value, dict):
+        raise ValueError("a mapping cannot be a key; is this a template, not yet rendered?")
     raise ValueError("this key is not a string, a number or a boolean; quote it")
 
 

@@ -48,6 +48,11 @@ FILES = {
     "tabs.json": as_json("tabs", indent="\t").replace("</", "<\\/"),
     "stream.json": as_json("stream") + "\n" + as_json("stream-2"),
     "utf16.json": as_json("utf16-json").encode("utf-16"),
+    "utf16-joined.yaml": f"{head('j')}---#2\n\ufeff{head('j-2')}a: |\n  no break".encode("utf-16"),
+    "utf16-stream.json": (as_json("s", indent=2) + as_json("s-2", indent=2)).encode("utf-16"),
+    "bom.json": "\ufeff" + as_json("bom-json", ensure_ascii=False),
+    "surrogate.json": json.dumps(config_map("half", k="\ufeffa\ud83db\ude00")),
+    "anchors.yaml": head("anchors") + "a: &x 1e7\n*x : 1\nb: &x [2]\nc: *x\n",
     "flow.yaml": "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: flow}}\n",
     "typed-list.json": json.dumps(
         {"apiVersion": "v1", "kind": "ConfigMapList", "items": [{"metadata": {"name": "item"}}]}
@@ -110,7 +115,6 @@ BAD = [
     (head("a") + "x: !!int one\n", 5, "not a !!int"),
     (head("a") + "x: \x1b\n", 5, "U+001B"),
     ('{\n"kind": "ConfigMap"\n"apiVersion": "v1"}', 3, "invalid JSON"),
-    (head("a").encode("utf-16-le"), 1, "byte order mark"),
 ]
 ALSO_BAD = [
     ("apiVersion:\xa0v1\nkind: Pod\n", 2, "no-break spaces"),
@@ -124,7 +128,8 @@ ALSO_BAD = [
     ("apiVersion: v1\nkind: Pod\nmetadata: a\n", 1, "metadata must be a mapping"),
     (head("a") + "---\n" + head("a"), 6, "given twice; the first is at"),
     ("kind: List\nitems:\n- null\n- kind: Pod\n", 4, "apiVersion is missing"),
-    ('{"a": ["items"], "kind": "List", "items": [\nnull,\n{"kind": "Pod"}]}', 3, "apiVersion"),
+    ('{"a": ["items"], "kind": "List", "items": [\nnull,\n{"kind": "Pod"}]}', 1, "items[1]: api"),
+    (f"\n{as_json('a')}\n\n{as_json('b')}\n{{}}", 5, "kind is missing"),
     ("kind: List\nitems: 3\n", 1, "must be a list"),
     ((head("a") + "x: Zürich\n").encode("latin-1"), 5, "save the file as UTF-8"),
     ("x: " + "[" * 100_000, 1, "deeper than the limit"),
