@@ -17,7 +17,7 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.1
 
 
-class Job(threading.Thread, Generic[T]):
+class Background(threading.Thread, Generic[T]):
     """Work that nothing can interrupt, such as a name lookup, kept off the caller's thread."""
 
     def __init__(self, name: str, work: Callable[[], T]) -> None:
@@ -77,13 +77,13 @@ class Call:
             self._aborted.wait(seconds)
         self.check()
 
-    def wait_for(self, job: Job[T], timeout: float) -> T:
-        """Raises TimeoutError or Cancelled, and leaves the job to end by itself."""
+    def wait_for(self, work: Background[T], timeout: float) -> T:
+        """Raises TimeoutError or Cancelled, and leaves the work to end by itself."""
         deadline = time.monotonic() + timeout
         while True:
-            job.join(_POLL_SECONDS)
-            if not job.is_alive():
-                return job.outcome.result()
+            work.join(_POLL_SECONDS)
+            if not work.is_alive():
+                return work.outcome.result()
             self.check()
             if time.monotonic() >= deadline:
                 raise TimeoutError

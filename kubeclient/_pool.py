@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from kubeclient._call import Call, Job
+from kubeclient._call import Background, Call
 from kubeclient._config import Endpoint
 from kubeclient._errors import ConfigError
 
@@ -74,7 +74,7 @@ class _Connection(HTTPConnection):
         try:
             return look_up(flags=socket.AI_NUMERICHOST)
         except socket.gaierror:
-            return _current.call.wait_for(Job("lookup", look_up), self.timeout or math.inf)
+            return _current.call.wait_for(Background("lookup", look_up), self.timeout or math.inf)
 
     def _connect_to(self, sock: socket.socket, address: Any) -> socket.socket:
         try:

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 import structlog
 import urllib3
 
-from kubeclient._call import Call, Job
+from kubeclient._call import Background, Call
 from kubeclient._cancel import Cancellation
 from kubeclient._config import Settings, Source
 from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
@@ -67,7 +67,7 @@ class Session:
         self._user_agent = user_agent
         self._strict_x509 = strict_x509
         self._lock = threading.Lock()
-        self._loading: Job[None] | None = None
+        self._loading: Background[None] | None = None
         self.settings = source.load()
         # Fixed here: a later `kubectl config set-context` must not redirect a running program.
         self.namespace = self.settings.namespace
@@ -107,7 +107,7 @@ class Session:
             if self.settings is not seen:
                 return self.settings
             if self._loading is None or not self._loading.is_alive():
-                self._loading = Job("credentials", self._load)
+                self._loading = Background("credentials", self._load)
             loading = self._loading
         try:
             call.wait_for(loading, timeout)

@@ -1,8 +1,6 @@
 """A client's policy for sending: its rate limit, its write guards and its retries."""
 
 import random
-import threading
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import quote, urlencode
@@ -15,6 +13,7 @@ from kubeclient._cancel import Cancellation
 from kubeclient._errors import ApiError, BadRequest, TransportError
 from kubeclient._session import Request, Session
 from kubeclient._stream import Stream
+from workqueue import BucketLimiter
 
 _TRANSIENT_ATTEMPTS = 4
 _THROTTLED_ATTEMPTS = 10
@@ -40,31 +39,15 @@ def segment(name: str, what: str = "name") -> str:
     return quote(name, safe=":@", errors="replace")
 
 
-class _Bucket:
-    """A token bucket that serves callers in the order of their arrival."""
-
-    def __init__(self, qps: float, burst: int) -> None:
-        if not (qps > 0 and burst >= 1):
-            raise ValueError("qps must be above 0 and burst at least 1")
-        self._qps, self._burst = qps, burst
-        self._lock = threading.Lock()
-        self._tokens, self._at = float(burst), time.monotonic()
-
-    def reserve(self) -> float:
-        with self._lock:
-            now = time.monotonic()
-            self._tokens = min(self._burst, self._tokens + (now - self._at) * self._qps) - 1
-            self._at = now
-            return -self._tokens / self._qps
-
-
 class Transport:
     def __init__(
         self, session: Session, timeout: float, qps: float | None, burst: int, guarded: bool
     ) -> None:
+        if qps is not None and not (qps > 0 and burst >= 1):
+            raise ValueError("qps must be above 0 and burst at least 1")
         self.session = session
         self.timeout = timeout
-        self._bucket = None if qps is None else _Bucket(qps, burst)
+        self._bucket = None if qps is None else BucketLimiter(qps, burst)
         self._guarded = guarded
 
     def send(self, request: Request, cancel: Cancellation | None = None) -> bytes:
@@ -94,7 +77,7 @@ class Transport:
             raise
 
     def _attempt(self, call: Call, request: Request) -> urllib3.BaseHTTPResponse:
-        call.sleep(self._bucket.reserve() if self._bucket else 0)
+        call.sleep(self._bucket.when(None) if self._bucket else 0)
         guard: Callable[[], None] = self._guard if request.is_write and self._guarded else _no_guard
         return self.session.attempt(call, request, guard)
 
