@@ -48,7 +48,7 @@ class Client:
             raise ValueError(f"timeout must be above 0, got {timeout}")
         if strict_x509 is None:
             strict_x509 = os.environ.get("KUBECLIENT_STRICT_X509", "").lower() not in ("false", "0")
-        session = Session(Source(kubeconfig, context), user_agent or _program(), strict_x509)
+        session = Session(Source(kubeconfig, context, strict_x509), user_agent or _program())
         return cls(Transport(session, timeout, qps, burst, guarded=True), Discovery(), owner=True)
 
     def fork(self, *, qps: float | None = None, burst: int = 100, guarded: bool = True) -> Self:

@@ -1,23 +1,21 @@
-"""The connection pool: TLS, proxies, keepalive, and connections that a `Call` can abort."""
+"""The connection pool: keepalive, and connections that a `Call` can abort."""
 
 import contextlib
 import http.client
 import math
 import queue
 import socket
-import ssl
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from kubeclient._call import Background, Call
-from kubeclient._config import Endpoint
-from kubeclient._errors import ConfigError
+from kubeclient._endpoint import Endpoint
 
 _IDLE_CONNECTIONS = 64
 # The kernel gives up on a silent peer after 30 + 3 * 5 seconds.
@@ -119,21 +117,13 @@ class _TlsConnection(_Connection, HTTPSConnection):
 class Pool:
     """The connections to one endpoint."""
 
-    def __init__(self, endpoint: Endpoint, strict_x509: bool) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        secure = endpoint.server.startswith("https:")
-        options: dict[str, Any] = {"maxsize": _IDLE_CONNECTIONS}
-        if secure:
-            options |= {
-                "ssl_context": _tls_context(endpoint, strict_x509),
-                "cert_reqs": "CERT_REQUIRED" if endpoint.verify else "CERT_NONE",
-                "server_hostname": endpoint.server_name,
-            }
-        self._manager = _manager(endpoint.proxy, options)
+        self._manager = endpoint.pool_manager(maxsize=_IDLE_CONNECTIONS)
         self._pool = self._manager.connection_from_url(endpoint.server)
         self._pool.ConnectionCls = _TlsConnection if self._pool.scheme == "https" else _Connection
         # Plain HTTP through a proxy has no tunnel: the request names the whole address.
-        forwarded = endpoint.proxy and not secure
+        forwarded = endpoint.proxy and not endpoint.secure
         self._prefix = endpoint.server if forwarded else urlsplit(endpoint.server).path
 
     def send(
@@ -167,34 +157,3 @@ class Pool:
 
     def close(self) -> None:
         self._pool.close()
-
-
-def _manager(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
-    if proxy is None:
-        return urllib3.PoolManager(**options)
-    address = urlsplit(proxy)
-    if address.scheme not in ("http", "https"):
-        raise ConfigError(f"a {address.scheme} proxy is not supported; use an http or https one")
-    if address.username:
-        account = f"{unquote(address.username)}:{unquote(address.password or '')}"
-        options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=account)
-    return urllib3.ProxyManager(
-        f"{address.scheme}://{address.netloc.rpartition('@')[2]}", **options
-    )
-
-
-def _tls_context(endpoint: Endpoint, strict_x509: bool) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=endpoint.ca_file)
-        if endpoint.cert_file:
-            context.load_cert_chain(endpoint.cert_file, endpoint.key_file)
-    except OSError as error:
-        raise ConfigError(f"cannot load the certificates for {endpoint.server}: {error}") from None
-    # Go trusts any certificate in the CA file, be it a root or not.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not strict_x509:
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if not endpoint.verify:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context

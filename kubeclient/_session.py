@@ -15,6 +15,7 @@ import urllib3
 from kubeclient._call import Background, Call
 from kubeclient._cancel import Cancellation
 from kubeclient._config import Settings, Source
+from kubeclient._endpoint import root_cause
 from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
 from kubeclient._pool import Pool, Vetoed
 
@@ -62,17 +63,16 @@ class Hooks(Generic[T]):
 
 
 class Session:
-    def __init__(self, source: Source, user_agent: str, strict_x509: bool) -> None:
+    def __init__(self, source: Source, user_agent: str) -> None:
         self._source = source
         self._user_agent = user_agent
-        self._strict_x509 = strict_x509
         self._lock = threading.Lock()
         self._loading: Background[None] | None = None
         self.settings = source.load()
         # Fixed here: a later `kubectl config set-context` must not redirect a running program.
         self.namespace = self.settings.namespace
         self._stale_at = time.monotonic() + self.settings.lifetime
-        self._pool = Pool(self.settings.endpoint, strict_x509)
+        self._pool = Pool(self.settings.endpoint)
         self.closed = Cancellation()
         self.guards: Hooks[Callable[[], None]] = Hooks()
         self.observers: Hooks[Callable[[str, int, float], None]] = Hooks()
@@ -123,7 +123,7 @@ class Session:
                 raise ConfigError(f"{self._source} now names another server")
             if fresh.endpoint != endpoint:
                 # The old pool closes its connections once its last request lets go of it.
-                self._pool = Pool(fresh.endpoint, self._strict_x509)
+                self._pool = Pool(fresh.endpoint)
         except ConfigError as error:
             self._keep_credentials(str(error))
         else:
@@ -190,9 +190,10 @@ class Session:
 
     def explain(self, error: BaseException, timeout: float, sent: bool) -> KubeError:
         server = self.settings.endpoint.server
-        cause = _root_cause(error)
+        cause = root_cause(error)
         if isinstance(cause, ssl.SSLCertVerificationError):
-            message = f"cannot trust the certificate of {server}: {cause.verify_message}"
+            proxy = "the proxy for " if isinstance(error, urllib3.exceptions.ProxyError) else ""
+            message = f"cannot trust the certificate of {proxy}{server}: {cause.verify_message}"
             if cause.verify_code in _STRICT_X509_CODES:
                 message += (
                     ". Python's strict X.509 checks reject the CAs of some older clusters; "
@@ -209,10 +210,3 @@ class Session:
         return TransportError(
             f"cannot reach the API server at {server}{route}: {reason}", sent=False
         )
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    """urllib3 wraps the operating system's error, sometimes twice."""
-    while inner := next((each for each in error.args if isinstance(each, BaseException)), None):
-        error = inner
-    return error

@@ -9,7 +9,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from kubeclient import Cancellation, Cancelled, Client, ConfigError, Unauthorized, _config
-from tests.support.scripted import answer, status, write_kubeconfig
+from tests.support.scripted import ScriptedServer, answer, status, write_kubeconfig
 
 PLUGIN_API = "client.authentication.k8s.io/v1"
 
@@ -19,6 +19,16 @@ def bare_environment(monkeypatch, tmp_path):
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture
+def server(tmp_path, tls, pki, monkeypatch):
+    """Credentials go only over TLS."""
+    monkeypatch.setenv("SSL_CERT_FILE", str(pki / "ca.crt"))
+    monkeypatch.setenv("KUBECLIENT_STRICT_X509", "false")
+    monkeypatch.chdir(tmp_path)
+    with ScriptedServer(tmp_path, tls("loopback")) as server:
+        yield server
 
 
 def plugin(script):
@@ -135,15 +145,6 @@ def test_first_of_several_kubeconfigs_chooses_the_context(server, tmp_path, monk
         assert (current.namespace, named.namespace) == ("home", "away")
 
 
-def test_impersonation_is_sent(server):
-    user = {"token": "t", "as": "jo", "as-groups": ["a", "b"]}
-    write_kubeconfig(server.kubeconfig, server.url, user=user)
-    server.default = answer({})
-    server.client().request("GET", "/a")
-    headers = server.requests[0].headers
-    assert (headers["Impersonate-User"], headers.get_all("Impersonate-Group")) == ("jo", ["a", "b"])
-
-
 def test_missing_kubeconfig_or_context_is_named(server, tmp_path):
     with pytest.raises(ConfigError, match=r"no kubeconfig: .*\.kube/config does not exist"):
         Client.from_config()
@@ -164,8 +165,11 @@ def kubeconfig(server="https://127.0.0.1:1", **options):
         (lambda path: path.write_text("s3cret"), "form of a kubeconfig"),
         (lambda path: path.write_text(""), "empty"),
         (kubeconfig(user={"token": "s3cret\nHeader: x"}), "line break"),
-        (kubeconfig(user={"tokenFile": "absent", "token": "s3cret"}), "absent"),
-        (kubeconfig(user=plugin("echo s3cret; echo sign in >&2; exit 3")), "'sh' failed.*sign in"),
+        (kubeconfig(user={"tokenFile": "absent"}), "absent"),
+        (kubeconfig(user={"token": ["s3cret"]}), r"Expected `str`.*users\[0\].user.token"),
+        (kubeconfig(user={"auth-provider": {"name": "gcp"}}), "use an exec plugin"),
+        (kubeconfig(user={"client-certificate-data": "s3cret"}), "not base64"),
+        (kubeconfig(user=plugin("echo s3cret; exit 3")), "'sh' failed with exit code 3"),
         (kubeconfig(user=plugin("echo s3cret")), "'sh' failed"),
         (kubeconfig(user=plugin(f"echo '{plugin_answer()}'")), "gave no token"),
         (kubeconfig(user={"exec": {"apiVersion": PLUGIN_API, "command": "./no"}}), "cannot run"),

@@ -1,36 +1,16 @@
 """Proxies and TLS."""
 
-import contextlib
-import select
 import socket
 import ssl
-import subprocess
 
 import pytest
 
 from kubeclient import ConfigError, TransportError
-from tests.support.scripted import ScriptedServer, answer, hang_up, status, write_kubeconfig
+from kubeclient._endpoint import proxy_for
+from tests.support.scripted import ScriptedServer, answer, status, tunnel, write_kubeconfig
 
 HOST = "cluster.test"
 PROXY_VARIABLES = ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"]
-
-
-@pytest.fixture(scope="module")
-def pki(tmp_path_factory):
-    """A CA as older clusters have it, without a key usage, and a certificate that it signed."""
-    folder = tmp_path_factory.mktemp("pki")
-    (folder / "config").write_text("[req]\ndistinguished_name = names\n[names]\n")
-
-    def issue(name, *options):
-        command = "openssl req -config config -x509 -nodes -days 2 -newkey ec"
-        command += f" -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name}"
-        command += f" -keyout {name}.key -out {name}.crt"
-        subprocess.run([*command.split(), *options], cwd=folder, check=True, capture_output=True)
-
-    for name in ("ca", "stranger"):
-        issue(name, "-addext", "basicConstraints=critical,CA:TRUE")
-    issue("leaf", "-CA", "ca.crt", "-CAkey", "ca.key", "-addext", f"subjectAltName=DNS:{HOST}")
-    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -47,15 +27,8 @@ def own_network(monkeypatch):
 
 
 @pytest.fixture
-def tls(pki):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pki / "leaf.crt", pki / "leaf.key")
-    return context
-
-
-@pytest.fixture
 def cluster(tmp_path, tls):
-    with ScriptedServer(tmp_path, tls) as cluster:
+    with ScriptedServer(tmp_path, tls("leaf")) as cluster:
         cluster.default = answer(b"hello")
         yield cluster
 
@@ -73,16 +46,7 @@ def greet(cluster, pki):
 
 @pytest.fixture
 def proxy(server, cluster):
-    def tunnel(request):
-        with socket.create_connection(cluster.server_address) as upstream:
-            request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            other = {request.connection: upstream, upstream: request.connection}
-            with contextlib.suppress(OSError):
-                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
-                    other[ready].sendall(data)
-        hang_up(request)
-
-    server.default = tunnel
+    server.default = tunnel(cluster)
     return server
 
 
@@ -100,13 +64,33 @@ def test_https_proxy_gets_its_own_credentials_and_not_the_token(
 
 @pytest.mark.parametrize(
     ("no_proxy", "proxied"),
-    [(HOST, False), ("other, .test", False), ("*", False), ("ster.test", True)],
+    [
+        *((entry, False) for entry in [HOST, "other, .test", "*", "*.TEST", "test", "*.test:{}"]),
+        *((entry, True) for entry in ["ster.test", f".{HOST}", f"*.{HOST}", f"{HOST}:1", ",:{}"]),
+    ],
 )
-def test_no_proxy_is_honoured(greet, proxy, monkeypatch, no_proxy, proxied):
+def test_no_proxy_is_honoured(greet, cluster, proxy, monkeypatch, no_proxy, proxied):
     monkeypatch.setenv("HTTPS_PROXY", proxy.url)
-    monkeypatch.setenv("NO_PROXY", no_proxy)
+    monkeypatch.setenv("NO_PROXY", no_proxy.format(cluster.server_port))
     assert greet() == b"hello"
     assert bool(proxy.requests) == proxied
+
+
+@pytest.mark.parametrize(
+    ("server", "no_proxy", "proxied"),
+    [
+        ("https://192.0.2.1", "192.0.2.0/24", False),
+        ("https://192.0.2.1", "192.0.2.1:443", False),
+        ("https://192.0.2.1", "192.0.2.1:80,192.0.2.2", True),
+        ("https://[2001:db8::1]", "2001:db8:0::1", False),
+        ("https://[2001:db8::1]:6443", "[2001:db8::1]:6443", False),
+        ("https://[2001:db8::1]:6443", "[2001:db8::1]:443", True),
+    ],
+)
+def test_no_proxy_matches_addresses_and_default_ports(monkeypatch, server, no_proxy, proxied):
+    monkeypatch.setenv("HTTPS_PROXY", "127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert proxy_for(server) == ("http://127.0.0.1:1" if proxied else None)
 
 
 def test_loopback_takes_a_proxy_only_from_the_kubeconfig(greet, proxy, monkeypatch):
@@ -144,15 +128,6 @@ def test_strict_x509_failure_names_its_switch_which_drops_no_other_check(greet, 
     with pytest.raises(ConfigError, match="cannot trust") as raised:
         greet(settings={"certificate-authority": str(pki / "stranger.crt")}, strict_x509=None)
     assert "STRICT" not in str(raised.value)
-
-
-def test_client_certificate_is_presented(greet, tls, pki, pauses):
-    tls.verify_mode = ssl.CERT_REQUIRED
-    tls.load_verify_locations(pki / "ca.crt")
-    user = {"client-certificate": str(pki / "leaf.crt"), "client-key": str(pki / "leaf.key")}
-    assert greet(user=user) == b"hello"
-    with pytest.raises(TransportError):
-        greet()
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS request")

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,12 +14,13 @@ DISCOVERY = {"resources": [{"name": "configmaps", "kind": "ConfigMap", "namespac
 
 
 def write_kubeconfig(path, server, *, user=None, cluster=None, namespace="home"):
+    user = user or ({"token": "t0ken"} if server.startswith("https:") else {})
     context = {"cluster": "test", "user": "test", "namespace": namespace}
     config = {
         "current-context": "test",
         "contexts": [{"name": "test", "context": context}],
         "clusters": [{"name": "test", "cluster": {"server": server, **(cluster or {})}}],
-        "users": [{"name": "test", "user": user or {"token": "t0ken"}}],
+        "users": [{"name": "test", "user": user}],
     }
     path.write_text(json.dumps(config))
     return path
@@ -64,6 +66,21 @@ def silence(request):
     hang_up(request)
 
 
+def tunnel(server):
+    """What a proxy does with CONNECT, but always to `server`."""
+
+    def respond(request):
+        with socket.create_connection(server.server_address) as upstream:
+            request.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {request.connection: upstream, upstream: request.connection}
+            with contextlib.suppress(OSError):
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+        hang_up(request)
+
+    return respond
+
+
 def end(request):
     request.wfile.write(b"0\r\n\r\n")
 
@@ -91,7 +108,7 @@ class _Request(BaseHTTPRequestHandler):
 
     def serve(self):
         address = urlsplit(self.path)
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if address.path.endswith("/api/v1"):
             return answer(DISCOVERY)(self)
         # In this order: once a test sees the request, it may add answers for later ones.
