@@ -107,6 +107,13 @@ class Client:
         """
         return self._session.observers.add(observer)
 
+    def add_warning_handler(self, handler: Callable[[str], None]) -> Callable[[], None]:
+        """Calls `handler(text)` for each warning from the server, in place of logging it once.
+
+        It runs on the request's thread. Returns a function that removes the handler.
+        """
+        return self._session.warning_handlers.add(handler)
+
     def request(
         self,
         method: str,

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
+from kubeclient._spelling import warn_of_missed_fields
 from kubeclient._split import Fields, split
 
 T = TypeVar("T")
@@ -72,7 +73,10 @@ def _without_managed_fields(metadata: bytes | Raw) -> Raw:
 
 
 class Object(Mapping[str, Any]):
-    """A read-only mapping. Each read decodes anew, so the result is the reader's own copy."""
+    """A read-only mapping. Each read decodes anew, so the result is the reader's own copy.
+
+    So `obj["spec"]["replicas"] = 5` changes nothing. Edit `body = obj.to_dict()` and send that.
+    """
 
     __slots__ = (
         "_deletion_timestamp",
@@ -164,7 +168,11 @@ class Object(Mapping[str, Any]):
         return self._head().kind
 
     def view(self, struct: type[T]) -> T:
-        """Decodes only the fields that a `msgspec.Struct` declares."""
+        """Decodes only the fields that a `msgspec.Struct` declares.
+
+        Names must match the JSON's, so a struct in snake_case needs `rename="camel"`.
+        """
+        warn_of_missed_fields(struct, self._json)
         return msgspec.json.decode(self._json, type=struct)
 
     def to_json(self) -> bytes:

@@ -5,6 +5,7 @@ import http.client
 import math
 import queue
 import socket
+import ssl
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -107,7 +108,9 @@ class _Connection(HTTPConnection):
         except Exception as error:
             raise Vetoed(error) from None
         _current.call.sent = True
-        super().request(*args, **kwargs)
+        # The server refuses a large body by answering and hanging up. Its answer says why.
+        with contextlib.suppress(ssl.SSLEOFError):
+            super().request(*args, **kwargs)
 
 
 class _TlsConnection(_Connection, HTTPSConnection):

@@ -1,18 +1,19 @@
 """The verbs, for one kind."""
 
-import re
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from kubeclient._cancel import Cancellation
 from kubeclient._decode import decode_object, decode_page
 from kubeclient._discovery import Served, group_path
-from kubeclient._errors import Gone
+from kubeclient._errors import Gone, NotFound
 from kubeclient._object import Object, ObjectList, ObjectReader, encode
 from kubeclient._selector import Selector
 from kubeclient._session import Request
-from kubeclient._transport import Query, Transport, segment, target
+from kubeclient._transport import Transport, segment, target
 from kubeclient._watch import Watch
+from kubeclient._writes import APPLY, Writer, is_bare, refuse_partial, write_options
 
 Body = Mapping[str, Any]
 FieldValidation = Literal["Ignore", "Warn", "Strict"]
@@ -24,9 +25,6 @@ _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
 }
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
-_APPLY = "application/apply-patch+yaml"
-# The server reads an apply as YAML, which refuses these characters or takes them for line breaks.
-_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _LIST_ATTEMPTS = 3
 
 
@@ -38,6 +36,7 @@ class Resource:
 
     def __init__(self, transport: Transport, api_version: str, served: Served) -> None:
         self._transport = transport
+        self._write = Writer(transport, served.kind).send
         self._root = group_path(api_version)
         self.api_version = api_version
         self.kind = served.kind
@@ -71,7 +70,7 @@ class Resource:
         cancel: Cancellation | None = None,
     ) -> Iterator[ObjectList]:
         """One consistent list, a page at a time. Raises `Gone` if it is read too slowly."""
-        reader = ObjectReader(self.api_version, self.kind, managed_fields)
+        reader = self._reader(metadata_only, managed_fields)
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
         token = None
         while token != "":
@@ -160,7 +159,7 @@ class Resource:
             accept=_METADATA.format("") if metadata_only else _JSON,
             streamed=True,
         )
-        reader = ObjectReader(self.api_version, self.kind, managed_fields)
+        reader = self._reader(metadata_only, managed_fields)
         return Watch(self._transport.open(request, idle_timeout, cancel), reader)
 
     def create(
@@ -175,8 +174,9 @@ class Resource:
         cancel: Cancellation | None = None,
     ) -> Object:
         path = self._collection(self._home(namespace or _metadata(body).get("namespace")))
-        query = _write_options(dry_run, field_manager, field_validation)
-        return self._write("POST", "create", path, query, self._typed(body), _JSON, timeout, cancel)
+        query = write_options(dry_run, field_manager, field_validation)
+        name = _name(body) or _metadata(body).get("generateName") or ""
+        return self._write("create", name, path, query, self._typed(body), _JSON, timeout, cancel)
 
     def update(
         self,
@@ -189,10 +189,16 @@ class Resource:
         timeout: float | None = None,
         cancel: Cancellation | None = None,
     ) -> Object:
-        """Replaces the object. A `metadata.resourceVersion` in the body is a precondition."""
+        """Replaces the object. A `metadata.resourceVersion` in the body is a precondition.
+
+        The result of a metadata-only read raises `BadRequest`, since it would erase the rest.
+        """
         path = self._path_of(body, namespace, subresource)
-        query = _write_options(dry_run, field_manager)
-        return self._write("PUT", "update", path, query, self._typed(body), _JSON, timeout, cancel)
+        self._check_whole(body, namespace, subresource, timeout, cancel)
+        query = write_options(dry_run, field_manager)
+        return self._write(
+            "update", _name(body), path, query, self._typed(body), _JSON, timeout, cancel
+        )
 
     def apply(
         self,
@@ -209,9 +215,12 @@ class Resource:
     ) -> Object:
         """Server-side apply."""
         path = self._path_of(body, namespace, subresource)
-        query = {**_write_options(dry_run, field_manager, field_validation), "force": force}
+        # Metadata alone is a sound thing to apply, unless it is what the server gave.
+        if _metadata(body).get("creationTimestamp"):
+            self._check_whole(body, namespace, subresource, timeout, cancel)
+        query = {**write_options(dry_run, field_manager, field_validation), "force": force}
         return self._write(
-            "PATCH", "apply", path, query, self._typed(body), _APPLY, timeout, cancel
+            "apply", _name(body), path, query, self._typed(body), APPLY, timeout, cancel
         )
 
     def patch(
@@ -228,10 +237,10 @@ class Resource:
         cancel: Cancellation | None = None,
     ) -> Object:
         path = self._path(namespace, name, subresource)
-        query = _write_options(dry_run, field_manager)
+        query = write_options(dry_run, field_manager)
         if (media := _PATCH_TYPES.get(strategy)) is None:
             raise ValueError(f"strategy must be one of {', '.join(_PATCH_TYPES)}, got {strategy!r}")
-        return self._write("PATCH", "patch", path, query, patch, media, timeout, cancel)
+        return self._write("patch", name, path, query, patch, media, timeout, cancel)
 
     def patch_status(
         self,
@@ -275,22 +284,26 @@ class Resource:
         request = Request("DELETE", path, "delete", self._timeout(timeout), encode(options))
         self._transport.send(request, cancel)
 
-    def _write(
+    def _reader(self, metadata_only: bool, managed_fields: bool) -> ObjectReader:
+        if metadata_only:
+            self._transport.session.read_in_part.add((self.api_version, self.kind))
+        return ObjectReader(self.api_version, self.kind, managed_fields)
+
+    def _check_whole(
         self,
-        method: str,
-        verb: str,
-        path: str,
-        query: Query,
-        body: object,
-        media: str,
+        body: Body,
+        namespace: str | None,
+        subresource: str | None,
         timeout: float | None,
         cancel: Cancellation | None,
-    ) -> Object:
-        data = encode(body)
-        if media == _APPLY:
-            data = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
-        request = Request(method, target(path, query), verb, self._timeout(timeout), data, media)
-        return decode_object(self._transport.send(request, cancel))
+    ) -> None:
+        """As a dict, a partial object looks like an empty one. Only the stored one can tell."""
+        read_in_part = (self.api_version, self.kind) in self._transport.session.read_in_part
+        if read_in_part and is_bare(body, subresource):
+            namespace = namespace or _metadata(body).get("namespace")
+            with contextlib.suppress(NotFound):
+                stored = self.get(_name(body), namespace, timeout=timeout, cancel=cancel)
+                refuse_partial(body, stored)
 
     def _timeout(self, timeout: float | None) -> float:
         return self._transport.timeout if timeout is None else timeout
@@ -313,18 +326,13 @@ class Resource:
         return f"{path}/{segment(subresource, 'subresource')}" if subresource else path
 
     def _path_of(self, body: Body, namespace: str | None, subresource: str | None) -> str:
-        metadata = _metadata(body)
-        namespace = namespace or metadata.get("namespace")
-        return self._path(namespace, metadata.get("name") or "", subresource)
+        namespace = namespace or _metadata(body).get("namespace")
+        return self._path(namespace, _name(body), subresource)
+
+
+def _name(body: Body) -> str:
+    return _metadata(body).get("name") or ""
 
 
 def _metadata(body: Body) -> Body:
     return body.get("metadata") or {}
-
-
-def _write_options(dry_run: bool, manager: str | None, validation: str | None = None) -> Query:
-    return {
-        "dryRun": "All" if dry_run else None,
-        "fieldManager": manager,
-        "fieldValidation": validation,
-    }

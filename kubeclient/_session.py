@@ -18,6 +18,7 @@ from kubeclient._config import Settings, Source
 from kubeclient._endpoint import root_cause
 from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
 from kubeclient._pool import Pool, Vetoed
+from kubeclient._warnings import WarningLog, warnings_in
 
 T = TypeVar("T")
 log = structlog.get_logger("kubeclient")
@@ -76,6 +77,10 @@ class Session:
         self.closed = Cancellation()
         self.guards: Hooks[Callable[[], None]] = Hooks()
         self.observers: Hooks[Callable[[str, int, float], None]] = Hooks()
+        self.warning_handlers: Hooks[Callable[[str], None]] = Hooks()
+        self._warning_log = WarningLog()
+        #: The (API version, kind) of each metadata-only read so far.
+        self.read_in_part: set[tuple[str, str]] = set()
 
     def close(self) -> None:
         self.closed.cancel()
@@ -97,6 +102,8 @@ class Session:
             fresh = self._reload(settings, call, request.timeout)
             if (fresh.headers, fresh.endpoint) != (settings.headers, settings.endpoint):
                 response = self._exchange(call, request, before_send, fresh)
+        for text in warnings_in(response.headers.getlist("Warning")):
+            self._warn(text)
         if response.status >= 300:
             raise error_from(response.data, response.status, response.headers.get("Retry-After"))
         return response
@@ -187,6 +194,13 @@ class Session:
                 observer(verb, code, seconds)
             except Exception as error:  # It must not make a write that succeeded look failed.
                 log.error("a request observer failed", error=repr(error))
+
+    def _warn(self, text: str) -> None:
+        for handler in self.warning_handlers.all or (self._warning_log,):
+            try:
+                handler(text)
+            except Exception as error:
+                log.error("a warning handler failed", error=repr(error))
 
     def explain(self, error: BaseException, timeout: float, sent: bool) -> KubeError:
         server = self.settings.endpoint.server

@@ -1,6 +1,7 @@
 """The flags that commands share, and the client that they describe."""
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -73,14 +74,19 @@ Timeout = Annotated[
 
 
 def connect(kubeconfig: str | None, context: str | None, **options: Any) -> "Client":
-    """A client for the caller to close. The libraries' warnings go to standard error."""
+    """A client for the caller to close. Its warnings and the server's go to standard error."""
+    import structlog
+
     from daemonsetjob.render.logs import log_warnings_by_default
     from kubeclient import Client
 
     log_warnings_by_default()
-    return Client.from_config(
+    client = Client.from_config(
         kubeconfig, context, user_agent=f"daemonsetjob/{version()}", **options
     )
+    # Each text once and as the whole message, as kubectl shows it. The controller's stay JSON.
+    client.add_warning_handler(lru_cache(maxsize=1024)(structlog.get_logger().warning))
+    return client
 
 
 def version() -> str:
