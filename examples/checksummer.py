@@ -5,14 +5,13 @@ It is wired by hand from an informer and a workqueue, to show what a Manager doe
 
 import hashlib
 import json
-import signal
 import sys
 import threading
 import time
 
 from informers import InformerFactory
 from kubeclient import Client, NotFound
-from workqueue import RateLimitingQueue, ShutDown
+from workqueue import RateLimitingQueue, ShutDown, on_stop_signal
 
 ANNOTATION = "example.com/checksum"
 
@@ -79,9 +78,8 @@ class Checksummer:
 def main() -> None:
     # A signal handler must take no lock, so it leaves a note for the loop below.
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda received, frame: signals.append(received))
     with (
+        on_stop_signal(signals.append),
         Client.from_config() as client,
         InformerFactory(client) as factory,
         Checksummer(client, factory),

@@ -18,9 +18,8 @@ from kuberuntime._lifecycle import Lifecycle
 from kuberuntime._log import log
 from kuberuntime._metrics import Metrics
 from kuberuntime._probes import ProbeServer, cache_checks, parse_address
-from kuberuntime._signals import catch_stop_signals
 from kuberuntime._threads import POLL_SECONDS, join_all, spawn
-from workqueue import Clock, RateLimiter, SystemClock
+from workqueue import Clock, RateLimiter, SystemClock, on_stop_signal
 
 T = TypeVar("T")
 
@@ -188,11 +187,12 @@ class Manager:
         Raises ManagerError, such as LeadershipLost, if the manager ended for another reason or
         did not stop cleanly. The previous signal handlers are back when it returns.
         """
-        with catch_stop_signals() as stop, self:
-            while stop.received is None and not self.stopping.wait(POLL_SECONDS):
+        received: list[int] = []
+        with on_stop_signal(received.append), self:
+            while not received and not self.stopping.wait(POLL_SECONDS):
                 pass
-            if stop.received is not None:
-                log.info("received a signal", signal=signal.Signals(stop.received).name)
+            if received:
+                log.info("received a signal", signal=signal.Signals(received[0]).name)
 
     def start(self) -> None:
         """Starts in the background and returns. Leaves signals alone.

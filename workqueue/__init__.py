@@ -1,4 +1,4 @@
-"""Work queues for controllers, and the clock that makes them testable.
+"""Work queues for controllers, the clock that makes them testable, and the signals to stop.
 
 - A key is queued once, however often it is added.
 - A key is never handled by two workers at once. One that is added while it is being handled is
@@ -21,6 +21,7 @@ from workqueue._limiters import (
 )
 from workqueue._queue import Queue, QueueMetrics, ShutDown
 from workqueue._rate_limiting import RateLimitingQueue
+from workqueue._signals import on_stop_signal
 
 __all__ = [
     "BucketLimiter",
@@ -37,4 +38,5 @@ __all__ = [
     "ShutDown",
     "SystemClock",
     "default_limiter",
+    "on_stop_signal",
 ]

@@ -1,17 +1,12 @@
-"""Ctrl-C and SIGTERM.
+"""What a command does about Ctrl-C and SIGTERM, by the rules of `on_stop_signal`."""
 
-A handler runs between any two bytecodes of the main thread, so none here takes a lock. And the
-kernel may hand the signal to another thread, so the main thread polls rather than blocks.
-"""
-
-import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import typer
+
+from workqueue import on_stop_signal as on_stop_signal
 
 _POLL_SECONDS = 0.05
 
@@ -49,8 +44,6 @@ class Interruption:
         self.check()
 
     def handle(self, number: int) -> None:
-        if self.received is not None:
-            os._exit(128 + number)
         self.received = number
         if self._at_once:
             raise KeyboardInterrupt
@@ -61,17 +54,3 @@ def interruptible() -> Iterator[Interruption]:
     interruption = Interruption()
     with on_stop_signal(interruption.handle):
         yield interruption
-
-
-@contextmanager
-def on_stop_signal(handler: Callable[[int], object]) -> Iterator[None]:
-    on_main = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, lambda received, _frame: handler(received))
-        for number in ((signal.SIGINT, signal.SIGTERM) if on_main else ())
-    }
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
