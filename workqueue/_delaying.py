@@ -60,14 +60,18 @@ class DelayingQueue(Queue[K]):
 
     def shut_down(self, drain: bool = False, timeout: float | None = None) -> None:
         """As `Queue.shut_down`. Keys whose delay has not passed are dropped, even with `drain`."""
-        with self._lock:
-            self._shutting_down = True
-            self._heap.clear()
-            self._delayed.clear()
-            self._timers_changed.notify()
-        if self._timer_thread is not None:
-            self._timer_thread.join()
-        super().shut_down(drain, timeout)
+        try:
+            super().shut_down(drain, timeout)
+        finally:
+            # Not if an interrupt came first: the thread would then never end.
+            if self._shutting_down and self._timer_thread is not None:
+                self._timer_thread.join()
+
+    def _close(self) -> None:
+        super()._close()
+        self._heap.clear()
+        self._delayed.clear()
+        self._timers_changed.notify()
 
     def _schedule(self, timer: _Timer[K], priority: int) -> None:
         if self._timer_thread is None:

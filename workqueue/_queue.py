@@ -49,6 +49,7 @@ class Queue(Generic[K]):
         self._drained = threading.Condition(self._lock)
         self._idle_workers = 0
         self._shutting_down = False
+        self._drops = 0  # calls of shut_down without drain; each ends the drains under way
 
         # Invariant: a key is in a lane exactly when it is dirty and not being processed.
         self._dirty: dict[K, int] = {}  # needs work, at this priority
@@ -115,13 +116,14 @@ class Queue(Generic[K]):
 
         By default the waiting keys are dropped and the call returns at once. With `drain` they
         are still handed out, and the call blocks until workers are done with them all, or raises
-        TimeoutError after `timeout` seconds. A later call without `drain` drops what is left.
+        TimeoutError after `timeout` seconds. A later call without `drain` drops what is left,
+        and makes the blocked call return.
         """
         deadline = None if timeout is None else self._clock.monotonic() + timeout
         with self._lock:
-            self._shutting_down = True
-            self._available.notify_all()
+            self._close()
             if not drain:
+                self._drops += 1
                 self._dirty.clear()
                 self._lanes.clear()
                 self._priorities.clear()
@@ -130,8 +132,10 @@ class Queue(Generic[K]):
                 self._added_at.clear()
                 self._drained.notify_all()
                 return
-            while left := len(self._dirty.keys() | self._processing.keys()):
+            drops = self._drops
+            while drops == self._drops and (self._dirty or self._processing):
                 if deadline is not None and self._clock.monotonic() >= deadline:
+                    left = len(self._dirty.keys() | self._processing.keys())
                     raise TimeoutError(f"{self!r} still has {left} keys after {timeout} s")
                 self._clock.wait_until(self._drained, deadline)
 
@@ -154,6 +158,10 @@ class Queue(Generic[K]):
         return f"{type(self).__name__}({self.name!r})"
 
     # The rest runs under the lock.
+
+    def _close(self) -> None:
+        self._shutting_down = True
+        self._available.notify_all()
 
     def _add(self, key: K, priority: int) -> None:
         if self._shutting_down:

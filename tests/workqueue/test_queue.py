@@ -9,7 +9,7 @@ from unittest.mock import Mock, call
 import pytest
 
 from tests.support.waiting import eventually
-from workqueue import FakeClock, Queue, QueueMetrics, ShutDown
+from workqueue import DelayingQueue, FakeClock, Queue, QueueMetrics, ShutDown
 
 
 def take_all(queue):
@@ -93,6 +93,20 @@ def test_draining_hands_out_what_is_left_and_waits_until_it_is_done():
         draining.result(60)
     with pytest.raises(ShutDown):
         queue.get()
+
+
+@pytest.mark.parametrize("kind", [Queue, DelayingQueue])
+def test_shutting_down_releases_a_drain_that_waits_for_a_stuck_worker(kind):
+    queue = kind()
+    queue.add("stuck")
+    queue.get()
+    with ThreadPoolExecutor() as pool:
+        draining = pool.submit(queue.shut_down, drain=True, timeout=60)
+        eventually(lambda: queue.shutting_down)
+        queue.shut_down()
+        draining.result()
+    with pytest.raises(TimeoutError):  # A drain that begins afterwards still waits.
+        queue.shut_down(drain=True, timeout=0)
 
 
 def test_drain_that_runs_out_of_time_says_how_much_is_left():
