@@ -11,6 +11,7 @@ from kubeclient import (
     Cancellation,
     Client,
     Forbidden,
+    Gone,
     ObjectList,
     Resource,
     TransportError,
@@ -23,6 +24,7 @@ _END_OF_LIST = "k8s.io/initial-events-end"
 # A streamed list is never quiet for long, unlike the watch that follows it.
 _STREAM_IDLE_SECONDS = 30.0
 _STREAM_GATHER_SECONDS = 0.005
+_PAGE_SIZE = 500
 # Metadata is small, and each page costs the server a round trip to etcd.
 _VERSIONS_PAGE_SIZE = 2500
 # These say nothing about whether the server can stream a list.
@@ -74,8 +76,7 @@ class Source:
                 # Pages are retried one by one, so they may get through where a stream broke.
                 if not error.sent:
                     raise
-        draft = new_draft()
-        version = self._page_into(draft, cancel)
+        draft, version = _in_pages(_PAGE_SIZE, lambda size: self._read(new_draft(), size, cancel))
         # Only now is it clear that the stream was at fault, and not the server as a whole.
         if unsupported:
             self._can_stream = False
@@ -110,12 +111,16 @@ class Source:
 
     def versions(self, cancel: Cancellation) -> tuple[dict[str, str], str]:
         """The version of every object as of now, by key, and the version of that list."""
-        versions: dict[str, str] = {}
-        version = ""
-        for page in self._metadata_pages(_VERSIONS_PAGE_SIZE, cancel):
-            versions.update((obj.key, obj.resource_version) for obj in page)
-            version = page.resource_version
-        return versions, version
+
+        def read(size: int) -> tuple[dict[str, str], str]:
+            versions: dict[str, str] = {}
+            version = ""
+            for page in self._metadata_pages(size, cancel):
+                versions.update((obj.key, obj.resource_version) for obj in page)
+                version = page.resource_version
+            return versions, version
+
+        return _in_pages(_VERSIONS_PAGE_SIZE, read)
 
     def forget_resource(self) -> None:
         """The kind may come back with another plural or scope."""
@@ -151,7 +156,7 @@ class Source:
                         draft.put(obj)
         return None
 
-    def _page_into(self, draft: Draft[T], cancel: Cancellation) -> str:
+    def _read(self, draft: Draft[T], size: int, cancel: Cancellation) -> tuple[Draft[T], str]:
         query = self._query
         version = ""
         for page in self._resource(cancel).pages(
@@ -160,9 +165,18 @@ class Source:
             field_selector=query.field_selector,
             metadata_only=query.metadata_only,
             managed_fields=query.managed_fields,
+            page_size=size,
             cancel=cancel,
         ):
             for obj in page:
                 draft.put(obj)
             version = page.resource_version
-        return version
+        return draft, version
+
+
+def _in_pages(size: int, read: Callable[[int], T]) -> T:
+    """If the continue token expires, reads all in one piece: more pages would be as slow again."""
+    try:
+        return read(size)
+    except Gone:
+        return read(0)

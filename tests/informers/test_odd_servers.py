@@ -103,17 +103,21 @@ def test_broken_streamed_list_is_not_published_and_is_tried_again_next_time(scen
     assert len(scene.informer) == 0
 
 
-def test_expired_continue_token_restarts_the_list_and_half_a_list_is_never_seen(scene):
+def test_expired_continue_token_leads_to_one_unpaged_list_and_half_a_list_is_never_seen(scene):
     scene.play(
         NO_STREAMING,
         page("5", item("half"), token="next"),
         status(410),
-        NO_STREAMING,
-        page("8", item("a"), token="next"),
-        page("8", item("b")),
+        page("8", item("a"), item("b")),
     )
     scene.factory.wait_for_sync(60)
     assert [name for _, name, _ in scene.seen.events] == ["a", "b"]
+
+    scene.catch_up(
+        page("9", item("half"), token="next"), status(410), page("9", item("a"), item("b"))
+    )
+    limits = [seen.query["limit"] for seen in scene.server.requests if "limit" in seen.query]
+    assert limits == ["500", "500", "0", "2500", "2500", "0"]
 
 
 def test_watch_resumes_from_the_list_then_the_last_whole_event_then_the_bookmark(scene):
