@@ -9,8 +9,8 @@
 """
 
 from informers._delivery import Registration
-from informers._factory import InformerFactory, NotSynced
+from informers._factory import InformerFactory
 from informers._follow import follow
-from informers._informer import Informer, InformerHealth
+from informers._informer import Informer, InformerHealth, NotSynced
 
 __all__ = ["Informer", "InformerFactory", "InformerHealth", "NotSynced", "Registration", "follow"]

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from informers._backlog import Added, Change, Deleted, Updated
 from informers._delivery import Listener
 from informers._faults import FaultLog
-from informers._store import Entry, Store
+from informers._store import NO_VALUE, Entry, Store, Unreadable
 from kubeclient import Object, WatchEvent
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ class Draft(Generic[T]):
     """A list being read. Nobody sees it until it is whole."""
 
     def __init__(
-        self, reusable: Mapping[str, Entry[T]], convert: Callable[[Object], Entry[T] | None]
+        self, reusable: Mapping[str, Entry[T]], convert: Callable[[Object], Entry[T]]
     ) -> None:
         self.entries: dict[str, Entry[T]] = {}
         self._reusable = reusable
@@ -26,12 +26,13 @@ class Draft(Generic[T]):
     def put(self, obj: Object) -> None:
         key = obj.key
         known = self._reusable.get(key)
-        if known is not None and known.uid != obj.uid:
-            known = None
-        if known is not None and known.version == obj.resource_version:
-            self.entries[key] = known
-        elif (entry := self._convert(obj) or known) is not None:
-            self.entries[key] = entry
+        if (
+            known is None
+            or (known.uid, known.version) != (obj.uid, obj.resource_version)
+            or isinstance(known, Unreadable)
+        ):
+            known = self._convert(obj)
+        self.entries[key] = known
 
     def discard(self, key: str) -> None:
         self.entries.pop(key, None)
@@ -40,8 +41,9 @@ class Draft(Generic[T]):
 class Cache(Generic[T]):
     """The store and its listeners. Only the reflector's thread changes the contents.
 
-    When the transform fails on an object, the cache keeps that object's last good value, if it
-    has one. Reporting a deletion would make controllers clean up after something that exists.
+    When the transform fails on an object, readers lose its value, which is out of date. Handlers
+    hear nothing until it is readable again or deleted: reporting a deletion at once would make
+    controllers clean up after something that exists.
     """
 
     def __init__(self, transform: Callable[[Object], T], faults: FaultLog) -> None:
@@ -71,19 +73,10 @@ class Cache(Generic[T]):
         changes: list[Change[T]] = []
         for key, gone in current.items():
             if key not in draft.entries:
-                writes[key] = None
-                changes.append(Deleted(key, gone.value))
+                writes[key] = _transition(key, gone, None, changes)
         for key, new in draft.entries.items():
-            old = current.get(key)
-            if new is old:
-                continue
-            writes[key] = new
-            if old is not None and old.uid == new.uid:
-                changes.append(Updated(key, old.value, new.value))
-                continue
-            if old is not None:
-                changes.append(Deleted(key, old.value))
-            changes.append(Added(key, new.value))
+            if new is not (old := current.get(key)):
+                writes[key] = _transition(key, old, new, changes)
         self._commit(writes, changes)
 
     def apply(self, events: Iterable[WatchEvent]) -> None:
@@ -97,25 +90,24 @@ class Cache(Generic[T]):
             obj = event.object
             key = obj.key
             old = writes[key] if key in writes else current.get(key)
-            if old is not None and old.uid != obj.uid:
-                writes[key] = None
-                changes.append(Deleted(key, old.value))
-                old = None
-            if event.type == "DELETED":
-                if old is not None:
-                    writes[key] = None
-                    changes.append(Deleted(key, (self._convert(obj) or old).value))
-            elif (new := self._convert(obj)) is not None:
-                writes[key] = new
-                changes.append(
-                    Added(key, new.value) if old is None else Updated(key, old.value, new.value)
-                )
+            if event.type != "DELETED":
+                writes[key] = _transition(key, old, self._convert(obj), changes)
+            elif old is not None:
+                if old.uid == obj.uid and old.value is not NO_VALUE:
+                    final = self._convert(obj)
+                    old = old if isinstance(final, Unreadable) else final
+                writes[key] = _transition(key, old, None, changes)
         self._commit(writes, changes)
 
     def resync(self) -> None:
         with self._writing:
-            current = self.store.current
-            self._publish([Updated(key, e.value, e.value) for key, e in current.items()])
+            self._publish(
+                [
+                    Updated(key, entry.value, entry.value)
+                    for key, entry in self.store.current.items()
+                    if not isinstance(entry, Unreadable)
+                ]
+            )
 
     def add_index(
         self, name: str, function: Callable[[T], Iterable[str]], faults: FaultLog
@@ -134,22 +126,24 @@ class Cache(Generic[T]):
             if listener in self._listeners:
                 self._listeners.remove(listener)
 
-    def _convert(self, obj: Object) -> Entry[T] | None:
+    def _convert(self, obj: Object) -> Entry[T]:
         try:
             return Entry(self._transform(obj), obj.uid, obj.resource_version, obj.labels)
-        except Exception:
+        except BaseException:
             self._faults.record(obj.key)
-            return None
+            return Unreadable(NO_VALUE, obj.uid, obj.resource_version, obj.labels)
 
     def _commit(self, writes: Mapping[str, Entry[T] | None], changes: list[Change[T]]) -> None:
-        if changes:
+        if writes:
             with self._writing:
                 self.store.commit(writes)
                 self._publish(changes)
 
     def _begin(self, listeners: Sequence[Listener[T]]) -> None:
         current = self.store.current
-        keys, values = list(current), [entry.value for entry in current.values()]
+        # With the unreadable ones' last values, so that every handler can get the same changes.
+        keys = [key for key, entry in current.items() if entry.value is not NO_VALUE]
+        values = [current[key].value for key in keys]
         for listener in listeners:
             listener.begin(keys, values)
 
@@ -157,3 +151,20 @@ class Cache(Generic[T]):
         if changes:
             for listener in self._listeners:
                 listener.publish(changes)
+
+
+def _transition(
+    key: str, old: Entry[T] | None, new: Entry[T] | None, changes: list[Change[T]]
+) -> Entry[T] | None:
+    """Adds what the handlers must hear to `changes`, and returns the entry to store."""
+    heard = NO_VALUE if old is None else old.value
+    if heard is not NO_VALUE and not (old and new and old.uid == new.uid):
+        changes.append(Deleted(key, heard))
+        heard = NO_VALUE
+    if isinstance(new, Unreadable):
+        return Unreadable(heard, new.uid, new.version, new.labels)
+    if new is not None:
+        changes.append(
+            Added(key, new.value) if heard is NO_VALUE else Updated(key, heard, new.value)
+        )
+    return new

@@ -144,7 +144,7 @@ class Listener(Generic[T]):
                     return
                 try:
                     callback(value)
-                except Exception:
+                except BaseException:
                     self._faults.record(key)
         self.synced.set()
 
@@ -162,5 +162,5 @@ class Listener(Generic[T]):
                         callbacks.on_add(change.new)
                 elif callbacks.on_delete is not None:
                     callbacks.on_delete(change.last_known)
-            except Exception:
+            except BaseException:
                 self._faults.record(change.key)

@@ -8,19 +8,12 @@ from typing import Any, Self, TypeVar, overload
 
 from informers._delivery import CALLBACK_GRACE_SECONDS
 from informers._faults import log
-from informers._informer import Informer, Runner
+from informers._informer import POLL_SECONDS, Informer, NotSynced, Runner
 from informers._source import Query, Source
 from kubeclient import Client, Object, Selector
 from workqueue import Clock, SystemClock
 
 T = TypeVar("T")
-
-# Short waits let the main thread run a signal handler, and notice a stop.
-_POLL_SECONDS = 0.05
-
-
-class NotSynced(TimeoutError):
-    """`wait_for_sync` gave up. The message names each informer that is not ready, and why."""
 
 
 class InformerFactory:
@@ -29,6 +22,9 @@ class InformerFactory:
     A watch that has been silent for `idle_timeout` seconds is reopened, which bounds how long a
     dead connection goes unnoticed. A busy watch is read every `gather` seconds, which is far
     cheaper than waking for each event; an isolated event is never held back.
+
+    A cache is empty until its first list. On a thread for which `reads_wait()` is true, a read
+    waits for that list instead, and raises NotSynced if it fails or takes over 10 s.
     """
 
     def __init__(
@@ -38,6 +34,7 @@ class InformerFactory:
         clock: Clock | None = None,
         idle_timeout: float = 120.0,
         gather: float = 0.05,
+        reads_wait: Callable[[], bool] = lambda: False,
     ) -> None:
         if not idle_timeout >= 1:
             raise ValueError(f"idle_timeout must be at least 1 second, got {idle_timeout}")
@@ -47,6 +44,7 @@ class InformerFactory:
         self._clock = clock or SystemClock()
         self._idle_timeout = idle_timeout
         self._gather = gather
+        self._reads_wait = reads_wait
         self._lock = threading.Lock()
         # A list, because a transform need not be hashable.
         self._made: list[tuple[Query, object, Runner[Any]]] = []
@@ -152,11 +150,12 @@ class InformerFactory:
             pending = [(q, r, event) for q, _, r in made if (event := r.unsynced()) is not None]
             if not pending:
                 return
-            hopeless = self._stopped or not all(r.health().alive for _, r, _ in pending)
+            healths = [runner.health() for _, runner, _ in pending]
+            hopeless = self._stopped or any(h.no_such_kind or not h.alive for h in healths)
             if hopeless or (timeout is not None and time.monotonic() - began >= timeout):
                 reasons = (f"{q} has not synced: {self._why(r)}" for q, r, _ in pending)
                 raise NotSynced("; ".join(reasons))
-            pending[0][2].wait(_POLL_SECONDS)
+            pending[0][2].wait(POLL_SECONDS)
 
     def stop(self) -> None:
         """Ends every watch and thread, for good. The caches stay readable.
@@ -184,7 +183,15 @@ class InformerFactory:
             if known_query == query and known_transform == transform:
                 return runner
         source = Source(self._client, query, self._idle_timeout)
-        runner = Runner(query.kind, source, transform, self._clock, self._gather, self._reconnect)
+        runner = Runner(
+            query.kind,
+            source,
+            transform,
+            self._clock,
+            self._gather,
+            self._reconnect,
+            self._reads_wait,
+        )
         self._made.append((query, transform, runner))
         return runner
 

@@ -1,6 +1,7 @@
 """What happens when code that the informer calls, or a thread that it owns, fails."""
 
 import math
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -25,7 +26,12 @@ class FaultLog:
         self._suppressed = 0
 
     def record(self, key: str) -> None:
-        """Call it in an `except` block, from one thread at a time."""
+        """Call it under `except BaseException`, from one thread at a time.
+
+        That is for the likes of asyncio's CancelledError. A request to exit is raised again.
+        """
+        if isinstance(error := sys.exception(), SystemExit | KeyboardInterrupt):
+            raise error
         now = self._clock.monotonic()
         if now < self._quiet_until:
             self._suppressed += 1

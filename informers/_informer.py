@@ -12,6 +12,7 @@ from informers._delivery import EXIT_SECONDS, Callbacks, Listener, Registration
 from informers._faults import FaultLog, OwnedThread, log
 from informers._reflector import Reflector
 from informers._source import Source
+from informers._store import Store
 from informers._watchdog import Watchdog
 from kubeclient import Object, Selector
 from workqueue import Clock
@@ -20,6 +21,15 @@ T = TypeVar("T")
 
 # Inside `Informer`, `list` is the method.
 _List = list
+
+# Short waits let the main thread run a signal handler, and notice a stop.
+POLL_SECONDS = 0.05
+# Well under the time that a manager gives its workers to stop.
+_READ_WAIT_SECONDS = 10.0
+
+
+class NotSynced(TimeoutError):
+    """A wait for the first list gave up. The message names each informer that lacks it, and why."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,10 @@ class InformerHealth:
     """Why it is failing, or None while it works."""
     relists: int
     """Lists after the first."""
+    unreadable: int = 0
+    """Objects that readers do not see, because the transform fails on them."""
+    no_such_kind: bool = False
+    """The kind is missing from a built-in API group, so no CRD can bring it."""
 
 
 class Informer(Generic[T]):
@@ -60,24 +74,28 @@ class Informer(Generic[T]):
         self._store = runner.cache.store
 
     def get(self, key: str) -> T | None:
-        entry = self._store.get(key)
+        entry = self._read().get(key)
         return None if entry is None else entry.value
+
+    def exists(self, key: str) -> bool:
+        """Unlike `get`, this also finds an object on which the transform fails."""
+        return self._read().exists(key)
 
     def list(
         self, namespace: str | None = None, selector: str | Selector | None = None
     ) -> _List[T]:
         """The cached values, in no particular order. `selector` is a label selector."""
-        entries = self._store.entries(namespace or None)
+        entries = self._read().entries(namespace or None)
         if selector is None:
             return [entry.value for entry in entries]
         matches = (Selector.parse(selector) if isinstance(selector, str) else selector).matches
         return [entry.value for entry in entries if matches(entry.labels)]
 
     def keys(self) -> _List[str]:
-        return self._store.keys()
+        return self._read().keys()
 
     def __len__(self) -> int:
-        return len(self._store)
+        return len(self._read())
 
     def __bool__(self) -> bool:
         # Otherwise `if informer:` would ask whether the cache is empty.
@@ -94,7 +112,7 @@ class Informer(Generic[T]):
 
     def by_index(self, name: str, value: str) -> _List[T]:
         """What the index `name` files under `value`. Raises KeyError if there is no such index."""
-        return self._store.by_index(name, value)
+        return self._read().by_index(name, value)
 
     def add_handler(
         self,
@@ -151,7 +169,12 @@ class Informer(Generic[T]):
         return self._runner.health()
 
     def __repr__(self) -> str:
-        return f"<Informer {self.name}: {len(self)} objects>"
+        return f"<Informer {self.name}: {len(self._store)} objects>"
+
+    def _read(self) -> Store[T]:
+        if not self._cache.synced.is_set():
+            self._runner.before_unsynced_read()
+        return self._store
 
 
 class Runner(Generic[T]):
@@ -165,12 +188,14 @@ class Runner(Generic[T]):
         clock: Clock,
         gather: float,
         on_silence: Callable[[], None],
+        reads_wait: Callable[[], bool],
     ) -> None:
         self.clock = clock
         self.cache = Cache(transform, FaultLog(clock, "transform failed", informer=name))
         self.reflector = Reflector(name, source, self.cache, clock, gather)
         self.informer = Informer(name, self)
         self._name = name
+        self._reads_wait = reads_wait
         self._lock = threading.Lock()
         self._started = False
         self._stopped = False
@@ -240,6 +265,16 @@ class Runner(Generic[T]):
             events = [self.cache.synced, *(listener.synced for listener in self._listeners)]
         return next((event for event in events if not event.is_set()), None)
 
+    def before_unsynced_read(self) -> None:
+        if not self._reads_wait():
+            return
+        deadline = time.monotonic() + _READ_WAIT_SECONDS
+        while not self.cache.synced.wait(POLL_SECONDS):
+            failure = self.reflector.failure
+            if failure or time.monotonic() >= deadline:
+                why = failure.message if failure else "the server has not finished the list"
+                raise NotSynced(f"{self._name} has not synced: {why}")
+
     def health(self) -> InformerHealth:
         with self._lock:
             alive = not any(thread.died for thread in self._all_threads())
@@ -251,6 +286,8 @@ class Runner(Generic[T]):
             failing_for=self.clock.monotonic() - failure.since if failure else 0.0,
             last_error=failure.message if failure else None,
             relists=max(self.reflector.lists - 1, 0),
+            unreadable=self.cache.store.count_unreadable(),
+            no_such_kind=failure is not None and failure.no_such_kind,
         )
 
     def _own(self, thread: OwnedThread) -> None:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from informers._cache import Cache, Draft
 from informers._faults import log, log_exception, log_routine
 from informers._source import Source
+from informers._spelling import NoSuchKind
 from kubeclient import (
     ApiError,
     Cancellation,
@@ -37,6 +38,7 @@ _REPLAY_SECONDS = 1
 class Failure:
     since: float
     message: str
+    no_such_kind: bool
 
 
 @dataclass(frozen=True)
@@ -270,7 +272,8 @@ class Reflector(Generic[T]):
             self._report(error)
         elif previous is None or previous.message != message:
             log.warning("cannot list or watch, retrying", informer=self._name, error=message)
-        self._failure = Failure(previous.since if previous else self._clock.monotonic(), message)
+        since = previous.since if previous else self._clock.monotonic()
+        self._failure = Failure(since, message, isinstance(error, NoSuchKind))
         base = _FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10)
         delay = min(base, self._max_backoff / 1.5) * random.uniform(1.0, 1.5)
         self._retries += 1

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from informers._cache import Draft
 from informers._faults import log_routine
+from informers._spelling import explain_unknown
 from kubeclient import (
     ApiError,
     Cancellation,
@@ -15,6 +16,7 @@ from kubeclient import (
     ObjectList,
     Resource,
     TransportError,
+    UnknownKind,
     Watch,
 )
 
@@ -127,7 +129,11 @@ class Source:
         self._client.refresh_discovery()
 
     def _resource(self, cancel: Cancellation) -> Resource:
-        return self._client.resource(self._query.api_version, self._query.kind, cancel=cancel)
+        api_version, kind = self._query.api_version, self._query.kind
+        try:
+            return self._client.resource(api_version, kind, cancel=cancel)
+        except UnknownKind:
+            raise explain_unknown(self._client, api_version, kind, cancel) from None
 
     def _metadata_pages(self, size: int, cancel: Cancellation) -> Iterator[ObjectList]:
         query = self._query

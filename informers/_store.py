@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -20,6 +20,16 @@ class Entry(msgspec.Struct, Generic[T], frozen=True):
     labels: Mapping[str, str]
 
 
+class Unreadable(Entry[T], frozen=True):
+    """An object on which the transform failed. Readers do not see it.
+
+    `value` is what the handlers last heard of it, or NO_VALUE.
+    """
+
+
+NO_VALUE: Any = object()
+
+
 class _Index(Generic[T]):
     def __init__(self, function: Callable[[T], Iterable[str]], faults: FaultLog) -> None:
         self.function = function
@@ -29,12 +39,12 @@ class _Index(Generic[T]):
         self._terms: dict[str, tuple[str, ...]] = {}
 
     def terms_of(self, key: str, entry: Entry[T] | None) -> tuple[str, ...]:
-        if entry is None:
+        if entry is None or isinstance(entry, Unreadable):
             return ()
         try:
             terms = self.function(entry.value)
             return (terms,) if isinstance(terms, str) else tuple(set(terms))
-        except Exception:
+        except BaseException:
             self._faults.record(key)
             return ()
 
@@ -61,6 +71,7 @@ class Store(Generic[T]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._entries: dict[str, Entry[T]] = {}
+        self._unreadable: set[str] = set()
         self._indexes: dict[str, _Index[T]] = {}
         # Built by the first read of one namespace. Most caches never have such a reader.
         self._namespaces: dict[str, dict[str, Entry[T]]] | None = None
@@ -83,6 +94,10 @@ class Store(Generic[T]):
                     entries.pop(key, None)
                 else:
                     entries[key] = entry
+                if isinstance(entry, Unreadable):
+                    self._unreadable.add(key)
+                else:
+                    self._unreadable.discard(key)
             for index, all_terms in placements:
                 for (key, entry), terms in zip(changes.items(), all_terms, strict=True):
                     index.place(key, entry, terms)
@@ -104,20 +119,28 @@ class Store(Generic[T]):
 
     def get(self, key: str) -> Entry[T] | None:
         with self._lock:
-            return self._entries.get(key)
+            return None if key in self._unreadable else self._entries.get(key)
+
+    def exists(self, key: str) -> bool:
+        with self._lock:
+            return key in self._entries
+
+    def count_unreadable(self) -> int:
+        with self._lock:
+            return len(self._unreadable)
 
     def keys(self) -> list[str]:
         with self._lock:
-            return list(self._entries)
+            return list(self._readable(self._entries))
 
     def entries(self, namespace: str | None) -> list[Entry[T]]:
         with self._lock:
             if namespace is None:
-                return list(self._entries.values())
+                return list(self._readable(self._entries).values())
             if self._namespaces is None:
                 self._namespaces = {}
                 _file_by_namespace(self._namespaces, self._entries)
-            return list(self._namespaces.get(namespace, {}).values())
+            return list(self._readable(self._namespaces.get(namespace, {})).values())
 
     def by_index(self, name: str, term: str) -> list[T]:
         with self._lock:
@@ -128,7 +151,12 @@ class Store(Generic[T]):
 
     def __len__(self) -> int:
         with self._lock:
-            return len(self._entries)
+            return len(self._entries) - len(self._unreadable)
+
+    def _readable(self, entries: dict[str, Entry[T]]) -> dict[str, Entry[T]]:
+        if not self._unreadable:
+            return entries
+        return {key: entry for key, entry in entries.items() if key not in self._unreadable}
 
 
 def _file_by_namespace(

@@ -126,25 +126,6 @@ def test_failing_index_function_leaves_out_only_that_object(factory, maps):
     eventually(lambda: names(informer.by_index("number", "1")) == ["a", "b"])
 
 
-def test_failing_transform_keeps_the_last_good_value_and_the_other_objects(factory, maps):
-    maps.put("a", "1")
-    maps.put("unreadable", "x")
-    informer = maps.informer(factory, transform=lambda obj: int(obj["data"]["v"]))
-    deleted = []
-    informer.add_handler(on_delete=deleted.append)
-    sync(factory)
-
-    maps.put("a", "x")
-    maps.put("b", "2")
-    assert informer.catch_up().wait(60)
-    assert sorted(informer.list()) == [1, 2]
-
-    maps.delete("unreadable")
-    maps.delete("a")
-    eventually(lambda: deleted == [1])
-    assert informer.health().alive
-
-
 def test_change_that_a_transform_hides_is_still_delivered(factory, maps):
     maps.put("a")
     informer = maps.informer(factory, transform=lambda obj: [obj.name])
