@@ -9,14 +9,14 @@ from typing import Any, Generic, TypeVar
 
 import structlog
 
-from informers import Informer, Registration
+from informers import Informer, NotSynced, Registration
 from kubeclient import Cancellation, Cancelled, Conflict, KubeError, Object
 from kuberuntime._errors import NotLeader, TerminalError
 from kuberuntime._log import log, log_routine
 from kuberuntime._metrics import Metrics, PrometheusQueueMetrics
 from kuberuntime._ownership import controller_of
 from kuberuntime._threads import spawn
-from workqueue import Clock, RateLimiter, RateLimitingQueue, ShutDown
+from workqueue import Clock, ExponentialLimiter, RateLimiter, RateLimitingQueue, ShutDown
 
 T = TypeVar("T")
 
@@ -26,6 +26,10 @@ Predicate = Callable[[Any, Any], bool]
 
 # Keys from the first list and from resyncs: probably nothing to do, so real changes go first.
 _UNCHANGED_PRIORITY = -100
+# A key that keeps asking to run again sooner than the first waits longer each time, up to the last.
+_REQUEUE_SECONDS = (0.005, 1.0)
+# By default these take 0.6 s, in which a stale cache has nearly always caught up.
+_QUIET_RETRIES = 7
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,7 @@ class Workers(Generic[T]):
         self.queue: RateLimitingQueue[str] = RateLimitingQueue(
             name, limiter=limiter, clock=clock, metrics=PrometheusQueueMetrics(metrics, name)
         )
+        self._spinning = ExponentialLimiter(*_REQUEUE_SECONDS)
         self._local = threading.local()
         self._informer = informer
         self._reconcile = reconcile
@@ -183,26 +188,38 @@ class Workers(Generic[T]):
 
     def _process(self, key: str) -> str:
         """Reconciles `key`, schedules its next turn, and returns the result's metric label."""
+        again = None
         try:
             again = self._call(key)
         except TerminalError as error:
             self._log.error("reconcile failed; not retrying", key=key, error=str(error))
             self.queue.forget(key)
             return "terminal_error"
-        except Exception as error:
+        except SystemExit:
+            raise
+        except BaseException as error:  # Such as asyncio's CancelledError.
             self._report(key, error)
             self.queue.add_rate_limited(key)
             return "error"
+        finally:
+            delay = self._delay(key, again)
         self.queue.forget(key)
-        if again is None:
+        if delay is None:
             return "success"
-        self.queue.add_after(key, again.total_seconds())
+        self.queue.add_after(key, delay)
         return "requeue_after"
+
+    def _delay(self, key: str, again: timedelta | None) -> float | None:
+        seconds = None if again is None else again.total_seconds()
+        if seconds is not None and seconds < _REQUEUE_SECONDS[0]:
+            return self._spinning.when(key)
+        self._spinning.forget(key)
+        return seconds
 
     def _call(self, key: str) -> timedelta | None:
         obj = self._informer.get(key)
         if obj is None:
-            if self._on_gone is not None:
+            if self._on_gone is not None and not self._informer.exists(key):
                 self._on_gone(key)
             return None
         again: object = self._reconcile(obj)
@@ -212,13 +229,14 @@ class Workers(Generic[T]):
             f"reconcile must return None or a timedelta, not {type(again).__name__}"
         )
 
-    def _report(self, key: str, error: Exception) -> None:
-        entry = self._log.bind(key=key, error=str(error), retries=self.queue.num_requeues(key))
+    def _report(self, key: str, error: BaseException) -> None:
+        retries = self.queue.num_requeues(key)
+        entry = self._log.bind(key=key, error=str(error), retries=retries)
         cut_short = isinstance(error, Cancelled) and self._stopping.cancelled
-        if cut_short or isinstance(error, Conflict | NotLeader):
+        if cut_short or (isinstance(error, Conflict | NotLeader) and retries < _QUIET_RETRIES):
             # A stale cache, or the end of a term.
             log_routine("reconcile interrupted", controller=self.name, key=key, error=str(error))
-        elif isinstance(error, KubeError):
+        elif isinstance(error, KubeError | NotSynced):
             entry.warning("reconcile failed; retrying")
         else:
             # As text: given the exception, some renderers print local variables, Secrets included.

@@ -62,7 +62,7 @@ class Lifecycle:
                 down.callback(self._stop_workers)
                 try:
                     self._serve()
-                except LeadershipLost as error:
+                except ManagerError as error:
                     self._fail(error)
         except Exception as error:
             self._log.error("unexpected error", exception=traceback.format_exc())
@@ -117,11 +117,15 @@ class Lifecycle:
 
     def _wait_for_caches(self, state: str, reached: Callable[[Any], bool]) -> bool:
         report_at = time.monotonic() + _PROGRESS_SECONDS
-        while behind := [each.name for each in self._informers.informers if not reached(each)]:
+        while behind := [each for each in self._informers.informers if not reached(each)]:
+            for health in (each.health() for each in behind):
+                if health.no_such_kind:
+                    raise ManagerError(health.last_error)
             if not self._pause():
                 return False
             if time.monotonic() >= report_at:
-                self._log.warning(f"waiting until the caches have {state}", kinds=behind)
+                kinds = [each.name for each in behind]
+                self._log.warning(f"waiting until the caches have {state}", kinds=kinds)
                 report_at += _PROGRESS_SECONDS
         self._log.info(f"caches {state}")
         return not self.stopping.cancelled

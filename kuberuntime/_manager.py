@@ -53,7 +53,9 @@ class Manager:
         self.name = name
         self.namespace = namespace
         self.clock: Clock = clock or SystemClock()
-        self.informers = InformerFactory(client, clock=self.clock, idle_timeout=idle_timeout)
+        self.informers = InformerFactory(
+            client, clock=self.clock, idle_timeout=idle_timeout, reads_wait=self._on_worker_thread
+        )
         # Events and the Lease have rate limits of their own: a busy controller must not starve
         # the renewal, and Events must not slow the controller.
         self.recorder = EventRecorder(client.fork(qps=20, burst=100), name, clock=self.clock)
@@ -239,7 +241,7 @@ class Manager:
             for controller in self._lifecycle.controllers:
                 controller.queue.shut_down()
             return
-        if any(controller.on_worker_thread for controller in self._lifecycle.controllers):
+        if self._on_worker_thread():
             return
         if join_all([thread], self._shutdown_timeout + _LAST_RESORT_SECONDS):
             self._lifecycle.failure = self.failure or ManagerError("the shutdown did not finish")
@@ -276,6 +278,9 @@ class Manager:
         self.stop()
         if error_type is None and self.failure is not None:
             raise self.failure
+
+    def _on_worker_thread(self) -> bool:
+        return any(controller.on_worker_thread for controller in self._lifecycle.controllers)
 
     def _supervise(self, held: ExitStack) -> None:
         with held:

@@ -45,7 +45,8 @@ def test_first_example_lists_images(example, client, config_maps):
     assert listing["data"] == {"main": "nginx"}
 
 
-def test_second_example_waits_for_its_secret_and_cleans_up(example, client, config_maps):
+@pytest.mark.parametrize("unlabel", [False, True])
+def test_second_example_waits_for_its_secret_and_cleans_up(example, client, config_maps, unlabel):
     def reasons():
         return {event["reason"] for event in client.resource("v1", "Event").list(client.namespace)}
 
@@ -54,6 +55,8 @@ def test_second_example_waits_for_its_secret_and_cleans_up(example, client, conf
         eventually(lambda: reasons() == {"NoCredentials"})
         client.resource("v1", "Secret").create({"metadata": {"name": "shop"}})
         eventually(lambda: "Registered" in reasons())
+        if unlabel:
+            config_maps.patch("shop", {"metadata": {"labels": None}})
         config_maps.delete("shop")
         eventually(lambda: "Unregistered" in reasons())
         eventually(lambda: "shop" not in by_name(config_maps, client.namespace))
