@@ -125,7 +125,9 @@ class Workers(Generic[T]):
             result: metrics.reconciles.labels(name, result)
             for result in ("success", "requeue_after", "error", "terminal_error")
         }
-        metrics.add_queue_gauges(self.queue)
+        self._errors = metrics.errors.labels(name)
+        self._terminal_errors = metrics.terminal_errors.labels(name)
+        metrics.add_gauges(self.queue, count)
 
     @property
     def on_worker_thread(self) -> bool:
@@ -194,12 +196,15 @@ class Workers(Generic[T]):
         except TerminalError as error:
             self._log.error("reconcile failed; not retrying", key=key, error=str(error))
             self.queue.forget(key)
+            self._errors.inc()
+            self._terminal_errors.inc()
             return "terminal_error"
         except SystemExit:
             raise
         except BaseException as error:  # Such as asyncio's CancelledError.
             self._report(key, error)
             self.queue.add_rate_limited(key)
+            self._errors.inc()
             return "error"
         finally:
             delay = self._delay(key, again)

@@ -63,7 +63,7 @@ class Manager:
         if leader_election is not None:
             lease_client = client.fork(qps=20, burst=40, guarded=False)
             self._elector = Elector(lease_client, leader_election, self.clock)
-        self._metrics = Metrics(self.informers)
+        self._metrics = Metrics(self.informers, client.server)
         self.registry = self._metrics.registry
         self._lifecycle = Lifecycle(
             name, self.informers, self.recorder, self._elector, shutdown_timeout

@@ -1,11 +1,12 @@
 """Prometheus metrics, under the names that Go controllers use so that their dashboards work.
 
-Labels hold controller names, kinds, verbs and status codes, never an object's name.
+Labels hold controller names, kinds, verbs, status codes and the host, never an object's name.
 """
 
 from collections import Counter as Tally
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,12 +16,17 @@ from informers import InformerFactory
 from workqueue import Queue
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+# Any other verb is its method's name.
+_METHODS = {"list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "apply": "PATCH"}
+# controller-runtime gives a queue both, with one value.
+_QUEUE = ("name", "controller")
 
 
 class Metrics:
     """One manager's metrics, in a registry of their own."""
 
-    def __init__(self, informers: InformerFactory) -> None:
+    def __init__(self, informers: InformerFactory, server: str) -> None:
+        self._host = urlsplit(server).netloc.rpartition("@")[2]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(_InformerCollector(informers))
@@ -28,45 +34,72 @@ class Metrics:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(name, text, labels, registry=registry)
 
-        def gauge(name: str, text: str) -> Gauge:
-            return Gauge(name, text, ["name"], registry=registry)
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(name, text, labels, registry=registry)
 
-        def histogram(name: str, text: str, label: str) -> Histogram:
-            return Histogram(name, text, [label], registry=registry, buckets=_SECONDS)
+        def histogram(name: str, text: str, *labels: str) -> Histogram:
+            return Histogram(name, text, labels, registry=registry, buckets=_SECONDS)
 
-        self.adds = counter("workqueue_adds_total", "Keys added.", "name")
-        self.retries = counter("workqueue_retries_total", "Keys added with a delay.", "name")
-        self.waited = histogram("workqueue_queue_duration_seconds", "Time in the queue.", "name")
-        self.worked = histogram("workqueue_work_duration_seconds", "Time with a worker.", "name")
-        self._depth = gauge("workqueue_depth", "Keys waiting for a worker.")
+        self.adds = counter("workqueue_adds_total", "Keys added.", *_QUEUE)
+        self.retries = counter("workqueue_retries_total", "Keys added with a delay.", *_QUEUE)
+        self.waited = histogram("workqueue_queue_duration_seconds", "Time in the queue.", *_QUEUE)
+        self.worked = histogram("workqueue_work_duration_seconds", "Time with a worker.", *_QUEUE)
+        self._depth = gauge("workqueue_depth", "Keys waiting for a worker.", *_QUEUE)
         self._unfinished = gauge(
-            "workqueue_unfinished_work_seconds", "Time spent so far on the keys in progress."
+            "workqueue_unfinished_work_seconds",
+            "Time spent so far on the keys in progress.",
+            *_QUEUE,
         )
         self._longest = gauge(
-            "workqueue_longest_running_processor_seconds", "Age of the oldest key in progress."
+            "workqueue_longest_running_processor_seconds",
+            "Age of the oldest key in progress.",
+            *_QUEUE,
         )
         self.reconciles = counter(
             "controller_runtime_reconcile_total", "Reconciles, by result.", "controller", "result"
         )
+        self.errors = counter(
+            "controller_runtime_reconcile_errors_total", "Errors, terminal ones too.", "controller"
+        )
+        self.terminal_errors = counter(
+            "controller_runtime_terminal_reconcile_errors_total", "Terminal errors.", "controller"
+        )
         self.reconcile_time = histogram(
             "controller_runtime_reconcile_time_seconds", "Length of a reconcile.", "controller"
         )
+        self._active = gauge("controller_runtime_active_workers", "Busy workers.", "controller")
+        self._workers = gauge(
+            "controller_runtime_max_concurrent_reconciles", "All workers.", "controller"
+        )
         self._requests = counter(
-            "rest_client_requests_total", "API requests. Code 0 means no answer.", "verb", "code"
+            "rest_client_requests_total",
+            "API requests. Code 0 means no answer.",
+            "verb",
+            "code",
+            "method",
+            "host",
         )
         self._request_time = histogram(
-            "rest_client_request_duration_seconds", "Time until the API server answered.", "verb"
+            "rest_client_request_duration_seconds",
+            "Time until the API server answered.",
+            "verb",
+            "host",
         )
-        self.leader = gauge("leader_election_master_status", "1 while the Lease is held, else 0.")
+        self.leader = gauge(
+            "leader_election_master_status", "1 while the Lease is held, else 0.", "name"
+        )
 
     def observe_request(self, verb: str, code: int, seconds: float) -> None:
-        self._requests.labels(verb, str(code)).inc()
-        self._request_time.labels(verb).observe(seconds)
+        self._requests.labels(verb, str(code), _METHODS.get(verb, verb.upper()), self._host).inc()
+        self._request_time.labels(verb, self._host).observe(seconds)
 
-    def add_queue_gauges(self, queue: Queue[Any]) -> None:
-        self._depth.labels(queue.name).set_function(lambda: len(queue))
-        self._unfinished.labels(queue.name).set_function(lambda: sum(queue.in_progress().values()))
-        self._longest.labels(queue.name).set_function(
+    def add_gauges(self, queue: Queue[Any], workers: int) -> None:
+        name = queue.name
+        self._workers.labels(name).set(workers)
+        self._active.labels(name).set_function(lambda: len(queue.in_progress()))
+        self._depth.labels(name, name).set_function(lambda: len(queue))
+        self._unfinished.labels(name, name).set_function(lambda: sum(queue.in_progress().values()))
+        self._longest.labels(name, name).set_function(
             lambda: max(queue.in_progress().values(), default=0.0)
         )
 
@@ -75,10 +108,10 @@ class PrometheusQueueMetrics:
     """`workqueue.QueueMetrics` for the queue called `name`."""
 
     def __init__(self, metrics: Metrics, name: str) -> None:
-        self._adds = metrics.adds.labels(name)
-        self._retries = metrics.retries.labels(name)
-        self._waited = metrics.waited.labels(name)
-        self._worked = metrics.worked.labels(name)
+        self._adds = metrics.adds.labels(name, name)
+        self._retries = metrics.retries.labels(name, name)
+        self._waited = metrics.waited.labels(name, name)
+        self._worked = metrics.worked.labels(name, name)
 
     def added(self) -> None:
         self._adds.inc()
@@ -100,17 +133,25 @@ class _InformerCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         sizes: Tally[str] = Tally()
         relists: Tally[str] = Tally()
+        unreadable: Tally[str] = Tally()
         for informer in self._factory.informers:
+            health = informer.health()
             sizes[informer.name] += len(informer)
-            relists[informer.name] += informer.health().relists
+            relists[informer.name] += health.relists
+            unreadable[informer.name] += health.unreadable
         size_family = GaugeMetricFamily(
             "informer_cache_objects", "Objects in the caches of a kind.", labels=["kind"]
         )
         relist_family = CounterMetricFamily(
             "informer_relists_total", "Lists after the first.", labels=["kind"]
         )
+        unreadable_family = GaugeMetricFamily(
+            "informer_unreadable_objects", "Objects that a transform fails on.", labels=["kind"]
+        )
         for kind, size in sizes.items():
             size_family.add_metric([kind], size)
             relist_family.add_metric([kind], relists[kind])
+            unreadable_family.add_metric([kind], unreadable[kind])
         yield size_family
         yield relist_family
+        yield unreadable_family

@@ -33,13 +33,19 @@ def control(manager, reconcile, **options):
     return manager.control("v1", "ConfigMap", reconcile, label_selector=OURS, **options)
 
 
-def sample(manager, name, /, **labels):
-    return manager.registry.get_sample_value(name, labels)
+def sample(manager, name, **labels):
+    if name.startswith("workqueue_"):
+        labels["name"] = "configmap"
+    return manager.registry.get_sample_value(name, {"controller": "configmap", **labels})
 
 
 def results(manager, result):
-    name = "controller_runtime_reconcile_total"
-    return sample(manager, name, controller="configmap", result=result)
+    return sample(manager, "controller_runtime_reconcile_total", result=result)
+
+
+def errors(manager):
+    names = ("reconcile_errors_total", "terminal_reconcile_errors_total")
+    return [sample(manager, f"controller_runtime_{name}") for name in names]
 
 
 def secret(name, **metadata):
@@ -81,6 +87,7 @@ def test_failure_backs_off_and_a_timedelta_looks_again(manager, config_maps, clo
             clock.advance(0.5)
             assert times.next() == due
     assert [results(manager, each) for each in ("error", "requeue_after", "success")] == [3, 1, 1]
+    assert errors(manager) == [3, 0]
 
 
 @pytest.mark.parametrize("fault", ["hopeless", "must return None or a timedelta, not int"])
@@ -97,7 +104,8 @@ def test_terminal_error_waits_for_the_next_change(manager, config_maps, fault):
             eventually(lambda: results(manager, "terminal_error") == 1)
             config_maps.patch("a", {"data": {"n": "2"}})
             eventually(lambda: results(manager, "terminal_error") == 2)
-    assert sample(manager, "workqueue_retries_total", name="configmap") == 0
+    assert sample(manager, "workqueue_retries_total") == 0
+    assert errors(manager) == [2, 2]
     assert any(fault in entry.get("error", "") for entry in logs)
 
 
@@ -114,7 +122,7 @@ def test_real_change_overtakes_the_first_list(manager, config_maps):
     with manager:
         seen.next()
         config_maps.create(config_map("new"))
-        eventually(lambda: sample(manager, "workqueue_depth", name="configmap") == 5)
+        eventually(lambda: sample(manager, "workqueue_depth") == 5)
         proceed.set()
         assert seen.next() == "new"
 
@@ -132,9 +140,9 @@ def test_resync_passes_the_predicate_and_queues_behind_real_work(manager, config
         assert seen.next() == "old"
         clock.wait_for_waiters()
         clock.advance(600)
-        eventually(lambda: sample(manager, "workqueue_adds_total", name="configmap") == 2)
+        eventually(lambda: sample(manager, "workqueue_adds_total") == 2)
         config_maps.create(config_map("new"))
-        eventually(lambda: sample(manager, "workqueue_adds_total", name="configmap") == 3)
+        eventually(lambda: sample(manager, "workqueue_adds_total") == 3)
         proceed.set()
         assert [seen.next(), seen.next()] == ["new", "old"]
 
@@ -188,7 +196,7 @@ def test_owner_with_many_children_is_reconciled_once_at_the_start(manager, clien
     with manager:
         seen.next()
         manager.wait_for_sync(60)
-        assert sample(manager, "workqueue_adds_total", name="configmap") == 1
+        assert sample(manager, "workqueue_adds_total") == 1
 
 
 def test_child_reconciles_a_cluster_scoped_owner(manager, client, config_maps):
@@ -238,6 +246,7 @@ def test_workers_take_different_transformed_objects_at_once(manager, config_maps
     keys = {config_maps.create(config_map(name)).key for name in "abc"}
     with manager:
         assert {seen.next().key for _ in keys} == keys
+    assert sample(manager, "controller_runtime_max_concurrent_reconciles") == 3
 
 
 def test_enqueue_reconciles_a_key_later(manager, config_maps, clock):

@@ -80,7 +80,9 @@ def write(manager, name):
 def reads(manager):
     """How many single objects the manager has asked for. Discovery aside, that is the Lease."""
     metrics = scrape(manager)
-    return sum(metrics.get(("rest_client_requests_total", c, "get"), 0) for c in ("200", "404"))
+    return sum(
+        metrics.get(("rest_client_requests_total", c, "GET", "get"), 0) for c in ("200", "404")
+    )
 
 
 def run_for(clock, manager, seconds):
@@ -167,7 +169,7 @@ def test_deleting_the_lease_does_not_make_a_second_leader(logs, candidate, lease
     manager = candidate("me", clock=clock)
     wait_for_log(logs, "another process leads")
     leases.delete("lock")
-    eventually(lambda: ("rest_client_requests_total", "404", "get") in scrape(manager))
+    eventually(lambda: ("rest_client_requests_total", "404", "GET", "get") in scrape(manager))
     run_for(clock, manager, 999)
     assert not manager.is_leader
     clock.advance(1)

@@ -113,7 +113,8 @@ def test_unreadable_object_is_not_reconciled_and_is_gone_only_once_deleted(manag
     with manager:
         assert seen.next() == 1
         config_maps.patch("a", {"data": {"n": "x"}})
-        eventually(lambda: controller.informer.health().unreadable)
+        sample = manager.registry.get_sample_value
+        eventually(lambda: sample("informer_unreadable_objects", {"kind": "ConfigMap"}) == 1)
         controller.enqueue(key)
         config_maps.create(config_map("marker", {"n": "2"}))
         assert seen.next() == 2

@@ -7,6 +7,7 @@ import pytest
 from kubeclient import Client
 from kuberuntime import Manager, ManagerError
 from tests.support.runtime import OURS, Calls, config_map, fetch, scrape
+from tests.support.scripted import ScriptedServer, answer, item
 from tests.support.waiting import eventually
 from workqueue import FakeClock
 
@@ -91,7 +92,11 @@ def test_metrics_cover_queue_reconciles_requests_and_caches(client, config_maps)
             ("workqueue_work_duration_seconds_count", "configmap"): 0,
             ("workqueue_unfinished_work_seconds", "configmap"): 7,
             ("workqueue_longest_running_processor_seconds", "configmap"): 7,
-            ("rest_client_requests_total", "201", "create"): 2,
+            ("rest_client_requests_total", "201", "POST", "create"): 2,
+            ("controller_runtime_active_workers", "configmap"): 1,
+            ("controller_runtime_max_concurrent_reconciles", "configmap"): 1,
+            ("controller_runtime_reconcile_errors_total", "configmap"): 0,
+            ("informer_unreadable_objects", "ConfigMap"): 0,
             ("informer_cache_objects", "ConfigMap"): 2,
             ("informer_relists_total", "ConfigMap"): 0,
         }
@@ -100,6 +105,32 @@ def test_metrics_cover_queue_reconciles_requests_and_caches(client, config_maps)
         assert "private-name" not in str(metrics)
     seconds = "controller_runtime_reconcile_time_seconds_sum"
     assert manager.registry.get_sample_value(seconds, {"controller": "configmap"}) == 7
+    assert (
+        manager.registry.get_sample_value(
+            "controller_runtime_active_workers", {"controller": "configmap"}
+        )
+        == 0
+    )
+
+
+def test_each_request_is_counted_under_the_method_and_host_that_it_was_sent_with(tmp_path):
+    with ScriptedServer(tmp_path) as server, Manager(client := server.client()) as manager:
+        server.default = answer({"items": [], **item("a")})
+        maps, body = client.resource("v1", "ConfigMap"), {"metadata": {"name": "a"}}
+        maps.list()
+        maps.watch().close()
+        maps.create(body)
+        maps.update(body)
+        maps.apply(body, field_manager="test")
+        maps.patch("a", {})
+        maps.delete("a")
+        client.request("PUT", "/other")
+    verbs = ["list", "watch", "create", "update", "apply", "patch", "delete", "put"]
+    sample = manager.registry.get_sample_value
+    for verb, seen in zip(verbs, server.requests, strict=True):
+        labels = {"verb": verb, "host": seen.headers["Host"]}
+        assert sample("rest_client_request_duration_seconds_count", labels) == 1
+        assert sample("rest_client_requests_total", labels | {"method": seen.method, "code": "200"})
 
 
 def test_idle_connections_neither_block_probes_nor_outlive_the_manager(client):

@@ -50,9 +50,16 @@ def fetch(manager, path):
 
 
 def scrape(manager):
-    """Maps (name, *label values) to the sample's value, with the labels in order of their names."""
+    """Maps (name, *label values) to the sample's value, with the labels in order of their names.
+
+    It leaves out `host`, and a value that repeats, as a queue's `name` repeats its `controller`.
+    """
+
+    def values(labels):
+        return dict.fromkeys(value for name, value in sorted(labels.items()) if name != "host")
+
     return {
-        (sample.name, *(value for _, value in sorted(sample.labels.items()))): sample.value
+        (sample.name, *values(sample.labels)): sample.value
         for family in text_string_to_metric_families(fetch(manager, "/metrics")[1])
         for sample in family.samples
     }
