@@ -94,6 +94,7 @@ class Endpoint:
             raise ConfigError(f"cannot load the certificates for {self.server}: {error}") from None
         # Go trusts any certificate in the CA file, be it a root or not.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.hostname_checks_common_name = False  # Go reads only the alternative names.
         if not self.strict_x509:
             context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if not self.verify:

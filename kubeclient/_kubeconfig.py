@@ -1,6 +1,7 @@
 """The kubeconfig format: finding the files, reading them and merging them, as kubectl does."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -139,9 +140,19 @@ def find_files(kubeconfig: str | os.PathLike[str] | None, context: str | None) -
 def save_auth_provider(user: Found, changes: dict[str, str]) -> None:
     """Writes in place, as kubectl does, which keeps the file's mode, links and mounts."""
     document = _read(user.path)
-    entry = next(each for each in document["users"] if each.get("name") == user.entry.name)
-    entry["user"]["auth-provider"]["config"].update(changes)
-    user.path.write_bytes(yaml.safe_dump(document, sort_keys=False, encoding="utf-8"))
+    for entry in document.get("users") or ():
+        if entry.get("name") == user.entry.name and (
+            provider := entry["user"].get("auth-provider")
+        ):
+            provider["config"].update(changes)
+    user.path.write_bytes(yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8"))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes the strings that only kubectl would misread, such as `n` and `1e3`."""
+
+
+_Dumper.add_implicit_resolver("!ambiguous", re.compile(r"[yYnN]$|[-+.0-9]"), None)
 
 
 class _Loader(yaml.CSafeLoader):

@@ -185,6 +185,7 @@ class Resource:
         *,
         subresource: str | None = None,
         dry_run: bool = False,
+        field_validation: FieldValidation | None = None,
         field_manager: str | None = None,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
@@ -195,7 +196,7 @@ class Resource:
         """
         path = self._path_of(body, namespace, subresource)
         self._check_whole(body, namespace, subresource, timeout, cancel)
-        query = write_options(dry_run, field_manager)
+        query = write_options(dry_run, field_manager, field_validation)
         return self._write(
             "update", _name(body), path, query, self._typed(body), _JSON, timeout, cancel
         )
@@ -232,12 +233,13 @@ class Resource:
         strategy: Literal["merge", "json", "strategic"] = "merge",
         subresource: str | None = None,
         dry_run: bool = False,
+        field_validation: FieldValidation | None = None,
         field_manager: str | None = None,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
     ) -> Object:
         path = self._path(namespace, name, subresource)
-        query = write_options(dry_run, field_manager)
+        query = write_options(dry_run, field_manager, field_validation)
         if (media := _PATCH_TYPES.get(strategy)) is None:
             raise ValueError(f"strategy must be one of {', '.join(_PATCH_TYPES)}, got {strategy!r}")
         return self._write("patch", name, path, query, patch, media, timeout, cancel)

@@ -63,7 +63,7 @@ class Writer:
         return result
 
 
-def write_options(dry_run: bool, manager: str | None, validation: str | None = None) -> Query:
+def write_options(dry_run: bool, manager: str | None, validation: str | None) -> Query:
     return {
         "dryRun": "All" if dry_run else None,
         "fieldManager": manager,

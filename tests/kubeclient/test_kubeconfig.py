@@ -60,6 +60,7 @@ CLUSTERS = {
     "quoted true": ({"certificate-authority": None, INSECURE: "true"}, False),
     "insecure by a number": ({"certificate-authority": None, INSECURE: 1}, False),
     "blank server name": ({"tls-server-name": "", "proxy-url": ""}, True),
+    "common name alone": ({"tls-server-name": "loopback"}, False),
     "wrong server name": ({"tls-server-name": "other.test"}, False),
 }
 SPELLINGS = {
@@ -104,6 +105,27 @@ def test_what_kubectl_refuses_as_redundant_has_one_meaning_here(both):
     }
     both.write(ALICE | inline | {"token": "t", "username": "jo"})
     assert (both.kubectl(), both.client()) == (REFUSED, bearer("t") | {"certificate": "bob"})
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS request")
+def test_file_that_only_kubectl_refuses_still_works(both):
+    def only_ours(expected):
+        assert (both.kubectl(), both.client()) == (REFUSED, expected)
+
+    both.write(cluster={INSECURE: True, "certificate-authority": "stranger.crt"})
+    only_ours(bearer("t0ken"))
+    pair = b"".join((both.home / f"bob.{end}").read_bytes() for end in ("crt", "key"))
+    (both.home / "pair").write_bytes(pair)
+    both.write({"client-certificate": "pair"})
+    only_ours({"certificate": "bob"})
+    config = json.loads(both.write().read_text())
+    config["users"].append({"name": "test", "user": {"token": "second"}})
+    both.path.write_text(json.dumps(config))
+    only_ours(bearer("t0ken"))
+    api = "client.authentication.k8s.io/v1"
+    credential = json.dumps({"apiVersion": api, "kind": "ExecCredential", "status": {"token": "t"}})
+    both.write({"exec": {"apiVersion": api, "command": "echo", "args": [credential]}})
+    only_ours(bearer("t"))
 
 
 def test_plain_http_gets_no_credentials(both, server):

@@ -167,7 +167,7 @@ def refuse_basic(request):
     ("changes", "grant"),
     [
         ({}, None),
-        ({}, refuse_basic),
+        ({"client-id": "n", "client-secret": "1e3"}, refuse_basic),
         ({"id-token": None, "client-secret": None}, refuse_basic),
         ({}, answer({"access_token": "a", "id_token": FRESH}, headers=JSON)),
     ],

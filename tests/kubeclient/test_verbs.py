@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from kubeclient import (
@@ -93,6 +95,10 @@ def test_refusals_name_the_field(maps):
     assert (raised.value.code, raised.value.causes[0].field) == (422, "metadata.name")
     with pytest.raises(BadRequest, match='unknown field "dada"'):
         maps.create({"metadata": {"name": "a"}, "dada": {}}, field_validation="Strict")
+    misspelt = {**maps.create(config_map("a")), "dada": {}}
+    for write in (maps.update, partial(maps.patch, "a")):
+        with pytest.raises((BadRequest, Invalid), match='unknown field "dada"'):
+            write(misspelt, field_validation="Strict")
 
 
 def test_pages_are_one_snapshot(maps, kube_namespace):
