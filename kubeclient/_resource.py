@@ -25,7 +25,6 @@ _PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
 }
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
-_LIST_ATTEMPTS = 3
 
 
 class Resource:
@@ -97,7 +96,7 @@ class Resource:
         page_size: int = 500,
         cancel: Cancellation | None = None,
     ) -> ObjectList:
-        """One consistent list. If a continue token expires it starts over, at last unpaged."""
+        """One consistent list. If a continue token expires it starts over, unpaged."""
 
         def collect(limit: int) -> ObjectList:
             whole = ObjectList()
@@ -114,12 +113,10 @@ class Resource:
                 whole.resource_version = page.resource_version
             return whole
 
-        for _ in range(_LIST_ATTEMPTS - 1):
-            try:
-                return collect(page_size)
-            except Gone:
-                continue
-        return collect(0)
+        try:
+            return collect(page_size)
+        except Gone:
+            return collect(0)
 
     def watch(
         self,

@@ -130,7 +130,7 @@ def test_list_starts_over_when_its_continue_token_expires(
     kube_client.add_observer(expire_after_the_first_page)
     listed = maps.list(kube_namespace, label_selector="mine", page_size=1)
     assert [obj.name for obj in listed] == ["b", "c"]
-    assert 410 in codes
+    assert codes[codes.index(410) :] == [410, 200]
 
 
 def test_watch_gives_the_changes_after_a_version_and_ends_at_its_timeout(maps, kube_namespace):
