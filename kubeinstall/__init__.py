@@ -4,9 +4,11 @@
 - An object is recorded in the set's inventory before it is written, so a rerun finishes the job.
 - Only what the set itself applied is pruned, and nothing is recreated unless asked for.
 - Waits follow watches from the version that was written, and a failure ends them at once.
+- Success means that all the objects were ready when they were last read, after every wait.
 """
 
 from kubeinstall._bundle import Bundle
+from kubeinstall._crds import wait_for_crd
 from kubeinstall._errors import (
     HookError,
     InstallError,
@@ -40,4 +42,5 @@ __all__ = [
     "dump_yaml",
     "list_bundles",
     "read_manifests",
+    "wait_for_crd",
 ]

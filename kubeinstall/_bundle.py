@@ -14,6 +14,7 @@ from kubeinstall._model import Outcome, Progress, Status
 from kubeinstall._operation import Operation
 from kubeinstall._prune import Pruner, look_up
 from kubeinstall._readiness import readiness
+from kubeinstall._related import look_around
 from kubeinstall._targets import as_manifests
 
 
@@ -99,7 +100,10 @@ class Bundle:
                 if subject is None:
                     statuses.append(Status(ref, "gone"))
                 elif self._identity.owns(subject.object):
-                    statuses.append(readiness(ref, subject.object))
+                    status = readiness(ref, subject.object, may_pause=True)
+                    if status.state == "pending":
+                        status = look_around(operation, status, subject.object).status
+                    statuses.append(status)
                 else:
                     statuses.append(Status(ref, "gone", "its name is taken outside the set"))
             return statuses

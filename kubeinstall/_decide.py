@@ -1,15 +1,25 @@
-"""What to do with one object, found out with reads and dry runs only."""
+"""What to do with one object, found out with reads and dry runs only, and how to write it."""
 
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from kubeclient import AlreadyExists, Cancellation, Forbidden, Invalid, Object, Resource
+from kubeclient import (
+    AlreadyExists,
+    ApiError,
+    Cancellation,
+    Conflict,
+    Forbidden,
+    Invalid,
+    Object,
+    Resource,
+)
 from kubeinstall._errors import ObjectError
 from kubeinstall._inventory import Identity
 from kubeinstall._kinds import NAMESPACE, PROTECTED, fetch
 from kubeinstall._model import Action
+from kubeinstall._ownership import as_merge_patch, merge, predecessors, remedy, take_over
 from kubeinstall._targets import Target, without
 
 OnExists = Literal["error", "ignore", "update", "replace"]
@@ -19,6 +29,7 @@ _ATTEMPTS = 10
 _IMMUTABLE = re.compile(
     r"\bimmutable\b|may not change once set|may not be changed|cannot change roleRef"
     r"|updates to statefulset spec|pod updates may not|updates to \w+ are forbidden"
+    r"|can only be modified in tandem"
 )
 
 
@@ -84,11 +95,54 @@ class Decider:
             cancel=self._cancel,
         )
 
+    def update(self, resource: Resource, body: dict[str, Any], live: Object) -> Object:
+        # The UID keeps the update off an object that has taken the name meanwhile.
+        body = merge(body, {"metadata": {"uid": live.uid}})
+        patch = take_over(live, self._identity)
+        for _ in range(_ATTEMPTS):
+            try:
+                if patch:
+                    version = {"metadata": {"resourceVersion": live.resource_version}}
+                    self._patch(resource, live, merge(patch, version))
+                return self.apply(resource, body)
+            except ApiError as error:
+                refusal = error
+            live = resource.get(live.name, live.namespace, cancel=self._cancel)
+            cure = remedy(refusal, live, body)
+            if live.uid != body["metadata"]["uid"] or not (cure or isinstance(refusal, Conflict)):
+                break
+            patch = cure or take_over(live, self._identity)
+        raise refusal
+
+    def _patch(
+        self, resource: Resource, live: Object, patch: dict[str, Any], *, dry_run: bool = False
+    ) -> Object:
+        return resource.patch(
+            live.name,
+            patch,
+            live.namespace,
+            field_manager=self._identity.manager,
+            dry_run=dry_run,
+            cancel=self._cancel,
+        )
+
+    def _foresee(
+        self, target: Target, resource: Resource, live: Object, cure: dict[str, Any]
+    ) -> Object | None:
+        """The result of an update that begins with a patch, which no dry run of an apply shows."""
+        patch = merge(as_merge_patch(target.body, live, self._identity), cure)
+        try:
+            return self._patch(resource, live, patch, dry_run=True)
+        except ApiError:  # The server may only miss what an apply would have kept in a list.
+            return None
+
     def _compare(self, target: Target, resource: Resource, live: Object) -> Decision:
         try:
             preview = self.apply(resource, target.body, dry_run=True)
-        except Invalid as error:
-            if not (fields := immutable_fields(error)):
+        except ApiError as error:
+            if not (isinstance(error, Invalid) and (fields := immutable_fields(error))):
+                if cure := remedy(error, live, target.body):
+                    return Decision("updated", live, self._foresee(target, resource, live, cure))
                 raise
             detail = f"{', '.join(fields)} cannot be changed"
             if self._policy.on_exists != "replace":
@@ -96,6 +150,8 @@ class Decider:
                 raise ObjectError(target.ref, problem, target.place) from error
             self._refuse_destruction(target)
             return Decision("replaced", live, detail=detail)
+        if predecessors(live, self._identity):
+            return Decision("updated", live, self._foresee(target, resource, live, {}) or preview)
         same = self._essence(preview) == self._essence(live)
         return Decision("unchanged" if same else "updated", live, preview)
 

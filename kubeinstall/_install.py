@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+import structlog
+
 from kubeclient import AlreadyExists, ApiError, Forbidden, KubeError, NotFound, Resource
+from kubeinstall._crds import wait_until_served
 from kubeinstall._decide import Decider, Policy
 from kubeinstall._diff import render
 from kubeinstall._errors import InstallError, ObjectError, about
@@ -14,8 +17,11 @@ from kubeinstall._manifests import Manifest
 from kubeinstall._model import GroupKind, Outcome, Ref
 from kubeinstall._operation import Operation
 from kubeinstall._prune import Pruner, delete
+from kubeinstall._readiness import pause
 from kubeinstall._targets import Resolver, Target, defined_kind
-from kubeinstall._waiting import Subject, Waiter, wait_until_gone, wait_until_served
+from kubeinstall._waiting import Subject, Waiter, wait_until_gone
+
+log = structlog.get_logger("kubeinstall")
 
 _IMPLIED = "needed by the set, but no part of it"
 
@@ -43,7 +49,18 @@ class Run:
         self._decider = Decider(identity, policy, operation.cancel)
         self._resolver = Resolver(operation, identity, manifests, respect_namespaces)
         self._targets = self._resolver.resolve(manifests)
+        self._warn_of_moves()
         self._members = self._screen(self._targets)
+
+    def _warn_of_moves(self) -> None:
+        for target in self._targets:
+            ref, named = target.ref, target.manifest.namespace
+            if ref.namespace and named not in ("", ref.namespace):
+                place = f"{target.place}: " if target.place else ""
+                log.warning(
+                    f"{place}{ref.kind} {ref.name} names the namespace {named}, but goes into "
+                    f"{ref.namespace}; --respect-namespaces leaves it there"
+                )
 
     def _screen(self, targets: Sequence[Target]) -> list[Ref]:
         """The targets that will be written, as far as the server has their kinds."""
@@ -136,7 +153,8 @@ class Install(Run):
         self._inventory.record(self._members)
         staying += [target.ref for target in self._targets if target.ref == home]
         self._pruner(staying).prune(self._recorded, self._inventory)
-        waiter.until_ready()
+        if wait:
+            waiter.confirm()
         self._hook("after_install", list(operation.outcomes))
 
     def _apply_stages(self, targets: Sequence[Target], waiter: Waiter, wait: bool) -> list[Ref]:
@@ -149,7 +167,7 @@ class Install(Run):
             refs += [target.ref for target in stage]
             kind = stage[0].ref.group_kind
             if kind == CRD:
-                wait_until_served(self._operation, subjects)
+                wait_until_served(self._operation, subjects, waiter)
             elif wait:
                 waiter.add(subjects)
             if kind == JOB:
@@ -165,10 +183,10 @@ class Install(Run):
             if waiter is None:
                 waiter = Waiter(operation)
                 waiter.add(jobs)
-            waiter.until_ready(job.ref for job in jobs)
+            waiter.wait(job.ref for job in jobs)
             operation.client.refresh_discovery()
             if not served(operation.client, ref, operation.cancel):
-                wait_until_served(operation, self._find_crd(ref.group_kind))
+                wait_until_served(operation, self._find_crd(ref.group_kind), Waiter(operation))
         targets = self._resolver.resolve([target.manifest for target in stage], last_chance=True)
         self._members += self._screen(targets)
         self._inventory.record(self._members)
@@ -204,25 +222,26 @@ class Install(Run):
 
     def _apply(self, target: Target) -> Subject | None:
         """Returns what there is to wait for."""
-        ref, resource = target.ref, target.resource
+        ref, resource, paused = target.ref, target.resource, bool(pause(target.body))
         assert resource is not None
         with about(ref, target.place):
             action, live, _, detail = self._decider.decide(target, resource)
             if live and action in ("unchanged", "ignored"):
                 self._operation.report(Outcome(ref, action, detail, object=live))
-                return Subject(resource, ref, live) if action == "unchanged" else None
-            verb, body = "create", target.body
-            if live and action == "updated":
-                # The UID keeps the update off an object that has taken the name meanwhile.
-                verb, body = "update", body | {"metadata": body["metadata"] | {"uid": live.uid}}
-            elif live and action == "replaced":
+                subject = Subject(resource, ref, live, may_pause=paused)
+                return subject if action == "unchanged" else None
+            if live and action == "replaced":
                 self._remove(Subject(resource, ref, live))
-            elif live:
+            elif live and action == "created":
                 wait_until_gone(self._operation, [Subject(resource, ref, live)])
+            verb = "update" if action == "updated" else "create"
             self._hook(f"before_{verb}", ref)
-            written = self._decider.apply(resource, body)
+            if live and action == "updated":
+                written = self._decider.update(resource, target.body, live)
+            else:
+                written = self._decider.apply(resource, target.body)
         self._done(f"after_{verb}", Outcome(ref, action, detail, object=written))
-        return Subject(resource, ref, written, just_written=True)
+        return Subject(resource, ref, written, just_written=True, may_pause=paused)
 
     def _remove(self, subject: Subject) -> None:
         self._hook("before_delete", subject.ref)

@@ -12,13 +12,19 @@ from kubeinstall._targets import LAST_APPLIED
 
 MANAGER = "kubeinstall-job"
 SPEC_HASH = "kubeinstall/spec-hash"
+TEMPLATE_HASH = "kubeinstall/template-hash"
 
 _GENERATED_LABELS = [
     prefix + name
     for prefix in ("", "batch.kubernetes.io/")
     for name in ("controller-uid", "job-name")
 ]
-_GENERATED_ANNOTATIONS = [SPEC_HASH, LAST_APPLIED, "batch.kubernetes.io/job-tracking"]
+_GENERATED_ANNOTATIONS = [
+    SPEC_HASH,
+    TEMPLATE_HASH,
+    LAST_APPLIED,
+    "batch.kubernetes.io/job-tracking",
+]
 
 
 def portable(job: Mapping[str, Any], *, keep: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -47,8 +53,37 @@ def _drop(node: dict[str, Any], path: list[str], keys: list[str]) -> None:
             del node[path[0]]
 
 
-def spec_hash(body: Mapping[str, Any]) -> str:
-    return hashlib.sha256(msgspec.json.encode(body["spec"], order="sorted")).hexdigest()[:32]
+def hashes(body: Mapping[str, Any]) -> dict[str, str]:
+    """Annotations that hold whatever webhooks and controllers do to the Job later."""
+    parts = {SPEC_HASH: body["spec"], TEMPLATE_HASH: body["spec"].get("template")}
+    return {
+        key: hashlib.sha256(msgspec.json.encode(part, order="sorted")).hexdigest()[:32]
+        for key, part in parts.items()
+    }
+
+
+def spec_patch(body: Mapping[str, Any], defaulted: Object, live: Object) -> dict[str, Any]:
+    """The merge patch for the spec. `defaulted` is what the server would make of `body`."""
+    old, new = portable(live)["spec"], portable(defaulted)["spec"]
+    patch = _difference(old, new)
+    if live.annotations.get(TEMPLATE_HASH) == hashes(body)[TEMPLATE_HASH]:
+        patch.pop("template", None)
+    # The server filled this in while there was no `parallelism`, and it cannot be changed.
+    if old.get("completions") == 1 and "completions" not in new:
+        del patch["completions"]
+    if SPEC_HASH in live.annotations:  # We made it, so what we never set is another's doing.
+        ours = _our_keys(live, "spec") | body["spec"].keys()
+        patch = {key: value for key, value in patch.items() if key in ours}
+    return patch
+
+
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    patch = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if (before := old.get(key)) != value:
+            nested = isinstance(before, dict) and isinstance(value, dict)
+            patch[key] = _difference(old[key], value) if nested else value
+    return patch
 
 
 def metadata_patch(body: Mapping[str, Any], live: Object) -> dict[str, Any]:
@@ -59,7 +94,7 @@ def metadata_patch(body: Mapping[str, Any], live: Object) -> dict[str, Any]:
     patch: dict[str, Any] = {}
     for section in ("labels", "annotations"):
         new, old = wanted.get(section) or {}, current.get(section) or {}
-        removed = _our_keys(current, section) - {*new, *_GENERATED_LABELS, SPEC_HASH}
+        removed = _our_keys(live, "metadata", section) - {*new, *_GENERATED_LABELS, *hashes(body)}
         changes = {key: value for key, value in new.items() if old.get(key) != value}
         if changes := changes | dict.fromkeys(removed & old.keys()):
             patch[section] = changes
@@ -70,10 +105,11 @@ def metadata_patch(body: Mapping[str, Any], live: Object) -> dict[str, Any]:
     return patch
 
 
-def _our_keys(metadata: Mapping[str, Any], section: str) -> set[str]:
-    return {
-        key.removeprefix("f:")
-        for entry in metadata.get("managedFields") or ()
-        if entry.get("manager") == MANAGER
-        for key in entry.get("fieldsV1", {}).get("f:metadata", {}).get(f"f:{section}", ())
-    }
+def _our_keys(live: Object, *path: str) -> set[str]:
+    keys: set[str] = set()
+    for entry in live["metadata"].get("managedFields") or ():
+        fields = entry.get("fieldsV1", {}) if entry.get("manager") == MANAGER else {}
+        for name in path:
+            fields = fields.get(f"f:{name}", {})
+        keys.update(key.removeprefix("f:") for key in fields)
+    return keys

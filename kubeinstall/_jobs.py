@@ -13,12 +13,21 @@ from kubeclient import (
     Client,
     Conflict,
     Forbidden,
+    Invalid,
     Object,
     Resource,
     Selector,
 )
+from kubeinstall._decide import immutable_fields
 from kubeinstall._errors import ObjectError, about
-from kubeinstall._job_manifest import MANAGER, SPEC_HASH, metadata_patch, portable, spec_hash
+from kubeinstall._job_manifest import (
+    MANAGER,
+    SPEC_HASH,
+    hashes,
+    metadata_patch,
+    portable,
+    spec_patch,
+)
 from kubeinstall._kinds import fetch
 from kubeinstall._manifests import Manifest
 from kubeinstall._model import Outcome, Progress, Ref
@@ -50,7 +59,7 @@ class Jobs:
         wait: bool = False,
         timeout: float | None = 60.0,
     ) -> Outcome:
-        """Creates the Job, patches its metadata, or replaces it if its spec has changed."""
+        """Creates the Job or patches it. It is replaced only if an immutable field has changed."""
         manifest = manifest if isinstance(manifest, Manifest) else Manifest(dict(manifest))
         body = _job_body(manifest, namespace)
         ref = self._ref(manifest.name, namespace or manifest.namespace)
@@ -112,32 +121,43 @@ class Jobs:
         self, operation: Operation, ref: Ref, body: dict[str, Any]
     ) -> tuple[Outcome, Object]:
         live = self._fetch(ref)
-        if live and not live.deletion_timestamp and self._has_spec(live, body):
-            if not (changes := metadata_patch(body, live)):
-                return Outcome(ref, "unchanged", object=live), live
-            patch = {"metadata": changes | {"resourceVersion": live.resource_version}}
-            job = self._jobs().patch(
-                ref.name, patch, ref.namespace, field_manager=MANAGER, cancel=self._cancel
-            )
-            return Outcome(ref, "updated", "metadata only", object=job), job
+        detail = ""
+        if live and not live.deletion_timestamp:
+            try:
+                return self._update(ref, body, live)
+            except Invalid as error:
+                if not (fields := immutable_fields(error)):
+                    raise
+                detail = f"{', '.join(fields)} cannot be changed"
         if live:
             self._remove(operation, ref, live)
-        annotations = body["metadata"].get("annotations", {}) | {SPEC_HASH: spec_hash(body)}
+        annotations = body["metadata"].get("annotations", {}) | hashes(body)
         job = self._create(body, body["metadata"] | {"annotations": annotations}, ref.namespace)
-        return Outcome(ref, "replaced" if live else "created", object=job), job
+        return Outcome(ref, "replaced" if live else "created", detail, object=job), job
 
-    def _has_spec(self, live: Object, body: dict[str, Any]) -> bool:
-        """The hash holds whatever webhooks and controllers have done to the Job since.
+    def _update(self, ref: Ref, body: dict[str, Any], live: Object) -> tuple[Outcome, Object]:
+        metadata, spec = metadata_patch(body, live), {}
+        if live.annotations.get(SPEC_HASH) != hashes(body)[SPEC_HASH]:
+            spec = spec_patch(body, self._defaulted(body, live), live)
+        if not (metadata or spec):
+            return Outcome(ref, "unchanged", object=live), live
+        if SPEC_HASH in live.annotations:
+            metadata["annotations"] = metadata.get("annotations", {}) | hashes(body)
+        patch = {"metadata": metadata | {"resourceVersion": live.resource_version}, "spec": spec}
+        job = self._jobs().patch(
+            ref.name, patch, ref.namespace, field_manager=MANAGER, cancel=self._cancel
+        )
+        detail = ", ".join(f"spec.{key}" for key in sorted(spec)) or "metadata only"
+        return Outcome(ref, "updated", detail, object=job), job
 
-        Failing that, a dry run under another name fills in the defaults, so that like is compared
-        with like. It also refuses an invalid spec while the old Job is still there.
+    def _defaulted(self, body: dict[str, Any], live: Object) -> Object:
+        """A dry run under another name fills in the defaults, so that like is compared with like.
+
+        It also refuses an invalid spec while the old Job is still there.
         """
-        if live.annotations.get(SPEC_HASH) == spec_hash(body):
-            return True
         prefix = live.name[:40].rstrip(".")
         metadata = without(body["metadata"], ["name"]) | {"generateName": prefix}
-        defaulted = self._create(body, metadata, live.namespace, dry_run=True)
-        return bool(portable(defaulted)["spec"] == portable(live)["spec"])
+        return self._create(body, metadata, live.namespace, dry_run=True)
 
     def _create(
         self, body: dict[str, Any], metadata: dict[str, Any], namespace: str, dry_run: bool = False
@@ -182,4 +202,4 @@ def _job_body(manifest: Manifest, namespace: str | None) -> dict[str, Any]:
 def _until_complete(operation: Operation, subject: Subject) -> None:
     waiter = Waiter(operation)
     waiter.add([subject], announce_ready=True)
-    waiter.until_ready()
+    waiter.wait()

@@ -12,12 +12,15 @@ T = TypeVar("T")
 
 NAMESPACE = ("", "Namespace")
 SECRET = ("", "Secret")
+CLAIM = ("", "PersistentVolumeClaim")
+POD = ("", "Pod")
 JOB = ("batch", "Job")
+API_SERVICE = ("apiregistration.k8s.io", "APIService")
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 DAEMONSETJOB = ("workflow.k8s.io", "DaemonSetJob")
 
 # Deleting one of these takes data or other objects with it.
-PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
+PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), CLAIM})
 
 _RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io"
@@ -35,13 +38,13 @@ _FIRST = (
     SECRET,
     ("", "ConfigMap"),
     ("", "PersistentVolume"),
-    ("", "PersistentVolumeClaim"),
+    CLAIM,
     (_RBAC, "ClusterRole"),
     (_RBAC, "Role"),
     (_RBAC, "ClusterRoleBinding"),
     (_RBAC, "RoleBinding"),
     ("", "Service"),
-    ("", "Pod"),
+    POD,
     ("", "ReplicationController"),
     ("apps", "ReplicaSet"),
     ("apps", "DaemonSet"),
@@ -52,7 +55,7 @@ _FIRST = (
     JOB,
     ("batch", "CronJob"),
     ("networking.k8s.io", "Ingress"),
-    ("apiregistration.k8s.io", "APIService"),
+    API_SERVICE,
 )
 # Every other kind goes between. A webhook whose server is not up yet would refuse what follows it.
 _LAST = (

@@ -57,7 +57,7 @@ class Operation:
     def spawn(self, name: str, target: Callable[[], None]) -> None:
         """`target` must return soon after `cancel` fires."""
         thread = threading.Thread(target=target, name=f"kubeinstall-{name}", daemon=True)
-        self._threads.append(thread)
+        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         thread.start()
 
     def report(self, event: Outcome | Status) -> None:

@@ -32,7 +32,7 @@ def look_up(operation: Operation, ref: Ref) -> Subject | None:
 
 def delete(operation: Operation, subject: Subject) -> bool:
     """Starts a foreground deletion. False: another object has taken the name, and stays."""
-    resource, ref, live, _ = subject
+    resource, ref, live = subject.resource, subject.ref, subject.object
     try:
         with suppress(NotFound):
             resource.delete(

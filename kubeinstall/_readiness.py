@@ -3,16 +3,21 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kubeinstall._kinds import CRD, DAEMONSETJOB, JOB, NAMESPACE
+from kubeinstall._kinds import API_SERVICE, CLAIM, CRD, DAEMONSETJOB, JOB, NAMESPACE, POD
 from kubeinstall._model import GroupKind, Ref, State, Status
 
 Verdict = tuple[State, str]
+
+COMPLETE: Verdict = ("ready", "complete")
+# A program often crashes once or twice while what it needs starts. The third takes half a minute.
+_CRASH_LOOP_RESTARTS = 3
 
 
 class _View:
     """Tolerant of custom kinds, whose `spec` and `status` may have any shape."""
 
     def __init__(self, obj: Mapping[str, Any]) -> None:
+        self.object = obj
         self.generation = obj["metadata"].get("generation")
         self.spec = _mapping(obj.get("spec"))
         self.status = _mapping(obj.get("status"))
@@ -102,7 +107,7 @@ def _job(view: _View) -> Verdict:
         if view.holds(condition):
             return "failed", view.why(condition)
     if view.holds("Complete"):
-        return "ready", "complete"
+        return COMPLETE
     if view.spec.get("suspend"):
         return "pending", "suspended"
     counts = (f"{view.status.get(word, 0)} {word}" for word in ("active", "succeeded", "failed"))
@@ -115,7 +120,7 @@ def _daemon_set_job(view: _View) -> Verdict:
     if view.holds("Failed"):
         return "failed", view.why("Failed")
     if view.holds("Complete"):
-        return "ready", "complete"
+        return COMPLETE
     if view.holds("Reconciling"):
         return "pending", view.why("Reconciling")
     if view.spec.get("suspend") or view.spec.get("schedule"):
@@ -127,7 +132,43 @@ def _pod(view: _View) -> Verdict:
     phase = view.status.get("phase", "Pending")
     if phase == "Failed":
         return "failed", view.status.get("message") or "its phase is Failed"
-    return _READY if phase == "Succeeded" or view.holds("Ready") else ("pending", phase)
+    if phase == "Succeeded":
+        return COMPLETE
+    return _READY if view.holds("Ready") else container_fault(view.object) or ("pending", phase)
+
+
+def container_fault(pod: Mapping[str, Any]) -> Verdict | None:
+    """Why a container of the Pod does not run, unless it is merely starting."""
+    faults: list[Verdict] = []
+    for container in _unready_containers(pod):
+        reason = container.get("state", {}).get("waiting", {}).get("reason")
+        if reason in (None, "ContainerCreating", "PodInitializing"):
+            continue
+        why = f"container {container['name']} is in {reason}"
+        hopeless = reason == "InvalidImageName"
+        if reason == "CrashLoopBackOff":
+            # Not its message, which is the program's own output and may hold a secret.
+            last = container.get("lastState", {}).get("terminated", {})
+            why += f", last exit code {last.get('exitCode')} ({last.get('reason', 'Error')})"
+            hopeless = container["restartCount"] >= _CRASH_LOOP_RESTARTS
+        elif message := container["state"]["waiting"].get("message"):
+            why += f": {' '.join(message.split())}"
+        faults.append(("failed" if hopeless else "pending", why))
+    return min(faults, key=lambda fault: fault[0] != "failed", default=None)
+
+
+def restarts(pod: Mapping[str, Any]) -> int:
+    return max((each["restartCount"] for each in _unready_containers(pod)), default=0)
+
+
+def _unready_containers(pod: Mapping[str, Any]) -> list[dict[str, Any]]:
+    status = pod.get("status", {})
+    listed = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    return [each for each in listed if not each.get("ready")]
+
+
+def _api_service(view: _View) -> Verdict:
+    return _READY if view.holds("Available") else ("pending", view.why("Available"))
 
 
 def _claim(view: _View) -> Verdict:
@@ -156,12 +197,13 @@ def _standard(view: _View) -> Verdict:
 
 
 _RULES: dict[GroupKind, Callable[[_View], Verdict]] = {
+    API_SERVICE: _api_service,
+    CLAIM: _claim,
     CRD: _crd,
     DAEMONSETJOB: _daemon_set_job,
     JOB: _job,
     NAMESPACE: lambda _: _READY,
-    ("", "PersistentVolumeClaim"): _claim,
-    ("", "Pod"): _pod,
+    POD: _pod,
     ("", "ReplicationController"): _replica_set,
     ("apps", "DaemonSet"): _daemon_set,
     ("apps", "Deployment"): _deployment,
@@ -170,10 +212,22 @@ _RULES: dict[GroupKind, Callable[[_View], Verdict]] = {
 }
 
 
-def readiness(ref: Ref, obj: Mapping[str, Any]) -> Status:
+def pause(obj: Mapping[str, Any]) -> str:
+    """The word for it, if the spec tells the object's controller to do nothing."""
+    spec = _mapping(obj.get("spec"))
+    if spec.get("suspend") is True:
+        return "suspended"
+    return "paused" if spec.get("paused") is True else ""
+
+
+def readiness(ref: Ref, obj: Mapping[str, Any], may_pause: bool = False) -> Status:
     state, detail = _RULES.get(ref.group_kind, _standard)(_View(obj))
     # Work that has finished keeps its result while it is being deleted, as by a TTL.
-    finished = state != "pending" and ref.group_kind in (JOB, DAEMONSETJOB)
+    is_job = ref.group_kind in (JOB, DAEMONSETJOB)
+    finished = (state, detail) == COMPLETE or (is_job and state == "failed")
     if obj["metadata"].get("deletionTimestamp") and not finished:
         return Status(ref, "gone")
+    # A DaemonSetJob's controller says when it has come to rest.
+    if state == "pending" and may_pause and pause(obj) and ref.group_kind != DAEMONSETJOB:
+        return Status(ref, "ready", pause(obj))
     return Status(ref, state, detail)

@@ -1,36 +1,29 @@
 """Waiting, on watches, for objects to become ready or to go."""
 
+import math
 import queue
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from kubeclient import (
-    Cancellation,
-    Forbidden,
-    Gone,
-    NotFound,
-    Object,
-    Resource,
-    ServerError,
-    TooManyRequests,
-    TransportError,
-    UnknownKind,
-    field_equals,
-)
+from informers import follow
+from kubeclient import Object, Resource, ServerError, TooManyRequests, TransportError
 from kubeinstall._errors import WorkFailed
+from kubeinstall._kinds import fetch
 from kubeinstall._model import Ref, Status
 from kubeinstall._operation import TICK, Operation
-from kubeinstall._readiness import readiness
+from kubeinstall._readiness import COMPLETE, readiness
+from kubeinstall._related import Finding, look_around
+
+TRANSIENT = (TransportError, ServerError, TooManyRequests)
 
 _FOREGROUND = "foregroundDeletion"
-_WATCH_SECONDS = 30
-_LONGEST_PAUSE = 2.0
-_TRANSIENT = (TransportError, ServerError, TooManyRequests)
-
-Judge = Callable[[Ref, Object], Status]
+# For each pending object, so that a large set makes no more requests than a small one.
+_LOOK_SECONDS = 0.5
 
 
 class Subject(NamedTuple):
@@ -40,196 +33,197 @@ class Subject(NamedTuple):
     ref: Ref
     object: Object
     just_written: bool = False
+    may_pause: bool = False
+    """Being suspended or paused is what its manifest asks for."""
+
+
+@dataclass
+class _Awaited:
+    subject: Subject
+    status: Status
+    shown: Status | None = None
+    error: Exception | None = None
+    """Why it cannot be watched. That matters only while it is pending."""
+    restarts: int | None = None
+    """Those of its Pods by the time that nothing else was pending."""
+
+    @property
+    def settled(self) -> bool:
+        state = self.status.state
+        return state in ("failed", "gone") or (state, self.status.detail) == COMPLETE
+
+    def move_to(self, status: Status) -> None:
+        if (self.status.state, status.state) == ("ready", "gone"):
+            status = Status(status.ref, "failed", "it was ready, but has been deleted")
+        if not self.settled:
+            self.status = status
 
 
 class Waiter:
-    """Follows objects from when they are added. For use by one thread."""
+    """Follows objects from when they are added, ready ones too. For use by one thread.
 
-    def __init__(self, operation: Operation, judge: Judge = readiness) -> None:
+    Other threads only put calls on `_news`, which that thread makes.
+    """
+
+    def __init__(self, operation: Operation, *, until_gone: bool = False) -> None:
         self._operation = operation
-        self._judge = judge
-        self._news: queue.SimpleQueue[Status | Exception] = queue.SimpleQueue()
-        self._statuses: dict[Ref, Status] = {}
-        self._shown: dict[Ref, Status] = {}
+        self._goal = "gone" if until_gone else "ready"
+        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._awaited: dict[Ref, _Awaited] = {}
+        self._next_look = math.inf if until_gone else 0.0
 
     def add(self, subjects: Iterable[Subject], *, announce_ready: bool = False) -> None:
         # An old version may have expired. It must not cost the new objects their history.
-        groups: dict[tuple[object, ...], list[Subject]] = defaultdict(list)
+        groups: dict[tuple[object, ...], list[_Awaited]] = defaultdict(list)
         for subject in subjects:
-            ref = subject.ref
-            status = self._statuses[ref] = self._judge(ref, subject.object)
-            if status.state == "pending":
-                groups[ref.api_version, ref.kind, ref.namespace, subject.just_written] += [subject]
-            elif status.state == "ready" and not announce_ready:
-                self._shown[ref] = status  # Nobody waited for it, so that is no news.
-        for group in groups.values():
-            follower = _Follower(group, self._judge, self._news.put, self._operation.cancel)
-            self._operation.spawn(f"watch-{group[0].ref.kind}", follower.run)
+            ref, obj = subject.ref, subject.object
+            each = self._awaited[ref] = _Awaited(subject, self._judge(subject))
+            if each.status.state == "ready" and not announce_ready:
+                each.shown = each.status  # Nobody waited for it, so that is no news.
+            can_change = each.status.state == "pending" or obj.generation or "status" in obj
+            if can_change and not each.settled:
+                groups[obj.api_version, ref.kind, ref.namespace, subject.just_written] += [each]
+        for (_, kind, *_), group in groups.items():
+            objects = [each.subject.object for each in group]
+            self._operation.spawn(f"watch-{kind}", partial(self._follow, group, objects))
 
-    def until_ready(self, refs: Iterable[Ref] | None = None) -> None:
-        self._until("ready", list(self._statuses if refs is None else refs))
-
-    def until_gone(self) -> None:
-        self._until("gone", list(self._statuses))
-
-    def _until(self, goal: str, refs: list[Ref]) -> None:
+    def wait(self, refs: Iterable[Ref] | None = None) -> None:
+        """Returns when these objects, or all, have reached the goal at the same time."""
+        chosen = [self._awaited[ref] for ref in (self._awaited if refs is None else refs)]
         self._take_news(0)
-        while True:
-            statuses = [self._statuses[ref] for ref in refs]
-            for status in statuses:
-                if status != self._shown.get(status.ref) and status.state != "gone":
-                    self._shown[status.ref] = status
-                    self._operation.report(status)
-                if status.state not in (goal, "pending"):
-                    raise WorkFailed(status)
-            if not (pending := [status for status in statuses if status.state == "pending"]):
-                return
-            refs = [status.ref for status in pending]
+        while pending := [status for each in chosen if (status := self._pending(each))]:
             self._operation.check(pending)
+            self._look_around()
             self._take_news(TICK)
+
+    def confirm(self) -> None:
+        """Waits for all, and then reads them again: one kind's watch may lag behind another's."""
+        while True:
+            self.wait()
+            self._operation.each(self._read, [e for e in self._awaited.values() if not e.settled])
+            self._take_news(0)
+            if not (pending := list(filter(None, map(self._pending, self._awaited.values())))):
+                return
+            self._operation.check(pending)
+
+    def _judge(self, subject: Subject) -> Status:
+        if self._goal == "ready":
+            return readiness(subject.ref, subject.object, subject.may_pause)
+        holders = subject.object["metadata"].get("finalizers", ())
+        held = "".join(f", held by {name}" for name in holders if name != _FOREGROUND)
+        return Status(subject.ref, "pending", f"being deleted{held}")
+
+    def _pending(self, each: _Awaited) -> Status | None:
+        """Reports what is new about the object, and raises if it will not reach the goal."""
+        status = each.status
+        if status.state == "pending" and each.error:
+            if not isinstance(each.error, TRANSIENT):
+                raise each.error
+            status = replace(status, detail=f"{status.detail}; cannot watch: {each.error}")
+        if status != each.shown and status.state != "gone":
+            each.shown = status
+            self._operation.report(status)
+        if status.state not in (self._goal, "pending"):
+            raise WorkFailed(status)
+        return status if status.state == "pending" else None
 
     def _take_news(self, timeout: float) -> None:
         with suppress(queue.Empty):
-            news = self._news.get(timeout=timeout)
+            self._news.get(timeout=timeout)()
             while True:
-                if isinstance(news, Exception):
-                    raise news
-                self._statuses[news.ref] = news
-                news = self._news.get_nowait()
+                self._news.get_nowait()()
+
+    def _follow(self, group: Sequence[_Awaited], objects: Sequence[Object]) -> None:
+        by_uid = {each.subject.object.uid: each for each in group}
+
+        def on_update(obj: Object) -> None:
+            self._news.put(partial(self._updated, by_uid[obj.uid], obj))
+
+        def on_delete(obj: Object, final: bool) -> None:
+            self._news.put(partial(self._deleted, by_uid[obj.uid], obj if final else None))
+
+        def on_error(error: Exception | None) -> None:
+            if error and not isinstance(error, TRANSIENT):
+                raise error
+            self._news.put(partial(self._interrupted, group, error))
+
+        try:
+            follow(
+                self._operation.client,
+                objects,
+                on_update=on_update,
+                on_delete=on_delete,
+                on_error=on_error,
+                cancel=self._operation.cancel,
+            )
+        except Exception as error:
+            self._news.put(partial(self._interrupted, group, error))
+
+    def _read(self, each: _Awaited) -> None:
+        subject, cancel = each.subject, self._operation.cancel
+        while True:
+            try:
+                live = fetch(subject.resource, subject.ref, cancel)
+                break
+            except TRANSIENT as error:
+                self._operation.check([Status(subject.ref, "pending", f"cannot read: {error}")])
+                cancel.wait(_LOOK_SECONDS)
+        if live and live.uid == subject.object.uid:
+            self._news.put(partial(self._updated, each, live))
+        else:
+            self._news.put(partial(self._deleted, each, None))
+
+    def _updated(self, each: _Awaited, obj: Object) -> None:
+        if not each.settled and _is_newer(obj, each.subject.object):
+            each.subject = each.subject._replace(object=obj)
+            each.move_to(self._judge(each.subject))
+
+    def _deleted(self, each: _Awaited, last: Object | None) -> None:
+        if last:
+            self._updated(each, last)
+        each.move_to(Status(each.subject.ref, "gone", "" if last else "its last state is unknown"))
+
+    def _interrupted(self, group: Sequence[_Awaited], error: Exception | None) -> None:
+        for each in group:
+            each.error = error
+
+    def _look_around(self) -> None:
+        """On a thread of its own, so that a slow server cannot hold up the timeout."""
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = math.inf
+        pending = [e.subject for e in self._awaited.values() if e.status.state == "pending"]
+
+        def look() -> None:
+            found = [look_around(self._operation, self._judge(s), s.object) for s in pending]
+            self._news.put(partial(self._found, pending, found))
+
+        self._operation.spawn("look-around", look)
+
+    def _found(self, subjects: Sequence[Subject], findings: Sequence[Finding]) -> None:
+        """Pods may crash for want of a database or a migration from the same set.
+
+        So only a crash that comes after all the rest is ready fails their workload.
+        """
+        self._next_look = time.monotonic() + _LOOK_SECONDS * len(subjects)
+        starting = any(f.status.state == "pending" and not f.restarts for f in findings)
+        for subject, (status, restarts) in zip(subjects, findings, strict=True):
+            each = self._awaited[subject.ref]
+            before = restarts if starting or each.restarts is None else each.restarts
+            each.restarts = None if starting else before
+            if status.state == "failed" and 0 < restarts <= before:
+                status = replace(status, state="pending")
+            if each.subject is subject:
+                each.move_to(status)
 
 
 def wait_until_gone(operation: Operation, subjects: Iterable[Subject]) -> None:
-    waiter = Waiter(operation, _still_there)
+    waiter = Waiter(operation, until_gone=True)
     waiter.add(subjects)
-    waiter.until_gone()
+    waiter.wait()
 
 
-def _still_there(ref: Ref, obj: Object) -> Status:
-    holders = [name for name in obj["metadata"].get("finalizers", ()) if name != _FOREGROUND]
-    return Status(ref, "pending", "being deleted" + "".join(f", held by {h}" for h in holders))
-
-
-def wait_until_served(operation: Operation, subjects: Sequence[Subject]) -> None:
-    """Waits until CRDs are established and their kinds can be listed."""
-    waiter = Waiter(operation)
-    waiter.add(subjects)
-    waiter.until_ready()
-    operation.client.refresh_discovery()
-    for subject in subjects:
-        # Discovery cannot be watched.
-        while problem := _not_listable(operation, subject.object):
-            operation.check([Status(subject.ref, "pending", f"not listable: {problem}")])
-            operation.cancel.wait(TICK)
-
-
-def _not_listable(operation: Operation, crd: Object) -> str:
-    spec, cancel = crd["spec"], operation.cancel
-    try:
-        for version in (version for version in spec["versions"] if version["served"]):
-            api_version = f"{spec['group']}/{version['name']}"
-            resource = operation.client.resource(api_version, spec["names"]["kind"], cancel=cancel)
-            # Other versions may need a conversion webhook that the same set has yet to start.
-            if version["storage"]:
-                with suppress(Forbidden):
-                    next(resource.pages(page_size=1, metadata_only=True, cancel=cancel))
-    except (UnknownKind, NotFound, *_TRANSIENT) as error:
-        return str(error)
-    return ""
-
-
-def _position(obj: Object) -> int:
-    """Versions of one resource are ordered, except on some extension servers: there it is 0."""
-    return int(obj.resource_version) if obj.resource_version.isdecimal() else 0
-
-
-class _Follower:
-    """One watch for the objects of one kind and namespace, until none of them is pending."""
-
-    def __init__(
-        self,
-        subjects: list[Subject],
-        judge: Judge,
-        tell: Callable[[Status | Exception], None],
-        cancel: Cancellation,
-    ) -> None:
-        self._resource, first, _, _ = subjects[0]
-        self._namespace = first.namespace
-        self._selector = field_equals("metadata.name", first.name) if len(subjects) == 1 else None
-        self._pending = {subject.object.uid: subject for subject in subjects}
-        self._version = str(min(_position(subject.object) for subject in subjects) or "")
-        self._judge, self._tell, self._cancel = judge, tell, cancel
-
-    def run(self) -> None:
-        pause = TICK
-        try:
-            while self._pending:
-                try:
-                    if self._version:
-                        self._watch()
-                    else:
-                        self._list()
-                    pause = TICK
-                except Gone:
-                    self._version = ""
-                except NotFound:  # The kind is gone, and its objects with it.
-                    self._lose(list(self._pending))
-                except _TRANSIENT as error:
-                    self._interrupted(error)
-                    self._cancel.wait(pause)
-                    pause = min(pause * 2, _LONGEST_PAUSE)
-        except Exception as error:
-            self._tell(error)
-
-    def _watch(self) -> None:
-        with self._resource.watch(
-            self._namespace,
-            resource_version=self._version,
-            field_selector=self._selector,
-            managed_fields=False,
-            timeout_seconds=_WATCH_SECONDS,
-            cancel=self._cancel,
-        ) as watch:
-            for subject in self._pending.values():  # Takes back the news of an interruption.
-                self._tell(self._judge(subject.ref, subject.object))
-            for kind, obj in watch:
-                self._version = obj.resource_version
-                if kind != "BOOKMARK":
-                    self._see(obj, deleted=kind == "DELETED")
-                if not self._pending:
-                    return
-        self._cancel.wait(TICK)
-
-    def _list(self) -> None:
-        listed = self._resource.list(
-            self._namespace,
-            field_selector=self._selector,
-            managed_fields=False,
-            cancel=self._cancel,
-        )
-        self._lose(self._pending.keys() - {obj.uid for obj in listed})
-        for obj in listed:
-            self._see(obj, deleted=False)
-        self._version = listed.resource_version
-
-    def _see(self, obj: Object, deleted: bool) -> None:
-        subject = self._pending.get(obj.uid)
-        # The watch starts at the group's oldest version, so it replays the others' past.
-        if subject is None or (not deleted and _position(obj) < _position(subject.object)):
-            return
-        status = self._judge(subject.ref, obj)
-        if deleted and status.state == "pending":
-            status = Status(subject.ref, "gone")
-        if status.state == "pending":
-            self._pending[obj.uid] = subject._replace(object=obj)
-        else:
-            del self._pending[obj.uid]
-        self._tell(status)
-
-    def _lose(self, uids: Iterable[str]) -> None:
-        for uid in uids:
-            self._tell(Status(self._pending.pop(uid).ref, "gone", "its last state is unknown"))
-
-    def _interrupted(self, error: Exception) -> None:
-        for subject in self._pending.values():
-            status = self._judge(subject.ref, subject.object)
-            self._tell(replace(status, detail=f"{status.detail}; cannot watch: {error}"))
+def _is_newer(obj: Object, known: Object) -> bool:
+    """Versions of one resource are ordered, except on some extension servers."""
+    new, old = obj.resource_version, known.resource_version
+    return int(new) > int(old) if new.isdecimal() and old.isdecimal() else new != old

@@ -88,3 +88,18 @@ def test_ctrl_c_ends_a_wait_without_a_traceback(kube_sandbox, kube_namespace, tm
         command.expect("waiting for Job")
         assert command.stop(signal.SIGINT) == 130
         assert "Traceback" not in command.stderr
+
+
+@pytest.mark.parametrize("verb", ["diff", "apply"])
+def test_moving_an_object_out_of_its_namespace_prints_a_warning(bundle, kube_namespace, verb):
+    given = [
+        config_map("a", {"namespace": "other"}),
+        config_map("b", {"namespace": kube_namespace}),
+    ]
+    result = bundle(verb, "-o", "json", objects=[*given, config_map("c")])
+    assert len(json.loads(result.stdout)) == 3
+    assert [line for line in result.stderr.splitlines() if "warning" in line] == [
+        f"warning: <stdin>:1: ConfigMap a names the namespace other, but goes into "
+        f"{kube_namespace}; --respect-namespaces leaves it there"
+    ]
+    assert "warning" not in bundle("diff", "--respect-namespaces", objects=given[:1]).stderr

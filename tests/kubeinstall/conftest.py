@@ -33,6 +33,13 @@ def config_maps(kube_client):
 
 
 @pytest.fixture
+def on(kube_nodes):
+    """The node selector of one ready node."""
+    kube_nodes.add(1)
+    return kube_nodes.labels
+
+
+@pytest.fixture
 def group(kube_client):
     """An API group of the test's own. Its CRDs are gone when the test has ended."""
     name = f"{unique('test')}.example.com"

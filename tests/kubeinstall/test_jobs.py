@@ -1,10 +1,12 @@
 import pytest
 
-from kubeinstall import Jobs, ManifestError, ObjectError, WorkFailed
+from kubeinstall import Jobs, ManifestError, ObjectError, WaitTimeout, WorkFailed, dump_yaml
 from kubeinstall._job_manifest import portable
 from kubesandbox import Outcome
 from tests.support.installing import News, config_map, in_background, job
 from tests.support.waiting import eventually
+
+INDEXED = {"completionMode": "Indexed", "completions": 2, "parallelism": 2}
 
 
 @pytest.fixture
@@ -71,9 +73,69 @@ def test_replacing_and_deleting_wait_until_the_pods_are_gone(
     assert len(job_api.list(kube_namespace)) == (verb == "apply")
 
 
-def test_a_removed_field_is_a_changed_spec(jobs, kube_namespace):
-    jobs.apply(job("a", activeDeadlineSeconds=3600), kube_namespace)
-    assert jobs.apply(job("a"), kube_namespace).action == "replaced"
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({}, {"suspend": True}),
+        ({"suspend": True}, {}),
+        ({}, {"ttlSecondsAfterFinished": 3600}),
+        ({"activeDeadlineSeconds": 3600}, {}),
+        ({}, {"backoffLimit": 3}),
+        ({}, {"parallelism": 2}),
+        ({"suspend": True}, {"suspend": True, "on": {"zone": "none"}}),
+        ({}, {"completions": 2}),
+        ({"completions": 2}, {}),
+        ({}, {"image": "app:2"}),
+        (INDEXED, INDEXED | {"completions": 3, "parallelism": 3}),
+        (INDEXED, INDEXED | {"completions": 3}),
+    ],
+    ids=str,
+)
+def test_a_job_is_patched_where_kubectl_can_patch_it_and_else_replaced(
+    jobs, job_api, kube_sandbox, kube_namespace, old, new
+):
+    def kubectl_applies(spec):
+        flags = ("apply", "-n", kube_namespace, "-f", "-")
+        text = dump_yaml(job("a", metadata={"name": "theirs"}, **spec))
+        return kube_sandbox.kubectl(*flags, input=text, check=False).returncode == 0
+
+    assert kubectl_applies(old)
+    mutable = kubectl_applies(new)
+    uid = jobs.apply(job("a", **old), kube_namespace).object.uid
+
+    outcome = jobs.apply(job("a", **new), kube_namespace)
+
+    assert outcome.action == ("updated" if mutable else "replaced")
+    assert (outcome.object.uid == uid) == mutable
+    if mutable:
+        assert jobs.get("a", kube_namespace)["spec"] == jobs.get("theirs", kube_namespace)["spec"]
+    assert jobs.apply(job("a", **new), kube_namespace).action == "unchanged"
+    assert jobs.apply(job("a", **old), kube_namespace).changed
+
+
+def test_a_ttl_added_to_a_finished_job_does_not_run_it_again(jobs, kube_namespace, kube_nodes):
+    kube_nodes.add(1)
+    jobs.apply(job("a", kube_nodes.labels), kube_namespace, wait=True, timeout=120)
+    brief = job("a", kube_nodes.labels, ttlSecondsAfterFinished=0)
+    outcome = jobs.apply(brief, kube_namespace, wait=True, timeout=120)
+    assert (outcome.action, outcome.detail) == ("updated", "spec.ttlSecondsAfterFinished")
+    eventually(lambda: not jobs.exists("a", kube_namespace))
+    assert len(kube_nodes.started) == 1
+
+
+def test_a_patch_keeps_what_others_did_to_the_job(jobs, job_api, kube_namespace):
+    jobs.apply(job("a", suspend=True), kube_namespace)
+    placed = {"template": {"spec": {"nodeSelector": {"queue": "a"}}}, "activeDeadlineSeconds": 900}
+    job_api.patch("a", {"spec": placed}, kube_namespace)
+
+    outcome = jobs.apply(job("a"), kube_namespace)
+
+    assert (outcome.action, outcome.detail) == ("updated", "spec.suspend")
+
+
+def test_a_wait_for_a_suspended_job_lasts_until_it_is_complete(jobs, kube_namespace):
+    with pytest.raises(WaitTimeout, match="suspended"):
+        jobs.apply(job("a", suspend=True), kube_namespace, wait=True, timeout=0)
 
 
 def test_an_invalid_spec_leaves_the_old_job_alone(jobs, job_api, kube_namespace):

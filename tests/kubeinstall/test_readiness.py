@@ -4,6 +4,7 @@ from kubeinstall import Ref
 from kubeinstall._readiness import readiness
 
 KINDS = {
+    "APIService": "apiregistration.k8s.io/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "DaemonSetJob": "workflow.k8s.io/v1",
     "Job": "batch/v1",
@@ -28,6 +29,12 @@ def state(kind, spec, status, metadata=None):
 
 def having(**conditions):
     return {"conditions": [{"type": k, "status": str(v)} for k, v in conditions.items()]}
+
+
+def waiting(reason, restarts=0, among="containerStatuses"):
+    return {
+        among: [{"name": "a", "restartCount": restarts, "state": {"waiting": {"reason": reason}}}]
+    }
 
 
 @pytest.mark.parametrize(
@@ -63,6 +70,13 @@ def having(**conditions):
         ("Pod", {}, {"phase": "Failed"}, "failed"),
         ("PersistentVolumeClaim", {}, {"phase": "Pending"}, "pending"),
         ("PersistentVolumeClaim", {}, {"phase": "Bound"}, "ready"),
+        ("APIService", {}, {}, "pending"),
+        ("APIService", {}, having(Available=True), "ready"),
+        ("Pod", {}, waiting("CrashLoopBackOff", 2), "pending"),
+        ("Pod", {}, waiting("CrashLoopBackOff", 3), "failed"),
+        ("Pod", {}, waiting("CrashLoopBackOff", 3, "initContainerStatuses"), "failed"),
+        ("Pod", {}, waiting("ImagePullBackOff"), "pending"),
+        ("Pod", {}, waiting("InvalidImageName"), "failed"),
         ("Widget", {}, {}, "ready"),
         ("Widget", "odd", {"conditions": ["odd", {"type": []}]}, "ready"),
         ("Widget", {}, having(Ready=False), "pending"),

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from kubeclient import Cancelled, Client
-from kubeinstall import Bundle, Hooks, Jobs, ManifestError, WaitTimeout, WorkFailed
+from kubeinstall import Bundle, Hooks, Jobs, ManifestError, WaitTimeout, WorkFailed, wait_for_crd
 from kubesandbox import Outcome
 from tests.support.installing import (
     CRD,
@@ -11,19 +11,15 @@ from tests.support.installing import (
     News,
     actions,
     config_map,
+    confined_client,
     crd,
     in_background,
     job,
     manifest,
+    with_condition,
     workload,
 )
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def on(kube_nodes):
-    kube_nodes.add(1)
-    return kube_nodes.labels
 
 
 def test_workloads_are_awaited_until_their_new_pods_are_available(new_bundle, live, kube_nodes, on):
@@ -149,6 +145,25 @@ def test_a_crd_is_listable_when_apply_returns(bundle, kube_client, group):
     assert kube_client.resource(f"{group}/v1", "Widget").list() == []
 
 
+def test_the_wait_for_an_upgraded_crd_lasts_until_its_status_route_is_served(kube_client, group):
+    crds, upgraded = kube_client.resource(*CRD), crd(group)
+    wait_for_crd(kube_client, crds.apply(crd(group), field_manager="test"))
+    upgraded["spec"]["versions"][0]["subresources"] = {"status": {}}
+    # A dry run gives what the server answers in the moment before it serves the route.
+    established = crds.apply(upgraded, field_manager="test", dry_run=True)
+    with pytest.raises(WaitTimeout, match="has no widgets/status"):
+        wait_for_crd(kube_client, established, timeout=0)
+    wait_for_crd(kube_client, crds.apply(upgraded, field_manager="test"))
+
+
+def test_an_account_that_cannot_watch_crds_can_wait_for_one(
+    kube_sandbox, kube_client, kube_namespace, group
+):
+    with confined_client(kube_sandbox, kube_namespace, "configmaps") as client:
+        wait_for_crd(client, kube_client.resource(*CRD).create(crd(group)))
+        assert client.resource(f"{group}/v1", "Widget").plural == "widgets"
+
+
 def test_a_crd_whose_established_condition_is_false_is_not_ready(bundle, live, group):
     bundle.apply([crd(group)])
     with pytest.raises(WorkFailed, match=r"rivals\..* failed: .*already in use"):
@@ -173,15 +188,12 @@ def test_a_kind_that_a_job_installs_is_applied_after_that_job(
 
 
 def test_a_custom_kind_is_awaited_by_its_conditions(new_bundle, kube_client, kube_namespace, group):
-    def having(**condition):
-        return {"status": {"conditions": [condition]}}
-
     news = News()
-    starting = having(type="Ready", status="False", reason="Starting")
+    starting = with_condition(type="Ready", status="False", reason="Starting")
     given = [crd(group), manifest(f"{group}/v1", "Widget", "w", **starting)]
     with in_background(lambda c: new_bundle(progress=news, cancel=c).apply(given)) as future:
         eventually(lambda: news.waits_for("w", "Starting"))
-        stalled = having(type="Stalled", status="True", message="out of parts")
+        stalled = with_condition(type="Stalled", status="True", message="out of parts")
         kube_client.resource(f"{group}/v1", "Widget").patch("w", stalled, kube_namespace)
         with pytest.raises(WorkFailed, match="w failed: out of parts"):
             future.result(120)

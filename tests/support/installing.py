@@ -4,8 +4,9 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from kubeclient import Cancellation, NotFound
+from kubeclient import Cancellation, Client, NotFound
 from kubeinstall import Status
+from tests.support.waiting import eventually
 
 CRD = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 OWNER = {"app": "shop"}
@@ -40,6 +41,10 @@ def workload(kind, name, on=NOWHERE, image="app:1", **spec):
     selector = {"matchLabels": {"run": name}}
     spec = {"selector": selector, "template": pod_template(name, on, image), **spec}
     return manifest("apps/v1", kind, name, spec=spec)
+
+
+def with_condition(**condition):
+    return {"status": {"conditions": [condition]}}
 
 
 def crd(group, kind="Widget", scope="Namespaced", plural=None, version="v1"):
@@ -77,6 +82,19 @@ class News(list):
             and detail in event.detail
             for event in list(self)
         )
+
+
+def confined_client(sandbox, namespace, *resources, verbs=("*",)):
+    """For an account with rights to these resources of one namespace, and no others."""
+    rule = (f"--verb={','.join(verbs)}", f"--resource={','.join(resources)}")
+    sandbox.kubectl("-n", namespace, "create", "role", "confined", *rule)
+    binding = ("--role=confined", f"--serviceaccount={namespace}:default")
+    sandbox.kubectl("-n", namespace, "create", "rolebinding", "confined", *binding)
+    account = f"--as=system:serviceaccount:{namespace}:default"
+    question = ("auth", "can-i", "get", resources[0], "-n", namespace, account)
+    eventually(lambda: sandbox.kubectl(*question, check=False).returncode == 0)
+    token = sandbox.service_account_token(namespace, "default")
+    return Client.from_config(sandbox.write_kubeconfig(token=token))
 
 
 @contextmanager

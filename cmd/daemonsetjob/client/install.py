@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import msgspec
 import yaml
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from api import API_VERSION, KIND, crd_yaml
 from daemonsetjob.client.lookup import CommandError
 from kubeclient import Client, Forbidden, NotFound
-
-_ESTABLISH_SECONDS = 60
+from kubeinstall import wait_for_crd
 
 
 def require_server(client: Client) -> None:
@@ -26,20 +23,7 @@ def ensure_crd(client: Client) -> None:
     # True in a CRD made through v1beta1, as the Go controller's was, and then defaults are refused.
     crd["spec"]["preserveUnknownFields"] = False
     definitions = client.resource(crd["apiVersion"], crd["kind"])
-    definitions.apply(crd, field_manager="daemonsetjob", force=True)
-    Retrying(
-        retry=retry_if_exception_type(NotFound),
-        wait=wait_fixed(0.1),
-        stop=stop_after_delay(_ESTABLISH_SECONDS),
-        reraise=True,
-    )(_require_status_route, client, crd["spec"]["names"]["plural"])
-
-
-def _require_status_route(client: Client, plural: str) -> None:
-    """An upgraded CRD's kind is served all along, but its status only a moment after the apply."""
-    served = msgspec.json.decode(client.request("GET", f"/apis/{API_VERSION}"))["resources"]
-    if not any(each["name"] == f"{plural}/status" for each in served or ()):
-        raise NotFound(f"the CRD was applied, but the server does not serve {plural}/status")
+    wait_for_crd(client, definitions.apply(crd, field_manager="daemonsetjob", force=True))
 
 
 @contextmanager

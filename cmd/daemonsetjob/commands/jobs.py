@@ -24,7 +24,7 @@ def apply(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Create the Job. A changed spec replaces it; an unchanged one does not run again."""
+    """Create or patch the Job. Only a change to an immutable field makes it run again."""
     from kubeinstall import Jobs, read_manifests
 
     manifest, *others = read_manifests(files)
