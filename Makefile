@@ -6,13 +6,16 @@ BIN := $(VENV)/bin
 
 export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-nodes lint bench clean
 
 demo: $(VENV)/.sandbox
 	$(BIN)/daemonsetjob demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+
+test-nodes: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/nodes $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

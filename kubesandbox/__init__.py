@@ -1,19 +1,29 @@
 """A real Kubernetes control plane on loopback, for tests and demonstrations.
 
-etcd, the API server, the controller manager and the scheduler are Kubernetes' own programs. Only
-the nodes are simulated: they report Pod statuses and serve logs, and never execute a container.
+etcd, the API server, the controller manager and the scheduler are Kubernetes' own programs.
+Simulated nodes report Pod statuses and serve logs, and never execute a container. Real nodes run
+containers under a kubelet, in namespaces from which they cannot change the host.
 No process or folder outlives the program that started the sandbox, however that program ends.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["FaultProxy", "Outcome", "PodRun", "Sandbox", "SandboxError", "SimulatedNodes"]
+__all__ = [
+    "FaultProxy",
+    "Outcome",
+    "PodRun",
+    "RealNodes",
+    "Sandbox",
+    "SandboxError",
+    "SimulatedNodes",
+]
 
 if TYPE_CHECKING:
     from ._errors import SandboxError
     from ._nodes import SimulatedNodes
     from ._proxy import FaultProxy
+    from ._real_nodes import RealNodes
     from ._runs import Outcome, PodRun
     from ._sandbox import Sandbox
 else:
@@ -22,6 +32,7 @@ else:
         "FaultProxy": "._proxy",
         "Outcome": "._runs",
         "PodRun": "._runs",
+        "RealNodes": "._real_nodes",
         "Sandbox": "._sandbox",
         "SandboxError": "._errors",
         "SimulatedNodes": "._nodes",

@@ -21,8 +21,10 @@ _CLIENT_FLAGS = ["--leader-elect=false", "--secure-port=0"]
 _RATE_FLAGS = ["--kube-api-qps=2000", "--kube-api-burst=4000"]
 _CONTROLLERS = [
     "*",
-    "-node-lifecycle-controller",  # It would declare nodes dead that renew no Lease.
     "-ttl-controller",  # It rewrites every Node, for a kubelet's cache. Job TTLs are not its work.
+]
+_WITHOUT_REAL_NODES = [
+    "-node-lifecycle-controller",  # It would declare nodes dead that renew no Lease.
     "-root-ca-certificate-publisher-controller",  # Its ConfigMaps are only for real containers.
 ]
 
@@ -31,8 +33,13 @@ class ControlPlane:
     """Holds ports, credentials and a folder from its creation until `resources` is closed."""
 
     def __init__(
-        self, resources: ExitStack, programs: Mapping[str, Path], apiserver_flags: Sequence[str]
+        self,
+        resources: ExitStack,
+        programs: Mapping[str, Path],
+        apiserver_flags: Sequence[str],
+        real_nodes: bool,
     ) -> None:
+        self.real_nodes = real_nodes
         self._programs = programs
         self._apiserver_flags = apiserver_flags
         ports = [Port() for _ in range(3)]
@@ -49,17 +56,9 @@ class ControlPlane:
         self.kubeconfig = self.write_kubeconfig("kubeconfig", self.server, self.token, "default")
 
     def write_kubeconfig(self, name: str, server: str, token: str, namespace: str) -> Path:
-        cluster = {"server": server, "certificate-authority": str(self.certificate)}
-        context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "sandbox", "cluster": cluster}],
-            "users": [{"name": "sandbox", "user": {"token": token}}],
-            "contexts": [{"name": "sandbox", "context": context}],
-            "current-context": "sandbox",
-        }
-        return self._write_private(name, json.dumps(config, indent=2))
+        return self._write_private(
+            name, kubeconfig(server, str(self.certificate), token, namespace)
+        )
 
     def start_etcd(self) -> None:
         clients, peers = (f"http://{LOOPBACK}:{p}" for p in (self._etcd_port, self._peer_port))
@@ -99,7 +98,8 @@ class ControlPlane:
             f"--service-account-key-file={self.key}",
             f"--service-account-signing-key-file={self.key}",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--kubelet-preferred-address-types=InternalIP",
+            # A real node's internal address is not on this network. A simulated one has no other.
+            "--kubelet-preferred-address-types=ExternalIP,InternalIP",
             f"--kubelet-certificate-authority={self.certificate}",
             "--watch-cache-sizes=configmaps#0",
             "--delete-collection-workers=8",
@@ -111,14 +111,18 @@ class ControlPlane:
 
     def start_controllers(self) -> None:
         flags = [f"--kubeconfig={self.kubeconfig}", *_CLIENT_FLAGS, *_RATE_FLAGS]
+        controllers = _CONTROLLERS if self.real_nodes else [*_CONTROLLERS, *_WITHOUT_REAL_NODES]
         self._spawn(
             "kube-controller-manager",
             *flags,
-            f"--controllers={','.join(_CONTROLLERS)}",
+            f"--controllers={','.join(controllers)}",
             f"--service-account-private-key-file={self.key}",
             f"--root-ca-file={self.certificate}",
             f"--flex-volume-plugin-dir={self.folder / 'volume-plugins'}",
             "--concurrent-job-syncs=16",
+            "--node-monitor-period=1s",
+            "--node-monitor-grace-period=20s",
+            "--node-startup-grace-period=3m",
         )
         self._spawn("kube-scheduler", *flags)
         self.wait_for_service_account("default")
@@ -183,6 +187,20 @@ class ControlPlane:
                 if response.status != http.HTTPStatus.OK:
                     raise http.client.HTTPException(f"etcd: {body.decode(errors='replace')}")
         return json.loads(body)
+
+
+def kubeconfig(server: str, ca_file: str, token: str, namespace: str) -> str:
+    cluster = {"server": server, "certificate-authority": ca_file}
+    context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "sandbox", "cluster": cluster}],
+        "users": [{"name": "sandbox", "user": {"token": token}}],
+        "contexts": [{"name": "sandbox", "context": context}],
+        "current-context": "sandbox",
+    }
+    return json.dumps(config, indent=2)
 
 
 def _encode(key: str) -> str:

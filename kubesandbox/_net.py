@@ -15,6 +15,7 @@ from ._errors import SandboxError
 LOOPBACK = "127.0.0.1"
 
 _LOWEST_PORT = 12000
+_CONNECT_TIMEOUT = 5.0
 
 
 class Port:
@@ -61,13 +62,41 @@ def hang_up(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
+def relay(
+    new_socket: Callable[[], socket.socket], address: tuple[str, int], client: socket.socket
+) -> None:
+    """Carries bytes between a client and `address`, until either leaves."""
+
+    def pump(source: socket.socket, sink: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+        hang_up(source)
+        hang_up(sink)
+
+    with new_socket() as server:
+        server.settimeout(_CONNECT_TIMEOUT)
+        server.connect(address)
+        server.settimeout(None)
+        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        replies = threading.Thread(target=pump, args=[server, client], name="relay", daemon=True)
+        replies.start()
+        pump(client, server)
+        replies.join()
+
+
 class Listener:
     """Serves each connection in a thread. `serve` must return once its socket is shut."""
 
-    def __init__(self, name: str, serve: Callable[[socket.socket], None], port: int = 0) -> None:
+    def __init__(
+        self, name: str, serve: Callable[[socket.socket], None], on: int | socket.socket = 0
+    ) -> None:
+        """`on` is a port of loopback, or a socket that listens already."""
         self._name = name
         self._serve = serve
-        self._socket = socket.create_server((LOOPBACK, port), backlog=512)
+        self._socket = (
+            socket.create_server((LOOPBACK, on), backlog=512) if isinstance(on, int) else on
+        )
         self._socket.setblocking(False)
         self.port: int = self._socket.getsockname()[1]
         self._wake, self._waker = socket.socketpair()

@@ -16,6 +16,7 @@ from workqueue import Clock, SystemClock
 from . import _node_objects
 from ._errors import SandboxError
 from ._kubelet import BOUND, Behaviour, Kubelet, NodeState, node_of
+from ._leases import Leases
 from ._log_server import serve_logs
 from ._runs import Outcome, PodRun, most_at_once
 from ._sandbox import Sandbox
@@ -59,6 +60,8 @@ class SimulatedNodes:
             resources.callback(self._logs.close)
             resources.callback(self._kubelet.stop)
             self._kubelet.start()
+            if plane.real_nodes:
+                resources.callback(Leases(client, self._alive).close)
             self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
@@ -203,6 +206,9 @@ class SimulatedNodes:
     def max_concurrent(self, node: str | None = None) -> int:
         """The most Pods that ran at once, on one node or on all. Give them `seconds` to overlap."""
         return most_at_once(run for run in self.started if node in (None, run.node))
+
+    def _alive(self) -> list[str]:
+        return [name for name, state in self._kubelet.nodes().items() if state is NodeState.ALIVE]
 
     def _delete_strays(self, client: Client) -> None:
         """Pending Pods of a namespace that an earlier test deleted must not land on these nodes."""

@@ -35,16 +35,30 @@ def kubernetes_version(requested: str | None) -> str:
     return version.removeprefix("v")
 
 
-def find_program(name: str, kubernetes: str) -> Path:
-    folder, specs = _packages(name, kubernetes)
-    if override := os.environ.get(BIN_VARIABLE):
-        path = Path(override).absolute() / name
-        if not (path.is_file() and os.access(path, os.X_OK)):
-            raise SandboxError(f"{BIN_VARIABLE} is {override!r}, which has no executable {name}")
-        return path
+def provided(name: str) -> Path | None:
+    """The program in the user's own folder, if there is one."""
+    if folder := os.environ.get(BIN_VARIABLE):
+        path = Path(folder).absolute() / name
+        if path.is_file() and os.access(path, os.X_OK):
+            return path
+    return None
 
+
+def find_program(name: str, kubernetes: str, *, fetch_rest: bool = False) -> Path:
+    """With `fetch_rest`, the user's own folder need not hold every program."""
+    folder, specs = _packages(name, kubernetes)
+    if (path := provided(name)) is not None:
+        return path
+    if (override := os.environ.get(BIN_VARIABLE)) and not fetch_rest:
+        raise SandboxError(f"{BIN_VARIABLE} is {override!r}, which has no executable {name}")
+
+    return fetched(name, folder, specs)
+
+
+def fetched(name: str, folder: str, specs: list[str]) -> Path:
+    """Returns a program of these conda-forge packages, from that folder of the cache."""
     _check_platform()
-    prefix = _cache() / folder
+    prefix = cache() / folder
     path = prefix / "bin" / name
     if not path.exists():
         if importlib.util.find_spec("rattler") is None:
@@ -54,7 +68,7 @@ def find_program(name: str, kubernetes: str) -> Path:
             )
         try:
             prefix.parent.mkdir(parents=True, exist_ok=True)
-            with _locked(prefix.with_name(f"{folder}.lock")) as lock:
+            with locked(prefix.with_name(f"{folder}.lock")) as lock:
                 if not path.exists():
                     _install(prefix, specs, lock)
         except OSError as error:
@@ -64,7 +78,7 @@ def find_program(name: str, kubernetes: str) -> Path:
 
 def _packages(name: str, kubernetes: str) -> tuple[str, list[str]]:
     """Returns the cache folder of a program, and the packages that fill it."""
-    if name in CONTROL_PLANE:
+    if name in (*CONTROL_PLANE, "kubelet"):
         return f"control-plane-{kubernetes}", [f"kubernetes-server=={kubernetes}", "etcd==3.4.16"]
     if name == "kubectl":
         return f"kubectl-{kubernetes}", [f"kubernetes-client=={kubernetes}"]
@@ -83,13 +97,13 @@ def _check_platform() -> None:
         )
 
 
-def _cache() -> Path:
+def cache() -> Path:
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root).absolute() / "daemonsetjob"
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[int]:
+def locked(path: Path) -> Iterator[int]:
     import fcntl  # Not at the top: Windows must get as far as the platform check.
 
     with path.open("w") as file:

@@ -7,7 +7,7 @@ import re
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,6 +17,8 @@ from kubeclient import ApiError, Client, Conflict, KubeError, NotFound, UnknownK
 
 from ._control_plane import ControlPlane
 from ._errors import SandboxError
+from ._isolation import Isolation
+from ._node_programs import find_node_programs
 from ._programs import CONTROL_PLANE, find_program, kubernetes_version
 
 _START_ATTEMPTS = 3
@@ -35,6 +37,8 @@ class Sandbox:
 
     `manifests` are created before the controller manager starts. Put CRDs there: the garbage
     collector learns of a later one only at its next discovery, up to 30 s on.
+
+    `real_nodes` makes room for `RealNodes`, and turns on the controllers that they need.
     """
 
     def __init__(
@@ -43,10 +47,13 @@ class Sandbox:
         *,
         apiserver_flags: Iterable[str] = (),
         manifests: Iterable[Mapping[str, Any]] = (),
+        real_nodes: bool = False,
     ) -> None:
         self.kubernetes = kubernetes_version(kubernetes)
         self._apiserver_flags = list(apiserver_flags)
         self._manifests = list(manifests)
+        self._real_nodes = real_nodes
+        self._isolation: Isolation | None = None
         self._resources = ExitStack()
         self._running: tuple[ControlPlane, Client] | None = None
         self._serial = itertools.count(1)
@@ -62,10 +69,9 @@ class Sandbox:
         """Returns once Pods can be created. A failed start leaves nothing behind."""
         if self._running is not None:
             raise SandboxError("the sandbox is already running")
-        programs = {name: self.program(name) for name in CONTROL_PLANE}
         for attempt in range(1, _START_ATTEMPTS + 1):
             try:
-                self._start(programs)
+                self._start()
             except BaseException as error:
                 self.stop()
                 port_taken = isinstance(error, SandboxError) and "already in use" in str(error)
@@ -74,8 +80,14 @@ class Sandbox:
             else:
                 return
 
-    def _start(self, programs: Mapping[str, Path]) -> None:
-        plane = ControlPlane(self._resources, programs, self._apiserver_flags)
+    def _start(self) -> None:
+        if self._real_nodes:  # First, so that a machine that cannot have them fetches nothing.
+            self._isolation = self._resources.enter_context(closing(Isolation()))
+            self._isolation.install(find_node_programs(self.kubernetes))
+        programs = {name: self.program(name) for name in CONTROL_PLANE}
+        plane = ControlPlane(self._resources, programs, self._apiserver_flags, self._real_nodes)
+        if self._isolation is not None:
+            self._resources.enter_context(closing(self._isolation.serve_api(plane.port)))
         plane.start_etcd()
         plane.start_apiserver()
         client = self._resources.enter_context(Client.from_config(plane.kubeconfig, qps=None))
@@ -107,7 +119,7 @@ class Sandbox:
 
     def stop(self) -> None:
         """Ends every process and removes the folder. Calling it again does nothing."""
-        self._running = None
+        self._running = self._isolation = None
         self._resources.close()
 
     @property
@@ -208,7 +220,7 @@ class Sandbox:
 
     def program(self, name: str) -> Path:
         """Returns the path of `kubectl`, `helm` or a part of the control plane, fetched once."""
-        return find_program(name, self.kubernetes)
+        return find_program(name, self.kubernetes, fetch_rest=self._real_nodes)
 
     def kubectl(
         self, *args: str | os.PathLike[str], input: str | None = None, check: bool = True

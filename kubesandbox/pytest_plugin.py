@@ -56,6 +56,15 @@ def kube_nodes(kube_sandbox: kubesandbox.Sandbox) -> Iterator[kubesandbox.Simula
 
 
 @pytest.fixture
+def kube_real_nodes(kube_sandbox: kubesandbox.Sandbox) -> Iterator[kubesandbox.RealNodes]:
+    """Like `kube_nodes`, but they run containers. It needs `real_nodes` among the options."""
+    prefix = _unique("real")
+    labels = {"kubesandbox/group": prefix}
+    with kubesandbox.RealNodes(kube_sandbox, prefix=prefix, labels=labels) as nodes:
+        yield nodes
+
+
+@pytest.fixture
 def kube_proxy(kube_sandbox: kubesandbox.Sandbox) -> Iterator[kubesandbox.FaultProxy]:
     """A healthy fault proxy in front of the API server."""
     with kubesandbox.FaultProxy(kube_sandbox) as proxy:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from kubeclient import Client, Forbidden, Gone
-from kubesandbox import Outcome, Sandbox, SandboxError, SimulatedNodes
+from kubesandbox import Outcome, RealNodes, Sandbox, SandboxError, SimulatedNodes
 from tests.support.simulated_pods import Pods
 from tests.support.waiting import eventually
 
@@ -134,3 +134,8 @@ def test_failed_kubectl_shows_its_error(kube_sandbox):
         kube_sandbox.kubectl("get", "namespace", "absent")
     assert "not found" in raised.value.__notes__[0]
     assert kube_sandbox.kubectl("get", "namespace", "absent", check=False).returncode == 1
+
+
+def test_real_nodes_on_a_sandbox_without_room_for_them_name_the_option(kube_sandbox):
+    with pytest.raises(SandboxError, match=r"Sandbox\(real_nodes=True\)"):
+        RealNodes(kube_sandbox)
