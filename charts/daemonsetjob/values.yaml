@@ -4,7 +4,7 @@ replicaCount: 2
 image:
   # No image is published: build the repository's Dockerfile, and name the result here.
   repository: daemonsetjob
-  # The chart's appVersion by default.
+  # The chart's appVersion by default. Quote one such as "1.0" or "007", which YAML would change.
   tag: ""
   # sha256:..., which wins over the tag.
   digest: ""

@@ -92,6 +92,21 @@ def test_controller_values_become_flags_that_the_command_takes():
     assert (result.returncode, "no kubeconfig" in result.stderr) == (1, True), result.stderr
 
 
+@pytest.mark.parametrize(
+    ("flag", "tag"),
+    [
+        ("--set=image.tag=20261225", "20261225"),
+        ("--set-json=image.tag=20261225", "20261225"),
+        ("--set=image.tag=0", "0"),
+        ("--set=image.tag=1.10", "1.10"),
+        ("--set=image.tag=null", "0.1.0"),
+    ],
+)
+def test_image_tag_may_be_a_number(flag, tag):
+    manifests = filter(None, yaml.safe_load_all(helm("template", CHART, flag).stdout))
+    assert pod_of(manifests)["spec"]["containers"][0]["image"] == f"daemonsetjob:{tag}"
+
+
 def test_own_account_and_roles_leave_only_the_deployment():
     manifests = render(
         {

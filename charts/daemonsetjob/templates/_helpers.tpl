@@ -49,7 +49,9 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | 
 {{- if .digest }}
 {{- printf "%s@%s" .repository .digest }}
 {{- else }}
-{{- printf "%s:%s" .repository (.tag | default $.Chart.AppVersion) }}
+{{- /* Helm reads a number as a float from a file, and would print it with an exponent. */}}
+{{- $tag := kindIs "float64" .tag | ternary (int64 .tag) .tag }}
+{{- printf "%s:%s" .repository (kindIs "invalid" $tag | ternary "" (toString $tag) | default $.Chart.AppVersion) }}
 {{- end }}
 {{- end }}
 {{- end }}
