@@ -1,16 +1,17 @@
 """Tests on real nodes, which `make test-nodes` runs."""
 
 import pytest
-import yaml
 
-from api import crd_yaml
+from kubesandbox import Sandbox
 from tests.support.fleet import Fleet
 from tests.support.simulated_pods import Pods
 
 
 @pytest.fixture(scope="session")
-def kube_sandbox_options():
-    return {"manifests": [yaml.safe_load(crd_yaml())], "real_nodes": True}
+def kube_sandbox(kube_sandbox_options):
+    """Its own, since other folders' tests may be in the same session."""
+    with Sandbox(**kube_sandbox_options, real_nodes=True) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture

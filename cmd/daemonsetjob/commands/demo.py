@@ -13,11 +13,12 @@ from daemonsetjob._errors import Failure
 from daemonsetjob._signals import Interruption
 from daemonsetjob.client import steer
 from daemonsetjob.client.install import borrowed_crd
+from daemonsetjob.client.logs import LogReader, Wanted
 from daemonsetjob.client.report import reporting
 from daemonsetjob.commands import local
 from daemonsetjob.commands.options import connect
 from daemonsetjob.render.live import await_run, conclude, is_live, print_report, screen
-from daemonsetjob.render.output import console, say
+from daemonsetjob.render.output import console, line, print_lines, say
 from kubeclient import Client, KubeError, NotFound, Object, Resource, Selector, SelectorError
 from kubeinstall import Manifest
 
@@ -27,22 +28,24 @@ class Stage(NamedTuple):
     namespace: str
     #: Unwound when the demo ends.
     cleanup: ExitStack
+    show_logs: bool = False
 
 
 @contextmanager
 def in_sandbox(
-    nodes: int, tasks: Sequence[Manifest], stop: Interruption, *, one_fails: bool
+    nodes: int, real: local.Real, tasks: Sequence[Manifest], stop: Interruption, *, one_fails: bool
 ) -> Iterator[Stage]:
     # The first Pod to arrive takes the lock for good, and is the one that fails.
     first = threading.Lock()
     behaviour = local.behaviour(lambda _: one_fails and first.acquire(blocking=False))
     with (
-        local.cluster(nodes, _wanted_labels(tasks), behaviour, stop) as (sandbox, _),
+        local.cluster(nodes, _wanted_labels(tasks), behaviour, stop, real) as (sandbox, _),
         sandbox.client() as client,
     ):
         if one_fails:
             say("A quarter of them run at a time. One will fail once, and be retried.")
-        yield Stage(client, "default", ExitStack())  # Everything goes with the sandbox.
+        # Everything goes with the sandbox.
+        yield Stage(client, "default", ExitStack(), show_logs=real.nodes > 0)
 
 
 @contextmanager
@@ -87,7 +90,17 @@ def perform(
                 if not is_live(console()):
                     say("")
                 print_report(reporter.report(read(last), datetime.now(UTC)), whole=whole)
+            if stage.show_logs:
+                say("")
+                _print_logs(client, last, stop)
             conclude(seen, timeout)
+
+
+def _print_logs(client: Client, obj: Object, stop: Interruption) -> None:
+    with LogReader(client, obj, Wanted()) as reader:
+        for batch in reader.batches():
+            stop.check()
+            print_lines(line((f"[{each.source}]", "cyan"), " ", each.text) for each in batch)
 
 
 def _create(stage: Stage, manifest: Manifest) -> Object:
@@ -113,7 +126,7 @@ def _delete(resource: Resource, obj: Object) -> None:
 
 
 def _wanted_labels(tasks: Sequence[Manifest]) -> dict[str, str]:
-    """The labels that the manifests ask for by name, so that the simulated nodes match."""
+    """The labels that the manifests ask for by name, so that the sandbox's nodes match."""
     labels: dict[str, str] = {}
     for task in tasks:
         for path in ("nodeSelector.matchLabels", "jobTemplate.spec.template.spec.nodeSelector"):

@@ -14,4 +14,4 @@ spec:
           containers:
             - name: main
               image: busybox:1.37
-              command: [sh, -c, "uname -r; sleep 2"]
+              command: [sh, -c, 'echo "$(hostname) runs on $(uname -sr)"; sleep 2']

@@ -2,8 +2,10 @@
 
 import shutil
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -14,10 +16,15 @@ from daemonsetjob.render.logs import log_warnings_by_default
 from daemonsetjob.render.output import note
 from kubeclient import Client, Object
 from kuberuntime import Manager
-from kubesandbox import Outcome, Sandbox, SandboxError, SimulatedNodes
+from kubesandbox import Outcome, RealNodes, Sandbox, SandboxError, SimulatedNodes
 
 # A signal is heeded between two batches.
 _NODES_AT_A_TIME = 50
+
+
+class Real(NamedTuple):
+    nodes: int
+    image_archives: Sequence[Path]
 
 
 def behaviour(fails: Callable[[str], bool]) -> Callable[[Object], Outcome]:
@@ -43,14 +50,20 @@ def cluster(
     labels: Mapping[str, str],
     outcome: Callable[[Object], Outcome],
     stop: Interruption,
+    real: Real,
 ) -> Iterator[tuple[Sandbox, list[str]]]:
-    """The sandbox has the CRD. Yields it with the names of its nodes."""
+    """The sandbox has the CRD. Yields it with the names of its simulated nodes."""
     log_warnings_by_default()
     with ExitStack() as stack:
-        sandbox = Sandbox(manifests=[yaml.safe_load(crd_yaml())])
+        sandbox = Sandbox(manifests=[yaml.safe_load(crd_yaml())], real_nodes=real.nodes > 0)
         stack.callback(sandbox.stop)
         with stop.at_once():  # The first start downloads the programs.
             sandbox.start()
+            if real.nodes:
+                real_nodes = RealNodes(sandbox, labels=labels)  # They stop with the sandbox.
+                real_nodes.add(real.nodes)
+                for archive in real.image_archives:
+                    real_nodes.load_image(archive)
         simulated = SimulatedNodes(sandbox, labels=labels, behaviour=outcome)
         stack.callback(simulated.close, remove=False)
         for added in range(0, nodes, _NODES_AT_A_TIME):
