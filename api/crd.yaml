@@ -225,6 +225,9 @@ spec:
                 skipped:
                   description: Nodes that match nodeSelector but cannot take the Pod.
                   type: integer
+                lost:
+                  description: Nodes that were deleted while their Pod ran.
+                  type: integer
                 terminating:
                   description: Jobs on their way out.
                   type: integer

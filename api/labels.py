@@ -12,6 +12,10 @@ NODE_ANNOTATION = "workflow.k8s.io/node"
 NODE_UID_ANNOTATION = "workflow.k8s.io/node-uid"
 RUN_ANNOTATION = "workflow.k8s.io/run"
 ATTEMPT_ANNOTATION = "workflow.k8s.io/attempt"
+BASE_RUN_ANNOTATION = "workflow.k8s.io/base-run"
+RUN_ID_ANNOTATION = "workflow.k8s.io/run-id"
+RERUN_ID_ANNOTATION = "workflow.k8s.io/rerun-id"
+TICK_ANNOTATION = "workflow.k8s.io/tick"
 
 _LONGEST = 63
 _DIGEST = 10

@@ -1,6 +1,5 @@
-"""The parts of a Job template that the controller reads, and the defaults that it adds."""
+"""The parts of a Job template that the controller reads."""
 
-import copy
 from typing import Any
 
 import msgspec
@@ -96,18 +95,3 @@ class Template(_Struct, frozen=True):
 def read_template(job_template: dict[str, Any]) -> Template:
     """Raises `msgspec.ValidationError`. The API server judges the fields not declared here."""
     return msgspec.convert(job_template, Template)
-
-
-def with_defaults(job_spec: dict[str, Any]) -> dict[str, Any]:
-    """A copy of a `jobTemplate.spec` that `read_template` accepts, with our defaults."""
-    spec = copy.deepcopy(job_spec)
-    defaults = {
-        "completions": 1,
-        "parallelism": 1,
-        "backoffLimit": 0,
-        "podReplacementPolicy": "Failed",
-    }
-    spec |= {field: value for field, value in defaults.items() if spec.get(field) is None}
-    pod = spec["template"]["spec"]
-    pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
-    return spec

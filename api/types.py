@@ -8,7 +8,7 @@ import msgspec
 from api.labels import fingerprint
 from kubeclient import Object
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 
 
 class _Struct(msgspec.Struct, frozen=True, rename="camel"):
@@ -63,7 +63,7 @@ class FailedNode(_Struct, frozen=True):
     id: str = ""
 
 
-class Record(_Struct, frozen=True):
+class Record(_Struct, frozen=True, forbid_unknown_fields=True):
     """The controller's memory. docs/stored-formats.md describes each field."""
 
     version: int = RECORD_VERSION
@@ -76,8 +76,12 @@ class Record(_Struct, frozen=True):
     ended_generation: int = 0
     schedule: str = ""
     last_start: datetime | None = None
-    lost: int = 0
-    lost_in_run: int = 0
+    failed_and_gone: int = msgspec.field(default=0, name="lost")
+    failed_and_gone_in_run: int = msgspec.field(default=0, name="lostInRun")
+    nodes_lost: int = 0
+    nodes_lost_in_a_row: int = 0
+    only_from: int = 0
+    returns_to: str = ""
     nodes: str = ""
 
 
@@ -94,6 +98,7 @@ class Status(_Struct, frozen=True):
     succeeded: int = 0
     failed: int = 0
     skipped: int = 0
+    lost: int = 0
     terminating: int = 0
     retries: int = 0
     last_schedule_time: datetime | None = None
@@ -119,6 +124,8 @@ class DaemonSetJob(_Struct, frozen=True):
     deleting: bool = False
     #: Why the stored spec could not be read, which only an older, schemaless CRD allows.
     malformed: str = ""
+    #: `jobTemplate.spec` after `with_defaults`.
+    job_spec: dict[str, Any] = {}
 
     @property
     def key(self) -> str:
@@ -165,15 +172,19 @@ def _read_status(stored: dict[str, Any]) -> Status:
     if not stored.get("record"):
         # New, or written by the Go controller, whose other fields we work out afresh.
         stored = {key: stored[key] for key in ("startTime",) if stored.get(key)}
-    elif (version := stored["record"].get("version")) != RECORD_VERSION:
+    elif (version := stored["record"].get("version")) not in range(1, RECORD_VERSION + 1):
         raise UnreadableStatus(
-            f"status.record has version {version}, and this release reads {RECORD_VERSION}; "
+            f"status.record has version {version}, and this release reads up to {RECORD_VERSION}; "
             "upgrade daemonsetjob"
         )
     try:
         return msgspec.convert(stored, Status)
     except msgspec.ValidationError as error:
-        raise UnreadableStatus(describe(error, "status")) from None
+        problem = describe(error, "status")
+        raise UnreadableStatus(
+            f"{problem}; version {stored.get('record', {}).get('version')} of the record is "
+            "damaged, or was written by a later release"
+        ) from None
 
 
 def describe(error: msgspec.ValidationError, root: str) -> str:

@@ -36,8 +36,6 @@ def _problems(spec: Spec) -> Iterator[str]:
             Selector.from_spec(selector)
         except SelectorError as error:
             yield f"spec.{field}: {error}"
-        except (AttributeError, TypeError):
-            yield f"spec.{field}: not a label selector"
     yield from _limit_problems("maxParallel", spec.max_parallel, least=1)
     yield from _limit_problems("maxFailed", spec.max_failed, least=0)
     for field, value in (

@@ -10,7 +10,7 @@ from informers import Informer
 from kubeclient import Object
 from workqueue import Clock
 
-_STATES = ("pending", "active", "succeeded", "failed", "skipped")
+_STATES = ("pending", "active", "succeeded", "failed", "skipped", "lost")
 
 
 class RunMetrics(Collector):

@@ -1,19 +1,17 @@
 """Wires the controller into a manager."""
 
-import operator
+from datetime import timedelta
 
-from api import labels as names
-from controller.cache.facts import JobFacts, PodFacts
-from controller.cache.informers import Caches, label_key
+from api import labels
+from controller.actions.job_control import JobControl
+from controller.actions.status_writer import StatusWriter
+from controller.cache.cluster import Cluster
+from controller.cache.informers import Informers
 from controller.metrics import RunMetrics
-from controller.sync import Syncer
-from informers import Informer
+from controller.sync import Context, Handler
 from kubeclient import Object, Selector
-from kuberuntime import Expectations, Manager, Watches
+from kuberuntime import Manager
 from workqueue import ExponentialLimiter
-
-# An expectation saves requests; the record and uncached reads keep nodes safe without it.
-_EXPECTATION_SECONDS = 60.0
 
 
 def register(
@@ -28,32 +26,45 @@ def register(
     Only DaemonSetJobs whose labels match `selector` are managed. With `remove_invalid`, an invalid
     one that has never had a Job is deleted.
     """
-    expectations = Expectations(clock=manager.clock, ttl=_EXPECTATION_SECONDS)
-    caches = Caches(manager.informers, expectations, manager.namespace)
-    syncer = Syncer(manager, caches, remove_invalid)
+    handlers: dict[str, Handler] = {}
 
-    def labelled(child: JobFacts | PodFacts) -> list[str]:
-        found = owners.by_index("label", label_key(child.namespace, child.label))
-        return [owner.key for owner in found]
+    def reconcile(obj: Object) -> timedelta | None:
+        if not informers.has_synced():
+            return timedelta(seconds=0.05)
+        if obj.key not in handlers or handlers[obj.key].uid != obj.uid:
+            handlers[obj.key] = Handler(obj, context)
+        handlers[obj.key].sync(obj)
+        return None
 
-    def owner_of(job: JobFacts) -> list[str]:
-        return [job.owner_key] if job.owner_key else labelled(job)
+    def forget(key: str) -> None:
+        handlers.pop(key, None)
+        cluster.untrack(key)
 
-    syncer.controller = manager.control(
-        names.API_VERSION,
-        names.KIND,
-        syncer.sync,
-        watches=[
-            Watches(caches.jobs, owner_of, predicate=operator.ne),
-            Watches(caches.pods, labelled, predicate=operator.ne),
-            Watches(caches.nodes, lambda _: owners.keys(), predicate=operator.ne),
-        ],
+    controller = manager.control(
+        labels.API_VERSION,
+        labels.KIND,
+        reconcile,
         workers=workers,
         label_selector=selector,
-        # A raised quota sends no event, so the backoff stays short.
         limiter=ExponentialLimiter(0.25, 30),
-        on_gone=syncer.forget,
+        on_gone=forget,
     )
-    owners: Informer[Object] = syncer.controller.informer
-    owners.add_index("label", lambda obj: [label_key(obj.namespace, names.owner_label(obj.name))])
+    owners = controller.informer
+    owners.add_index("label", lambda obj: [f"{obj.namespace}/{labels.owner_label(obj.name)}"])
+    informers = Informers(manager.informers, manager.namespace)
+    cluster = Cluster(
+        informers.nodes,
+        manager.clock,
+        lambda namespace, label: bool(owners.by_index("label", f"{namespace}/{label}")),
+        controller.enqueue,
+    )
+    informers.feed(cluster)
+    context = Context(
+        cluster,
+        JobControl(manager, informers),
+        StatusWriter(manager, owners),
+        manager.clock,
+        lambda key, seconds: controller.enqueue(key, after=seconds),
+        remove_invalid,
+    )
     manager.registry.register(RunMetrics(owners, manager.clock))

@@ -1,176 +1,218 @@
 """The sync handler."""
 
-from collections.abc import Sequence
-from datetime import timedelta
-from functools import lru_cache
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
 
 import structlog
-from msgspec.structs import replace
 
+from api.defaults import with_defaults
 from api.labels import fingerprint
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
-from controller._memory import Memory
-from controller._rest import rest_after
-from controller.actions.dry_run import check_template
-from controller.actions.job_control import Actions
-from controller.cache.informers import Caches
-from controller.planner.plan import plan
-from controller.planner.snapshot import Plan, Snapshot
+from controller.actions.job_actions import JobActions
+from controller.actions.job_control import JobControl
+from controller.actions.status_writer import StatusWriter
+from controller.actions.stored_object import StoredObject
+from controller.cache.cluster import ANY_NODE, Children, Cluster
+from controller.planner.deadline import enforce_deadline
+from controller.planner.eligibility import placement
+from controller.planner.load import load
+from controller.planner.plan import Plan, plan
+from controller.planner.rollout import Rollout
+from controller.planner.run import Event, Inputs
+from controller.planner.status import events_of, status_of, vanished
+from controller.planner.triggers import begin_run
 from kubeclient import Cancelled, KubeError, NotFound, Object
-from kuberuntime import Controller, Manager, NotLeader, OwnerGone, TerminalError
+from kuberuntime import NotLeader, OwnerGone, TerminalError
+from workqueue import Clock, ExponentialLimiter
 
 log = structlog.get_logger("controller")
 
 
-class Syncer:
-    controller: Controller[Object]
+@dataclass(frozen=True)
+class Context:
+    """What a handler works with. The simulation passes its own writers and clock."""
 
-    def __init__(self, manager: Manager, caches: Caches, remove_invalid: bool) -> None:
-        self._manager = manager
-        self._caches = caches
-        self._remove_invalid = remove_invalid
-        self._memories: dict[str, Memory] = {}
+    cluster: Cluster
+    job_control: JobControl
+    status_writer: StatusWriter
+    clock: Clock
+    #: Takes a key and a delay in seconds.
+    enqueue: Callable[[str, float], None]
+    remove_invalid: bool = False
+    executor: Executor | None = None
 
-    def forget(self, key: str) -> None:
-        self._memories.pop(key, None)
-        self._caches.expectations.forget(key)
 
-    def sync(self, obj: Object) -> timedelta | None:
-        memory = self._memory_of(obj)
-        if (rest := memory.rest.until(_generation(obj)) - self._manager.clock.monotonic()) > 0:
-            return timedelta(seconds=rest)
-        if obj.resource_version == memory.superseded:
-            return None  # Our own write is on its way through the watch, and will queue the key.
+class Handler:
+    """Syncs one DaemonSetJob, on one worker at a time. Losing it costs time, and never a result."""
+
+    def __init__(self, obj: Object, context: Context) -> None:
+        self.uid = obj.uid
+        #: None after an edit or a failed write, when the next pass builds it from the status.
+        self.rollout: Rollout | None = None
+        self._context, self._clock, self._writer = context, context.clock, context.status_writer
+        self._stored = StoredObject(obj, self._writer, self._clock)
+        self._jobs = JobActions(
+            context.job_control, context.cluster, self._stored, self._clock, context.executor
+        )
+        #: What the dry run found wrong, by the hash of the template.
+        self._verdict: dict[str, str] = {}
+        # The queue's own backoff will not do: any event brings a pass before it has run out.
+        self._backoff = ExponentialLimiter(0.25, 30)
+        self._refusal, self._retry_at = "", -math.inf
+        self._errors: list[Exception] = []
+        self._is_new = True
+
+    def sync(self, obj: Object) -> None:
+        self._errors = []
         try:
-            owner = read(obj)  # With its defaults.
-            invalid = owner.malformed or validate(owner.spec)
-            if not owner.deleting:
-                self.manage_daemonset_job(obj, owner, invalid, memory)
+            if self._stored.follow(obj) or self.rollout is None:
+                self.rollout = None
+                self._dsj = with_defaults(read(self._stored.obj))
+                self._problems = self._dsj.malformed or validate(self._dsj.spec)
+            if not self._dsj.deleting and (rollout := self._observe(self._dsj, self._problems)):
+                begin_run(rollout)
+                enforce_deadline(rollout)
+                self.manage_daemonset_job(rollout)
         except UnreadableStatus as error:
-            self._manager.recorder.warning(obj, "UnreadableStatus", str(error))
+            self._writer.emit(obj, Event("UnreadableStatus", str(error), warning=True))
             raise TerminalError(str(error)) from None
-        except OwnerGone:
-            pass  # The watch will say so.
-        return None
+        except (NotFound, OwnerGone):
+            return  # The watch will say so.
+        if self._errors:
+            raise self._errors[0]
 
-    def manage_daemonset_job(
-        self, obj: Object, owner: DaemonSetJob, invalid: str, memory: Memory
-    ) -> None:
-        """Observe, plan, store, act. The plan sets `startTime` and enforces the deadline first.
+    def manage_daemonset_job(self, rollout: Rollout) -> None:
+        """Plan, store, act.
 
         The status goes before the writes that it announces. So a result is stored before its Job
         is deleted, a start before its Job exists, and a crash between the two loses nothing.
         """
-        actions = Actions(
-            self._manager, self._caches, memory, obj, owner, lambda: self._is_outdated(obj, owner)
-        )
-        snapshot, errors = self._observe(obj, owner, invalid, memory, actions)
-        planned = plan(snapshot, self._manager.clock.now())
-        if planned.in_doubt:
-            try:
-                snapshot = actions.verify(snapshot)
-                planned = plan(snapshot, self._manager.clock.now())
-            except KubeError as error:
-                errors += self._report(obj, "FailedCreate", [error])
-        memory.rest = rest_after(snapshot, planned, self._manager.clock)
-        self._set_timer(owner, snapshot, planned)
-        try:
-            if planned.status != owner.status:
-                actions.store(planned.status)
-                self._announce(obj, planned)
-            elif planned.starts or planned.deletes:
-                actions.confirm_owner()
-            if planned.expired or self._should_remove(snapshot, planned):
-                log.info("deleting the DaemonSetJob", invalid=snapshot.invalid or None)
-                actions.delete_owner()
-                return
-        except NotFound:
-            return
-        errors += self._report(obj, "FailedDelete", actions.delete_jobs(planned.deletes))
-        if planned.starts:
-            refused = self._report(obj, "FailedCreate", actions.create_jobs(planned.starts))
-            memory.refusal = str(refused[0]) if refused else ""
-            errors += refused
-        if errors:
-            raise errors[0]
+        planned = plan(rollout)
+        if planned.wake is not None:
+            self._look_again(planned.wake - self._clock.now().timestamp())
+        remove = planned.expired or self._should_remove(rollout)
+        self._store(rollout, planned, remove)
+        self.rollout = rollout
+        if remove:
+            log.info("deleting the DaemonSetJob", invalid=rollout.inputs.problems or None)
+            self._writer.delete(self._stored.obj)
+        else:
+            self._act(rollout, planned)
 
-    def _observe(
-        self, obj: Object, owner: DaemonSetJob, invalid: str, memory: Memory, actions: Actions
-    ) -> tuple[Snapshot, list[Exception]]:
-        """A failure here blocks starts and is retried. The deadline and abort still work."""
-        adopted, errors = [], []
-        if not invalid:
-            try:
-                invalid = self._check(owner, memory, actions)
-                adopted = actions.adopt_orphans()
-            except KubeError as error:
-                errors = self._report(obj, "FailedCreate", [error])
-        snapshot = replace(
-            self._caches.snapshot(owner, adopted),
-            last_create=memory.last_create,
-            invalid=invalid,
-            checked=not errors,
-            refusal=str(errors[0]) if errors else memory.refusal,
-        )
-        return snapshot, errors
+    def _observe(self, dsj: DaemonSetJob, problems: str) -> Rollout | None:
+        """The rollout as of now, or None while it is not known which Jobs a new object inherits."""
+        # Until it is stored, the rollout is ahead of the status, and an error must discard it.
+        rollout, self.rollout = self.rollout, None
+        self._jobs.finish_live_read()
+        verdict = problems or self._dry_run(dsj, rollout)
+        if rollout:
+            self._had_events = bool(rollout.children.changed)
+            rollout.observe(self._inputs(rollout.children, verdict), self._clock.now())
+            return rollout
+        judge, self._had_events = placement(dsj.spec), True
+        children = self._context.cluster.track(dsj, judge)
+        if self._stored.loaded(dsj.status) or (self._is_new and (children.jobs or children.pods)):
+            children.require_live_read(ANY_NODE)
+        self._is_new = False
+        if dsj.status.record is None and ANY_NODE in children.unconfirmed:
+            self._look_again(self._jobs.live_read(children))
+            return None
+        return load(children, judge, self._inputs(children, verdict), self._clock.now())
 
-    def _check(self, owner: DaemonSetJob, memory: Memory, actions: Actions) -> str:
-        template, record = fingerprint(owner.spec.job_template), owner.status.record
-        if record and record.checked == template:
+    def _inputs(self, children: Children, verdict: str | None) -> Inputs:
+        return Inputs(
+            problems=verdict or "",
+            checked=verdict is not None,
+            caught_up=ANY_NODE not in children.unconfirmed,
+            refusal=self._refusal,
+            retry_in=self._retry_at - self._clock.monotonic(),
+            last_create=self._jobs.last_create,
+            write_in=self._stored.write_at - self._clock.monotonic(),
+        )
+
+    def _dry_run(self, dsj: DaemonSetJob, rollout: Rollout | None) -> str | None:
+        """What the server finds wrong with the template. None if it would not say."""
+        template = rollout.template_hash if rollout else fingerprint(dsj.spec.job_template)
+        if dsj.status.record and dsj.status.record.checked == template:
             return ""
-        if memory.judged[0] != template:
-            memory.judged = template, check_template(actions.jobs, owner, self._manager.stopping)
-        return memory.judged[1]
+        if template not in self._verdict and (rollout is None or self._may_retry()):
+            try:
+                self._verdict = {template: self._context.job_control.dry_run(dsj)}
+                self._note_refusals([])
+            except KubeError as error:
+                self._note_refusals([error])
+        return self._verdict.get(template)
 
-    def _should_remove(self, snapshot: Snapshot, planned: Plan) -> bool:
-        record = planned.status.record
-        never_ran = record is not None and record.last_start is None
-        return self._remove_invalid and bool(snapshot.invalid) and never_ran
+    def _store(self, rollout: Rollout, planned: Plan, remove: bool) -> None:
+        stored = self._stored
+        status = status_of(rollout, stored.status)
+        events = events_of(rollout, stored.status, status)
+        inherited = [each.node.name for each in planned.starts if each.repeated]
+        if inherited and not self._jobs.has_sent_a_create:
+            events.append(vanished(inherited))
+        acts = remove or planned.starts or planned.deletes
+        if status != stored.status or rollout.unstored:
+            before, wait = stored.status, stored.progress_at - self._clock.monotonic()
+            progress_only = (status.observed_generation, status.conditions) == (
+                before.observed_generation,
+                before.conditions,
+            )
+            if wait > 0 and progress_only and not (acts or events or rollout.result_at_risk):
+                self._look_again(wait)
+                return
+            stored.write(status, rollout)
+        elif acts:
+            stored.confirm()
+        rollout.mark_stored()
+        for event in events:
+            self._writer.emit(stored.obj, event)
 
-    def _set_timer(self, owner: DaemonSetJob, snapshot: Snapshot, planned: Plan) -> None:
-        """Not left to the return value: the deadline must fire during a long backoff too."""
-        delays = []
-        if planned.wake:
-            delays.append((planned.wake - self._manager.clock.now()).total_seconds())
-        if planned.starts or planned.deletes or snapshot.in_flight or planned.status.terminating:
-            delays.append(self._caches.expectations.ttl)
-        if delays:
-            self.controller.enqueue(owner.key, after=max(0, min(delays)))
+    def _act(self, rollout: Rollout, planned: Plan) -> None:
+        jobs = self._jobs
+        if planned.deletes:
+            self._report("FailedDelete", jobs.delete(planned.deletes))
+        if planned.adopts and self._may_retry():
+            self._note_refusals(jobs.adopt(rollout.children, planned.adopts))
+        if planned.starts:
+            self._note_refusals(jobs.create(rollout, planned.starts))
+        if planned.needs_live_read:
+            self._look_again(jobs.live_read(rollout.children))
+        if rollout.summary.under_way:
+            self._look_again(jobs.probe(rollout, had_events=self._had_events))
 
-    def _announce(self, obj: Object, planned: Plan) -> None:
-        recorder = self._manager.recorder
-        for notice in planned.notices:
-            log.info(notice.message, reason=notice.reason)
-            record = recorder.warning if notice.warning else recorder.normal
-            record(obj, notice.reason, notice.message)
+    def _should_remove(self, rollout: Rollout) -> bool:
+        if not (self._context.remove_invalid and rollout.inputs.problems):
+            return False
+        return rollout.run.last_start is None and rollout.children.newest_job() is None
 
-    def _report(self, obj: Object, reason: str, errors: Sequence[Exception]) -> list[Exception]:
+    def _note_refusals(self, errors: Sequence[Exception]) -> None:
+        self._report("FailedCreate", errors)
+        if errors:
+            delay = self._backoff.when(self.uid)
+            self._refusal, self._retry_at = str(errors[0]), self._clock.monotonic() + delay
+            self._look_again(delay)
+        else:
+            self._refusal = ""
+            self._backoff.forget(self.uid)
+
+    def _report(self, reason: str, errors: Sequence[Exception]) -> None:
         """Makes one Event of a pass's errors. Those of a shutdown are no news."""
         for error in errors:
-            if isinstance(error, Cancelled | NotLeader) or not isinstance(error, KubeError):
+            if isinstance(error, Cancelled | NotLeader | OwnerGone) or not isinstance(
+                error, KubeError
+            ):
                 raise error
         if errors:
             more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
-            self._manager.recorder.warning(obj, reason, f"{errors[0]}{more}")
-        return list(errors)
+            self._writer.emit(self._stored.obj, Event(reason, f"{errors[0]}{more}", warning=True))
+            self._errors += errors
 
-    def _is_outdated(self, obj: Object, owner: DaemonSetJob) -> bool:
-        """Lets an abort, a deletion or a shutdown cut into a long pass."""
-        latest = self.controller.informer.get(owner.key)
-        if self._manager.stopping.cancelled or latest is None or latest.uid != owner.uid:
-            return True
-        return latest is not obj and _generation(latest) != owner.generation
+    def _look_again(self, seconds: float) -> None:
+        """Not left to a return value: the deadline must fire after a failed pass too."""
+        self._context.enqueue(self._stored.obj.key, max(0, seconds))
 
-    def _memory_of(self, obj: Object) -> Memory:
-        memory = self._memories.get(obj.key)
-        if memory is None or memory.uid != obj.uid:
-            self.forget(obj.key)
-            memory = self._memories[obj.key] = Memory(obj.uid)
-        return memory
-
-
-@lru_cache(maxsize=8)
-def _generation(obj: Object) -> int:
-    """Asked at each event and before each write, and reading it scans the whole record."""
-    return obj.generation
+    def _may_retry(self) -> bool:
+        return self._retry_at <= self._clock.monotonic()

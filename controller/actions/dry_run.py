@@ -4,6 +4,7 @@ import re
 
 from api.types import DaemonSetJob
 from controller.actions.job_builder import JobBuilder
+from controller.cache.facts import Trigger
 from kubeclient import AlreadyExists, ApiError, BadRequest, Cancellation, Invalid, Resource
 
 _ROOT = "spec.jobTemplate"
@@ -14,7 +15,7 @@ _POLICY = re.compile(r"admission webhook|ValidatingAdmissionPolicy")
 def check_template(jobs: Resource, owner: DaemonSetJob, cancel: Cancellation | None = None) -> str:
     """What is wrong with the template, if anything. Raises if the server would not say."""
     try:
-        specimen = JobBuilder(owner).specimen()
+        specimen = JobBuilder(owner, Trigger(base=0)).specimen()
         jobs.create(specimen, dry_run=True, field_validation="Strict", cancel=cancel)
     except AlreadyExists:
         pass  # Validation comes before the store.

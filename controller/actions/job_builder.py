@@ -1,30 +1,35 @@
 """The Job that a node gets."""
 
+import copy
 from typing import Any
 
 import msgspec
 
-from api import labels as names
-from api.template import read_template, with_defaults
+from api import labels
+from api.template import read_template
 from api.types import DaemonSetJob
-from controller.cache.facts import NodeFacts
+from controller.cache.facts import NodeFacts, Trigger
 
 
 class JobBuilder:
-    """Does once what is the same for every node. The spec must have passed `validate`."""
+    """Does once what is the same for every node. `owner` must be defaulted and valid."""
 
-    def __init__(self, owner: DaemonSetJob) -> None:
+    def __init__(self, owner: DaemonSetJob, trigger: Trigger) -> None:
         self._owner = owner
         template = owner.spec.job_template
         metadata = template.get("metadata") or {}
-        label = {names.OWNER_LABEL: names.owner_label(owner.name)}
+        label = {labels.OWNER_LABEL: labels.owner_label(owner.name)}
         selected = (owner.spec.selector or {}).get("matchLabels") or {}
         self._labels = {**(metadata.get("labels") or {}), **selected, **label}
         self._annotations = {
             **(metadata.get("annotations") or {}),
-            names.REVISION_ANNOTATION: owner.spec.revision,
+            labels.REVISION_ANNOTATION: owner.spec.revision,
+            labels.BASE_RUN_ANNOTATION: str(trigger.base),
+            labels.RUN_ID_ANNOTATION: trigger.run_id,
+            labels.RERUN_ID_ANNOTATION: trigger.rerun_id,
+            labels.TICK_ANNOTATION: str(trigger.tick or ""),
         }
-        self._spec = with_defaults(template["spec"])
+        self._spec = copy.deepcopy(owner.job_spec)
         # The TTL controller could remove the Job before its result is recorded.
         self._spec.pop("ttlSecondsAfterFinished", None)
         pod = self._spec["template"]
@@ -33,13 +38,10 @@ class JobBuilder:
         self._pod_spec = pod["spec"]
         self._pod_spec["tolerations"] = _tolerations(template)
 
-    def name(self, node: NodeFacts, run: int, attempt: int) -> str:
-        return names.job_name(self._owner.name, self._owner.uid, node.name, node.uid, run, attempt)
-
     def build(self, node: NodeFacts, run: int, attempt: int) -> dict[str, Any]:
         """The result shares parts with the builder's other results."""
         owner = self._owner
-        on_node = {names.NODE_ANNOTATION: node.name}
+        on_node = {labels.NODE_ANNOTATION: node.name}
         pod_annotations = {**(self._pod_metadata.get("annotations") or {}), **on_node}
         pod = {
             **self._spec["template"],
@@ -50,20 +52,20 @@ class JobBuilder:
             "apiVersion": "batch/v1",
             "kind": "Job",
             "metadata": {
-                "name": self.name(node, run, attempt),
+                "name": labels.job_name(owner.name, owner.uid, node.name, node.uid, run, attempt),
                 "namespace": owner.namespace,
                 "labels": self._labels,
                 "annotations": {
                     **self._annotations,
                     **on_node,
-                    names.NODE_UID_ANNOTATION: node.uid,
-                    names.RUN_ANNOTATION: str(run),
-                    names.ATTEMPT_ANNOTATION: str(attempt),
+                    labels.NODE_UID_ANNOTATION: node.uid,
+                    labels.RUN_ANNOTATION: str(run),
+                    labels.ATTEMPT_ANNOTATION: str(attempt),
                 },
                 "ownerReferences": [
                     {
-                        "apiVersion": names.API_VERSION,
-                        "kind": names.KIND,
+                        "apiVersion": labels.API_VERSION,
+                        "kind": labels.KIND,
                         "name": owner.name,
                         "uid": owner.uid,
                         "controller": True,

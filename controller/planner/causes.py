@@ -1,41 +1,98 @@
-"""Why a node failed or is stuck, in words."""
+"""How a Job ended, or why it makes no progress."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from controller.cache.facts import JobFacts, NodeFacts, PodFacts
+from msgspec.structs import replace
+
+from controller.cache.facts import JobFacts, Observed
 from controller.planner.run import DEADLINE_EXCEEDED
-from controller.store.v1 import Entry
+from controller.store.records import NodeRecord
 
 #: What a Job says of any Pod's failure.
-VAGUE = "BackoffLimitExceeded"
+BACKOFF_LIMIT = "BackoffLimitExceeded"
+NODE_UNREACHABLE, JOB_VANISHED = "NodeUnreachable", "JobVanished"
+#: The Pod did not fail by itself.
+DISRUPTIONS = ("Evicted", "Preempted", "PodDeleted")
 
 
-def failure_of(job: JobFacts, pods: Sequence[PodFacts]) -> tuple[str, str, int]:
-    """The reason, message and exit code. The Pod mostly says more than its Job."""
-    failed = [pod for pod in pods if pod.job_uid == job.uid and pod.phase == "Failed"]
-    pod = max(failed, key=lambda pod: pod.created, default=None)
-    if pod and pod.reason and job.reason != DEADLINE_EXCEEDED:
-        return pod.reason, pod.message, pod.exit_code
-    return job.reason or "JobFailed", job.message, 0
+class Cause(NamedTuple):
+    reason: str = ""
+    message: str = ""
+    exit_code: int = 0
+    #: Of a wait, when it began.
+    since: float | None = None
 
 
-def describe_failure(entry: Entry) -> str:
-    cause = f"exited with code {entry.exit_code}" if entry.exit_code else f"ended in {entry.reason}"
-    return f"attempt {entry.attempts} {cause}" if entry.attempts else "never started"
+def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFacts:
+    """A Job that is deleted before it has counted its Pods ends as they did."""
+    pods = observed.pods_of(job)
+    if job.finished is not None or job.deleted is None or not pods:
+        return job
+    successes = [pod.finished for pod in pods if pod.finished and pod.phase == "Succeeded"]
+    if len(successes) >= job.completions:
+        return replace(job, finished=max(successes, default=job.deleted), succeeded=True)
+    if all_pods_seen and pods[-1].phase == "Failed":
+        return replace(job, finished=pods[-1].finished)
+    return job
 
 
-def hindrance(
-    node: NodeFacts, job: JobFacts, pods: list[PodFacts]
-) -> tuple[float | None, str, str]:
-    """Since when a running Job has made no progress, and why."""
-    found: list[tuple[float, str, str]] = []
+def failure_of(job: JobFacts, observed: Observed) -> Cause:
+    """The Pod mostly says more than its Job."""
+    pods = observed.pods_of(job) if job.reason != DEADLINE_EXCEEDED else []
+    for pod in reversed(pods):
+        if pod.disruption:
+            return Cause(*pod.disruption)
+        if pod.phase == "Failed" and pod.reason:
+            return Cause(pod.reason, pod.message, pod.exit_code)
+    return Cause(job.reason or "JobFailed", job.message)
+
+
+def describe_failure(record: NodeRecord) -> str:
+    """From the record alone, once the Job is gone."""
+    if record.reason == JOB_VANISHED:
+        return "its Job was deleted twice before it gave a result"
+    code = record.exit_code
+    cause = f"exited with code {code}" if code else f"ended in {record.reason}"
+    return f"attempt {record.attempts} {cause}" if record.attempts else "never started"
+
+
+def obstacle(job: JobFacts, observed: Observed) -> Cause:
+    """Why a running Job makes no progress. Empty if it does."""
+    pods, found = observed.pods_of(job), []
     for pod in pods:
-        if pod.idle_since is not None:
+        if pod.deleted and pod.live:
+            found.append((pod.deleted, "BlockedByOldPod", f"Pod {pod.name} is still terminating"))
+        elif pod.idle_since is not None and pod.live:
             message = pod.message or f"Pod {pod.name} has not started"
             found.append((pod.idle_since, pod.reason or "PodNotStarted", message))
     if not pods and not job.had_pod:
         found.append((job.created, "PodNotCreated", f"Job {job.name} has no Pod; see its Events"))
-    if node.unreachable_since is not None:
-        since = min([max(node.unreachable_since, job.created), *(each[0] for each in found)])
-        return since, "NodeUnreachable", "the node has stopped reporting"
-    return min(found) if found else (None, "", "")
+    if observed.node and (silent := observed.node.unreachable_since) is not None:
+        since = min([max(silent, job.created), *(each[0] for each in found)])
+        found = [(since, NODE_UNREACHABLE, "the node has stopped reporting")]
+    if not found:
+        return Cause()
+    since, reason, message = min(found)
+    return Cause(reason, message, since=since)
+
+
+def blocker(record: NodeRecord, observed: Observed) -> Cause:
+    """What keeps a node that has no running Job from getting one. Empty if nothing does."""
+    left = [f"Pod {pod.name}" for pod in observed.pods if pod.live]
+    left += [f"Job {job.name}" for job in observed.jobs if job.deleted and not job.gone]
+    if left:
+        return Cause("BlockedByOldPod", f"{left[0]} is still on the node")
+    if record.out_of_service:
+        return Cause(NODE_UNREACHABLE, "the node has not returned since its last Job")
+    return Cause()
+
+
+def has_begun(job: JobFacts, observed: Observed) -> bool:
+    """Whether the script may have run. A Pod that is not seen yet may have."""
+    pods = observed.pods_of(job)
+    return any(pod.began for pod in pods) if pods else job.had_pod
+
+
+def cannot_begin(job: JobFacts, observed: Observed) -> bool:
+    """Whether its Pod says why it does not start, such as `ImagePullBackOff`."""
+    return not has_begun(job, observed) and any(pod.reason for pod in observed.pods_of(job))

@@ -1,6 +1,7 @@
 """Which nodes can take the Pod: the ones that a DaemonSet would choose."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -12,7 +13,7 @@ from controller.cache.facts import NodeFacts, Taint
 from kubeclient import Selector, SelectorError
 
 
-class Fit(msgspec.Struct, frozen=True, gc=False):
+class Eligibility(msgspec.Struct, frozen=True, gc=False):
     #: Empty for an eligible node.
     reason: str = ""
     message: str = ""
@@ -24,54 +25,43 @@ class Fit(msgspec.Struct, frozen=True, gc=False):
         return self is not UNSELECTED
 
 
-ELIGIBLE = Fit(keeps=True)
-UNSELECTED = Fit("NotSelected", "does not match spec.nodeSelector")
+ELIGIBLE = Eligibility(keeps=True)
+UNSELECTED = Eligibility("NotSelected", "does not match spec.nodeSelector")
 #: Stands in while a spec is too broken to say where it runs: nothing starts, nothing is removed.
-UNDECIDED = Fit("InvalidSpec", "the spec does not say where to run", keeps=True)
-_OTHER_NAME = Fit("NodeName", "the template names another node")
-_OTHER_LABELS = Fit("NodeSelector", "does not match the template's nodeSelector")
-_OTHER_AFFINITY = Fit("NodeAffinity", "does not match the template's required node affinity")
+UNDECIDED = Eligibility("InvalidSpec", "the spec does not say where to run", keeps=True)
+_OTHER_NAME = Eligibility("NodeName", "the template names another node")
+_OTHER_LABELS = Eligibility("NodeSelector", "does not match the template's nodeSelector")
+_OTHER_AFFINITY = Eligibility(
+    "NodeAffinity", "does not match the template's required node affinity"
+)
 
 
-class Survey(msgspec.Struct, frozen=True):
-    """Every node by name, in the order in which they start, with its fit."""
-
-    nodes: dict[str, NodeFacts]
-    fits: list[Fit]
+Placement = Callable[[NodeFacts], Eligibility]
 
 
-def by_name(nodes: Iterable[NodeFacts]) -> dict[str, NodeFacts]:
-    return {node.name: node for node in sorted(nodes, key=lambda node: node.name)}
-
-
-def survey(spec: Spec, nodes: dict[str, NodeFacts]) -> Survey:
+def placement(spec: Spec) -> Placement:
+    """The function that judges a node for this spec."""
     try:
-        placement = _Placement(spec)
-    except (msgspec.ValidationError, SelectorError, AttributeError, TypeError):
-        return Survey(nodes, [UNDECIDED] * len(nodes))
-    return Survey(nodes, [placement.fit(node) for node in nodes.values()])
-
-
-class _Placement:
-    def __init__(self, spec: Spec) -> None:
         pod = read_template(spec.job_template).spec.template.spec
-        self._selector = Selector.from_spec(spec.node_selector)
-        self._name = pod.node_name
-        self._labels = (pod.node_selector or {}).items()
-        terms = pod.required_terms
-        self._terms = None if terms is None else list(_usable(terms))
-        self._tolerations = (pod.tolerations or ()) + pod.added_tolerations
+        selector = Selector.from_spec(spec.node_selector)
+    except (msgspec.ValidationError, SelectorError):
+        return lambda _: UNDECIDED
+    labels = (pod.node_selector or {}).items()
+    terms = None if pod.required_terms is None else list(_usable(pod.required_terms))
+    tolerations = (pod.tolerations or ()) + pod.added_tolerations
 
-    def fit(self, node: NodeFacts) -> Fit:
-        if not self._selector.matches(node.labels):
+    def judge(node: NodeFacts) -> Eligibility:
+        if not selector.matches(node.labels):
             return UNSELECTED
-        if self._name and self._name != node.name:
+        if pod.node_name and pod.node_name != node.name:
             return _OTHER_NAME
-        if not self._labels <= node.labels.items():
+        if not labels <= node.labels.items():
             return _OTHER_LABELS
-        if self._terms is not None and not any(_matches(node, *term) for term in self._terms):
+        if terms is not None and not any(_matches(node, *term) for term in terms):
             return _OTHER_AFFINITY
-        return _fit_of_taints(node.taints, self._tolerations) if node.taints else ELIGIBLE
+        return _judge_taints(node.taints, tolerations) if node.taints else ELIGIBLE
+
+    return judge
 
 
 def _usable(terms: Iterable[NodeTerm]) -> Iterator[tuple[NodeTerm, Selector]]:
@@ -92,20 +82,34 @@ def _matches(node: NodeFacts, term: NodeTerm, selector: Selector) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _fit_of_taints(taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...]) -> Fit:
+def _judge_taints(taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...]) -> Eligibility:
     for effect in ("NoExecute", "NoSchedule"):
         for taint in taints:
             if taint.effect == effect and not any(_tolerates(each, taint) for each in tolerations):
                 text = f"{taint.key}={taint.value}" if taint.value else taint.key
                 message = f"has the untolerated taint {text}:{effect}"
-                return Fit("Taint", message, keeps=effect == "NoSchedule")
+                return Eligibility("Taint", message, keeps=effect == "NoSchedule")
     return ELIGIBLE
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:
-    equal = toleration.operator in ("", "Equal") and toleration.value == taint.value
-    return (
-        toleration.effect in ("", taint.effect)
-        and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or equal)
+    if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
+        return False
+    match toleration.operator:
+        case "Exists":
+            return True
+        case "" | "Equal":
+            return taint.value == toleration.value
+        case "Gt" if _are_int64(taint.value, toleration.value):
+            return int(taint.value) > int(toleration.value)
+        case "Lt" if _are_int64(taint.value, toleration.value):
+            return int(taint.value) < int(toleration.value)
+    return False
+
+
+def _are_int64(*texts: str) -> bool:
+    """In the one spelling that Kubernetes accepts: no plus sign and no leading zero."""
+    return all(
+        re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63
+        for text in texts
     )

@@ -1,153 +1,131 @@
-"""The planner: a pure function from a snapshot and the time to what should happen."""
+"""The plan of one pass: whether the run ends, and which Jobs to create, delete and adopt."""
 
-from datetime import UTC, datetime
+from collections.abc import Sequence
 
-from api.labels import fingerprint
-from api.validation import scaled
+import msgspec
+from msgspec.structs import replace
+
 from controller.cache.facts import JobFacts, NodeFacts
-from controller.planner import run as runs
-from controller.planner.node_state import ACTIVE, FAILED, PENDING
-from controller.planner.rollout import Fleet
-from controller.planner.run import Run
-from controller.planner.snapshot import Plan, Snapshot, Start
-from controller.planner.status import summarise
-from controller.planner.triggers import follow_triggers
-from controller.store import v1 as ledger
-from controller.store.v1 import Entry
+from controller.planner.deadline import deadline
+from controller.planner.gates import Hold, strictest_hold, why_stopped
+from controller.planner.node_state import SUCCEEDED
+from controller.planner.rollout import Rollout
+from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED
+from controller.planner.triggers import next_tick_due, takes_late_nodes
+from controller.store.records import NodePhase
 
-#: Creates or deletes in one pass. It bounds how long one object holds a worker. The events of
-#: these writes bring the pass that does the rest.
+# These bound how long one object holds a worker. The writes bring the pass that does the rest.
 MOST_WRITES = 500
+MOST_ADOPTIONS = 100  # Each costs three requests.
 
 
-def plan(snapshot: Snapshot, now: datetime) -> Plan:
-    run = Run(snapshot, now)
-    _remember(run)
-    follow_triggers(run)
-    fleet = Fleet(run)
-    if _has_late_nodes(run, fleet):
-        run.reopen()
-        run.notify("RunReopened", f"Run {run.number} goes on for nodes that came late")
-        fleet = Fleet(run)
-    elif run.record.outcome == runs.COMPLETE and fleet.counts[FAILED]:
-        run.note(outcome=runs.NODES_FAILED)  # A Job had failed by the time that it was deleted.
-    if run.is_open and (outcome := _stop(run, fleet) or _natural_end(run, fleet)):
-        run.end(outcome)
-        run.look_again()  # A tick may be waiting for this.
-        fleet = Fleet(run)  # Judged in an ended run, unfinished nodes are torn down.
-    starts, cleared = _fill_slots(run, fleet)
-    deletes = _most_urgent(cleared + fleet.deletes)
-    status = summarise(run, fleet, deletes)
-    expired = _has_expired(run)
-    return Plan(status, starts, deletes, run.notices, expired, run.wake, fleet.in_doubt)
+class Start(msgspec.Struct, frozen=True):
+    node: NodeFacts
+    run: int
+    attempt: int
+    #: This start was stored before, and no Job came of it.
+    repeated: bool = False
 
 
-def _remember(run: Run) -> None:
-    snapshot = run.snapshot
-    if snapshot.checked and not snapshot.invalid:
-        run.note(checked=fingerprint(run.spec.job_template))
-    if run.record.last_start is None and snapshot.jobs:
-        newest = max(job.created for job in snapshot.jobs)
-        run.note(last_start=datetime.fromtimestamp(newest, UTC))
+class Plan(msgspec.Struct, frozen=True):
+    """The status must be stored before any of this is done."""
+
+    starts: Sequence[Start] = ()
+    deletes: Sequence[JobFacts] = ()
+    adopts: Sequence[JobFacts] = ()
+    #: The owner's own TTL has passed.
+    expired: bool = False
+    needs_live_read: bool = False
+    #: The gate that keeps a ready node waiting.
+    held_by: str = ""
+    #: When the plan will differ even if nothing happens.
+    wake: float | None = None
+
+
+def plan(rollout: Rollout) -> Plan:
+    """Records the run's end and the starts in `rollout`."""
+    inputs = rollout.inputs
+    if inputs.checked and not inputs.problems:
+        rollout.update(checked=rollout.template_hash)
     # The stored time was taken before its create was sent, and the interval counts from after.
-    if run.spec.start_interval_seconds and snapshot.last_create and run.record.last_start:
-        run.note(last_start=max(run.record.last_start, snapshot.last_create))
+    if rollout.spec.start_interval_seconds and inputs.last_create and rollout.run.last_start:
+        rollout.update(last_start=max(rollout.run.last_start, inputs.last_create))
+    _end_if_finished(rollout)
 
-
-def _has_late_nodes(run: Run, fleet: Fleet) -> bool:
-    wanted = run.spec.new_nodes == "Run" and not run.spec.schedule
-    return bool(fleet.unfinished) and wanted and run.ran_to_its_end and run.may_start
-
-
-def _stop(run: Run, fleet: Fleet) -> str:
-    """Why the run must be cut short now. Nodes that all finished in time cannot be."""
-    if run.spec.abort and (fleet.unfinished or run.snapshot.invalid or not fleet.desired):
-        return runs.ABORTED
-    limit = run.spec.active_deadline_seconds
-    if limit is None or run.start_time is None:
-        return ""
-    deadline = run.start_time.timestamp() + limit
-    overran = fleet.unfinished or fleet.last_finish > deadline
-    return runs.DEADLINE_EXCEEDED if overran and run.passed(deadline) else ""
-
-
-def _natural_end(run: Run, fleet: Fleet) -> str:
-    snapshot = run.snapshot
-    under_way = fleet.counts[ACTIVE] or snapshot.in_flight or fleet.in_doubt
-    if under_way or snapshot.invalid or not snapshot.checked:
-        return ""
-    if _over_budget(run, fleet):
-        return runs.BUDGET_EXCEEDED
-    if not fleet.counts[PENDING]:
-        return runs.NODES_FAILED if fleet.counts[FAILED] else runs.COMPLETE
-    # The run's own template is gone, and the new one must wait for the next tick.
-    return runs.TEMPLATE_CHANGED if run.spec.schedule and _is_outdated(run) else ""
-
-
-def _over_budget(run: Run, fleet: Fleet) -> bool:
-    limit = run.spec.max_failed
-    return limit is not None and fleet.spent_budget > scaled(limit, fleet.desired, round_up=False)
-
-
-def _is_outdated(run: Run) -> bool:
-    return run.revision != run.record.revision
-
-
-def _fill_slots(run: Run, fleet: Fleet) -> tuple[list[Start], list[JobFacts]]:
-    """Gives each free slot to a node, which starts or first loses its finished Jobs."""
-    starts: list[Start] = []
-    cleared: list[JobFacts] = []
-    if not run.is_open or not run.may_start or fleet.in_doubt:
-        return starts, cleared
-    if _is_outdated(run) or _over_budget(run, fleet):
-        return starts, cleared
-    slots = MOST_WRITES
-    if run.spec.max_parallel is not None:
-        limit = scaled(run.spec.max_parallel, fleet.desired, round_up=True)
-        slots = min(slots, limit - fleet.busy)
-    for node in _in_order(fleet)[:slots] if slots > 0 else ():
-        if spent := fleet.spent.get(node.name):
-            cleared += spent
-        elif _interval_has_passed(run):
-            starts.append(_start(run, node, fleet.undone.get(node.id)))
-    return starts, cleared
-
-
-def _in_order(fleet: Fleet) -> list[NodeFacts]:
-    """A start that came to nothing keeps its turn. Unreachable nodes come last."""
-    undone = fleet.undone
-    return sorted(
-        fleet.ready, key=lambda node: 0 if node.id in undone else 2 if node.unreachable_since else 1
+    may_write = inputs.write_in <= 0
+    hold = strictest_hold(rollout) if may_write else Hold("StatusRate")
+    starts, deletes = _fill_slots(rollout, int(min(hold.room, MOST_WRITES)))
+    if starts:
+        hold = strictest_hold(rollout) if rollout.spec.start_interval_seconds else hold
+    summary, expiry = rollout.summary, _expiry(rollout)
+    states = summary.with_actions.values() if may_write else ()
+    deletes += [job for state in states for job in state.deletes]
+    moments = [deadline(rollout), expiry, hold.until]
+    moments += [
+        rollout.now + max(wait, 1e-3) for wait in (inputs.write_in, inputs.retry_in) if wait > 0
+    ]
+    moments += [wake for wake, _ in summary.timers[:1]]
+    timers = [each for each in moments if each and each > rollout.now]
+    timers += filter(
+        None, [next_tick_due(rollout)]
+    )  # It may be due already, if the run just ended.
+    waits = rollout.run.is_open or summary.under_way or rollout.deleted
+    return Plan(
+        starts,
+        sorted(deletes, key=lambda job: job.finished is not None)[:MOST_WRITES],
+        [job for state in states for job in state.adopts][:MOST_ADOPTIONS],
+        expired=expiry is not None and expiry <= rollout.now,
+        needs_live_read=bool(summary.needs_live_read or (waits and not inputs.caught_up)),
+        held_by=hold.reason if len(summary.ready) > len(starts) else "",
+        wake=min(timers, default=None),
     )
 
 
-def _interval_has_passed(run: Run) -> bool:
-    interval, last = run.spec.start_interval_seconds, run.record.last_start
-    return not interval or last is None or run.passed(last.timestamp() + interval)
+def _end_if_finished(rollout: Rollout) -> None:
+    run, inputs = rollout.run, rollout.inputs
+    under_way = rollout.summary.under_way or rollout.deleted
+    if not run.is_open or under_way or inputs.problems or not inputs.checked:
+        return
+    if stopped := why_stopped(rollout):
+        rollout.end(SCHEDULED if run.returns_to == SCHEDULED else stopped)
+    elif rollout.pending:
+        return
+    elif run.returns_to and rollout.summary.counts[SUCCEEDED] < rollout.desired:
+        rollout.end(run.returns_to)
+    elif rollout.summary.excluded and takes_late_nodes(rollout):
+        rollout.update(only_from=0)  # These came late, and would reopen the run at once.
+    else:
+        rollout.end(NODES_FAILED if rollout.failed else COMPLETE)
 
 
-def _start(run: Run, node: NodeFacts, undone: Entry | None) -> Start:
-    """An `undone` start is repeated under its name, and so a refusal costs no status write."""
-    if undone is None or run.spec.start_interval_seconds:
-        run.note(last_start=datetime.fromtimestamp(run.now, UTC))
-    before = run.entries.get(node.id, Entry(ledger.OWED))
-    run.retries += undone is None and before.state == ledger.RETRYING
-    entry = run.entries[node.id] = undone or Entry(
-        ledger.STARTED,
-        before.attempts + 1,
-        run=run.number,
-        reason=before.reason,
-        exit_code=before.exit_code,
-    )
-    return Start(node, entry.run, entry.attempts)
+def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFacts]]:
+    """Gives each slot to a node, which starts or first loses its finished Jobs."""
+    starts, finished = [], []
+    for turn in rollout.summary.ready[:slots]:
+        observed = rollout.nodes[turn.name].observed
+        if jobs := [job for job in observed.jobs if not job.gone]:
+            finished += [job for job in jobs if job.owner_uid]
+        elif observed.node:
+            starts.append(_start(rollout, observed.node))
+    return starts, finished
 
 
-def _most_urgent(deletes: list[JobFacts]) -> list[JobFacts]:
-    return sorted(deletes, key=lambda job: job.finished is not None)[:MOST_WRITES]
+def _start(rollout: Rollout, node: NodeFacts) -> Start:
+    """A start that made no Job is repeated under its name, so a refusal costs no status write."""
+    record, run = rollout.nodes[node.name].state.record, rollout.run
+    repeated = record.phase is NodePhase.STARTING
+    if not repeated or rollout.spec.start_interval_seconds:
+        retries = run.retries + (record.phase is NodePhase.RETRYING)
+        rollout.update(last_start=rollout.time, retries=retries)
+    if not repeated:
+        attempt = record.attempts + 1
+        record = replace(record, phase=NodePhase.STARTING, attempts=attempt, run=run.number)
+        rollout.start(node.name, record)
+    return Start(node, record.run, record.attempts, repeated)
 
 
-def _has_expired(run: Run) -> bool:
-    ttl = run.spec.ttl_seconds_after_finished
-    if ttl is None or run.completion_time is None or run.held or run.snapshot.invalid:
-        return False
-    return run.passed(run.completion_time.timestamp() + ttl)
+def _expiry(rollout: Rollout) -> float | None:
+    ttl, run = rollout.spec.ttl_seconds_after_finished, rollout.run
+    if ttl is None or run.completion_time is None or run.held or rollout.inputs.problems:
+        return None
+    return run.completion_time.timestamp() + ttl

@@ -1,193 +1,274 @@
-"""All the nodes: their counts, their slots, and who is next."""
+"""The states of all nodes, with running totals, so that a pass costs what changed."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+import bisect
+import math
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from api.template import read_template
+from api.labels import fingerprint
 from api.types import FailedNode
-from controller.cache.facts import JobFacts, NodeFacts, PodFacts
-from controller.planner import node_state as site
-from controller.planner.causes import VAGUE, failure_of
-from controller.planner.eligibility import ELIGIBLE, Fit
-from controller.planner.node_state import Site
-from controller.planner.run import Run
-from controller.store import v1 as ledger
-from controller.store.v1 import Entry
-
-T = TypeVar("T", JobFacts, PodFacts)
+from api.validation import scaled
+from controller.cache.cluster import Children
+from controller.cache.facts import Observed
+from controller.planner.causes import BACKOFF_LIMIT
+from controller.planner.eligibility import Placement
+from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, NodeState, next_state
+from controller.planner.node_view import Policy
+from controller.planner.run import TEARDOWNS, Event, Inputs, Run
+from controller.planner.summary import RolloutSummary, Turn
+from controller.store.records import NodePhase as Phase
+from controller.store.records import NodeRecord
 
 _MOST_FAILED_NODES = 20
+_NO_RECORD = NodeRecord()
 
 
-class Fleet:
-    """Judges every node, and records the new results in `run`."""
+class Judged(NamedTuple):
+    observed: Observed
+    state: NodeState
+    turn: Turn | None
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._job_ttl = _job_ttl(run)
-        self.jobs = _by_node(run.snapshot.jobs)
-        self._pods = _by_node(run.snapshot.pods)
-        self.counts: Counter[str] = Counter()
-        self.deletes: list[JobFacts] = []
-        #: The nodes that want a slot, by name, and the finished Jobs that some must lose first.
-        self.ready: list[NodeFacts] = []
-        self.spent: dict[str, list[JobFacts]] = {}
-        self.skipped: list[tuple[NodeFacts, Fit]] = []
-        self.busy = 0
-        #: The failures that count against this run's budget.
-        self.spent_budget = 0
-        #: The latest end among the results recorded just now.
+    @property
+    def id(self) -> str:
+        """Empty if no Node has this name."""
+        return self.observed.node.id if self.observed.node else ""
+
+
+class Rollout:
+    """Built from the stored status, and then kept up to date by `observe` and `update`.
+
+    Invariant: between calls, every state is what `next_state` gives for the present run.
+    """
+
+    def __init__(
+        self,
+        children: Children,
+        placement: Placement,
+        run: Run,
+        records: dict[str, NodeRecord],
+    ) -> None:
+        owner = children.owner
+        self.children, self.owner, self.spec, self.run = children, owner, owner.spec, run
+        self.revision = owner.spec.revision
+        self.template_hash = fingerprint(owner.spec.job_template)
+        #: By node id.
+        self.records = records
+        self.failed_nodes = {each.id: each for each in owner.status.failed_nodes or ()}
+        #: By node name. A node that is no part of the run, and has nothing on it, is left out.
+        self.nodes: dict[str, Judged] = {}
+        self.summary = RolloutSummary()
+        #: The ids of deleted nodes whose last Job is not accounted for yet, with their names.
+        self.deleted: dict[str, str] = {}
+        #: The latest end among the results that were recorded.
         self.last_finish = 0.0
-        #: By node id, the recorded starts that the server shows to have left no Job.
-        self.undone: dict[str, Entry] = {}
-        self._doubts = 0
-        self._judge_present()
-        self._judge_gone()
-        self.counts[site.FAILED] += run.record.lost
-        self.spent_budget += run.record.lost_in_run
+        # What has happened since the status was last stored.
+        self.events: list[Event] = []
+        self.unstored: set[str] = set()
+        self.vanished: list[str] = []
+        #: A result is nowhere but here, because its Job is deleted.
+        self.result_at_risk = False
+        self._placement = placement
+        self._policy: Policy | None = None
+
+    def observe(self, inputs: Inputs, now: datetime) -> None:
+        """Judges the nodes that events have marked, and those whose timers are due."""
+        self.inputs, self.now, self.time = inputs, now.timestamp(), now
+        timers = self.summary.timers
+        due = timers[: bisect.bisect(timers, self.now, key=lambda timer: timer[0])]
+        self._judge([*self.children.take_changed(), *(name for _, name in due)])
+
+    def update(self, **fields: Any) -> None:
+        self.run = replace(self.run, **fields)
+        self._judge(())
+
+    def start(self, name: str, record: NodeRecord) -> None:
+        judged = self.nodes[name]
+        self._put(judged.id, record)
+        self._judge_name(name, judged.observed, self._current_policy())
+
+    def end(self, outcome: str) -> None:
+        ending = {"completion_time": self.stamp, "ended_generation": self.owner.generation}
+        self.update(outcome=outcome, only_from=0, returns_to="", **ending)
+
+    def reset(self, ids: Iterable[str] | None, **fields: Any) -> None:
+        """Makes the nodes with these ids, or all, pending again in a run with these fields."""
+        self.run = replace(self.run, **fields)
+        first = 0 if ids is None else self.run.number
+        for key in list(self.records if ids is None else ids):
+            out_of_service = self.records.get(key, _NO_RECORD).out_of_service
+            self._put(key, NodeRecord(run=first, out_of_service=out_of_service))
+        self.failed_nodes = {
+            key: failure
+            for key, failure in self.failed_nodes.items()
+            if self.records.get(key, _NO_RECORD).phase is Phase.FAILED
+        }
+        self._policy = None
+        self._judge(())
+
+    def mark_stored(self) -> None:
+        self.events, self.unstored, self.vanished, self.result_at_risk = [], set(), [], False
+
+    @property
+    def stamp(self) -> datetime:
+        """Status times have whole seconds."""
+        return self.time.replace(microsecond=0)
+
+    @property
+    def may_start(self) -> bool:
+        """Whether the spec lets anything begin, be it a run or a Job."""
+        usable = self.inputs.checked and not self.inputs.problems
+        return usable and not self.spec.suspend and not self.spec.abort
+
+    @property
+    def failed(self) -> int:
+        return self.summary.counts[FAILED] + self.run.failed_and_gone
 
     @property
     def desired(self) -> int:
-        states = (site.PENDING, site.ACTIVE, site.SUCCEEDED, site.FAILED)
-        return sum(self.counts[state] for state in states)
+        counts = self.summary.counts
+        return counts.total() - counts[SKIPPED] + self.run.failed_and_gone
+
+    @property
+    def pending(self) -> int:
+        """The nodes that this run has yet to start."""
+        return self.summary.counts[PENDING] - self.summary.excluded
 
     @property
     def unfinished(self) -> int:
-        return self.counts[site.PENDING] + self.counts[site.ACTIVE]
+        return self.pending + self.summary.counts[ACTIVE] + len(self.deleted)
 
     @property
-    def in_doubt(self) -> bool:
-        """Whether the run can only go on once uncached reads have shown what the caches miss."""
-        return self._doubts > 0 and self._run.is_open and not self._run.snapshot.verified
+    def max_parallel(self) -> float:
+        return self._scaled(self.spec.max_parallel, self.desired, round_up=True)
 
-    def sites(self) -> Iterator[Site]:
-        """Every node in full, for display."""
-        survey = self._run.snapshot.survey
-        return map(self._site, survey.nodes.values(), survey.fits)
+    @property
+    def failures_left(self) -> float:
+        """Below zero once the failure budget is exceeded."""
+        failed = self.summary.failed_in_run + self.run.failed_and_gone_in_run
+        return self._scaled(self.spec.max_failed, self.desired, round_up=False) - failed
 
-    def _site(self, node: NodeFacts, fit: Fit) -> Site:
-        jobs, pods = self.jobs.get(node.name, ()), self._pods.get(node.name, ())
-        return Site(self._run, node, fit, jobs, pods, self._job_ttl)
+    @property
+    def lost_too_many(self) -> bool:
+        run, nodes = self.run, self.desired + self.run.nodes_lost
+        return run.nodes_lost_in_a_row > self._scaled(self.spec.max_failed, nodes, round_up=False)
 
-    def _judge_present(self) -> None:
-        """Most nodes of a large fleet are done or untouched, and are counted without a `Site`."""
-        snapshot, entries = self._run.snapshot, self._run.entries
-        eventful = {*self._pods, *snapshot.in_flight}
-        succeeded = untouched = 0
-        for node, fit in zip(snapshot.survey.nodes.values(), snapshot.survey.fits, strict=True):
-            if node.name not in eventful:
-                entry, jobs = entries.get(node.id), self.jobs.get(node.name)
-                if entry is None and jobs is None:
-                    if fit is ELIGIBLE:
-                        untouched += 1
-                        self.ready.append(node)
-                    elif fit.selected:
-                        self.skipped.append((node, fit))
-                    continue
-                if (
-                    entry is not None
-                    and entry.state == ledger.SUCCEEDED
-                    and (jobs is None or (fit.keeps and self._is_at_rest(jobs, node)))
-                ):
-                    succeeded += 1
-                    continue
-            self._count(self._site(node, fit), fit)
-        self.counts.update({site.SUCCEEDED: succeeded, site.PENDING: untouched})
-        self.counts[site.SKIPPED] = len(self.skipped)
+    def _scaled(self, limit: int | str | None, nodes: int, *, round_up: bool) -> float:
+        if limit is None or self.inputs.problems:
+            return math.inf
+        return scaled(limit, nodes, round_up=round_up)
 
-    def _is_at_rest(self, jobs: list[JobFacts], node: NodeFacts) -> bool:
-        """Whether the node has one finished Job, which stays for now."""
-        job, ttl = jobs[0], self._job_ttl
-        if len(jobs) > 1 or job.finished is None or job.deleted or job.node_uid != node.uid:
-            return False
-        return ttl is None or not self._run.passed(job.finished + ttl)
+    def _judge(self, names: Iterable[str]) -> None:
+        policy = self._current_policy()
+        if rebuild := policy != self._policy:
+            self.deleted |= {judged.id: name for name, judged in self.nodes.items()}
+            self._policy, self.nodes, self.summary = policy, {}, RolloutSummary()
+            names = self.children.names()
+        for name in names:
+            self._judge_name(name, self.children.observe(name), policy)
+        if rebuild:
+            present = {each.id for each in self.nodes.values()}
+            self.deleted = {key: self.deleted.get(key, "") for key in self.records.keys() - present}
+            for name in names:
+                self._name_deleted(name)
+        for key in sorted(self.deleted):
+            self._judge_deleted(key, policy)
 
-    def _count(self, judged: Site, fit: Fit) -> None:
-        run, node = self._run, judged.node
-        self.counts[judged.state] += 1
-        self.deletes += judged.deletes
-        self.busy += judged.busy
-        self.last_finish = max(self.last_finish, judged.finished or 0)
-        self._doubts += judged.in_doubt
-        if judged.undone:
-            self.undone[node.id] = judged.undone
-        if judged.ready:
-            self.ready.append(node)
-            if judged.spent:
-                self.spent[node.name] = judged.spent
-        if judged.state == site.SKIPPED:
-            self.skipped.append((node, fit))
-        elif judged.state == site.FAILED:
-            self.spent_budget += judged.entry.run == run.number
-            self._name_failure(FailedNode(node.name, judged.reason, judged.message, node.id))
-        if entry := judged.recorded:
-            run.entries[node.id] = entry
-        else:
-            run.entries.pop(node.id, None)
-
-    def _judge_gone(self) -> None:
-        """Jobs go with their node, and so does its entry."""
-        run = self._run
-        nodes, in_flight = run.snapshot.survey.nodes, run.snapshot.in_flight
-        for name in sorted({*self.jobs, *self._pods, *in_flight} - nodes.keys()):
-            jobs, pods = self.jobs.get(name, ()), self._pods.get(name, ())
-            deletes = [job for job in jobs if job.deleted is None]
-            self.deletes += deletes
-            self.busy += bool(
-                deletes or name in in_flight or site.holds_slot(run, None, jobs, pods)
-            )
-        gone = run.entries.keys() - {node.id for node in nodes.values()}
-        if not gone:
+    def _judge_name(self, name: str, observed: Observed, policy: Policy) -> None:
+        node = observed.node
+        key = node.id if node else ""
+        if old := self.nodes.pop(name, None):
+            self.summary.count(name, old.state, old.turn, policy.run, -1)
+            if old.id != key and old.id in self.records:
+                self.deleted[old.id] = name
+        record = self.records.get(key, _NO_RECORD)
+        is_bare = record is _NO_RECORD and observed == Observed(node)
+        if is_bare and not (node and policy.placement(node).selected):
             return
-        jobs_of: defaultdict[str, list[JobFacts]] = defaultdict(list)
-        for job in run.snapshot.jobs:
-            if job.node not in nodes or job.node_uid != nodes[job.node].uid:
-                jobs_of[ledger.node_id(job.node_uid)].append(job)
-        # The record has no names, so any Job that the caches miss may be a gone node's.
-        none_missed = run.snapshot.verified and not in_flight
-        for key in sorted(gone):
-            entry = run.entries.pop(key)
-            self._keep_failure(key, entry, jobs_of[key])
-            leaving = any(job.finished is None for job in jobs_of[key])
-            if entry.open_ended and (leaving or not none_missed):
-                run.entries[key] = Entry(ledger.REPLACING)  # A new machine may take the name.
-                self._doubts += not leaving
+        state = next_state(record, observed, policy, self.now)
+        turn = None
+        if node:
+            self._record(key, name, record, state)
+            if state.ready:
+                is_first_try = state.record.phase is not Phase.STARTING
+                turn = Turn(
+                    not state.record.reason, is_first_try, bool(node.unreachable_since), name
+                )
+        self.nodes[name] = Judged(observed, state, turn)
+        self.summary.count(name, state, turn, policy.run, 1)
 
-    def _keep_failure(self, key: str, entry: Entry, jobs: list[JobFacts]) -> None:
-        """A failure outlives its node, as a count."""
-        run, failed = self._run, bool(entry.reason)
-        for job in jobs if entry.state == ledger.STARTED else ():
-            if job.finished is not None and (job.run, job.attempt) == (entry.run, entry.attempts):
-                failed = not job.succeeded
-                if failed:
-                    reason, message, _ = failure_of(job, self._pods.get(job.node, ()))
-                    self._name_failure(FailedNode(job.node, reason, message, key))
-        if failed:
-            in_run = entry.state != ledger.FAILED or entry.run == run.number
-            run.note(lost=run.record.lost + 1, lost_in_run=run.record.lost_in_run + in_run)
+    def _name_deleted(self, name: str) -> None:
+        """A record has no name, but the node's Jobs have."""
+        for job in self.children.jobs.get(name, ()) if self.deleted else ():
+            if job.node_id in self.deleted:
+                self.deleted[job.node_id] = name
 
-    def _name_failure(self, failure: FailedNode) -> None:
-        named = self._run.failed_nodes
-        known = named.get(failure.id)
-        says_more = known is not None and known.reason == VAGUE and failure.reason != VAGUE
-        if says_more or (known is None and len(named) < _MOST_FAILED_NODES):
-            named[failure.id] = failure
+    def _judge_deleted(self, key: str, policy: Policy) -> None:
+        """A deleted node's record is dropped once its end is known. Only counts outlive it."""
+        name, record, run = self.deleted[key], self.records[key], self.run
+        observed = Observed(None, needs_live_read=bool(self.children.unconfirmed))
+        if name:
+            observed = self.children.observe(name)
+            jobs = tuple(job for job in observed.jobs if job.node_id in (key, ""))
+            observed = replace(observed, node=None, jobs=jobs)
+        state = next_state(record, observed, policy, self.now)
+        self._record(key, name, record, state)
+        if state.under_way:
+            return
+        del self.deleted[key]
+        self._put(key, _NO_RECORD)
+        if state.record.phase is Phase.FAILED:
+            in_run = run.failed_and_gone_in_run + (state.record.run == run.number)
+            counts = {"failed_and_gone": run.failed_and_gone + 1, "failed_and_gone_in_run": in_run}
+            self.run = replace(run, **counts)
+        elif state.record.phase is Phase.LOST:
+            in_a_row = run.nodes_lost_in_a_row + 1
+            self.run = replace(run, nodes_lost=run.nodes_lost + 1, nodes_lost_in_a_row=in_a_row)
+            message = f"{f'Node {name}' if name else 'A node'} was deleted while its Pod ran"
+            self.events.append(Event("NodeLost", message, warning=True))
 
+    def _record(self, key: str, name: str, before: NodeRecord, state: NodeState) -> None:
+        after, job = state.record, state.job
+        self._put(key, after)
+        if after.vanished > before.vanished:
+            self.vanished.append(name)
+        if job and job.finished and after.phase is not before.phase:
+            self.last_finish = max(self.last_finish, job.finished)
+            if job.succeeded and not self.lost_too_many:
+                self.run = replace(self.run, nodes_lost_in_a_row=0)
+        if key in self.unstored and (after.reason or after.phase is Phase.SUCCEEDED):
+            self.result_at_risk |= job is None or job.deleted is not None
+        if state.status == FAILED and name:
+            known = self.failed_nodes.get(key)
+            says_more = known is not None and known.reason == BACKOFF_LIMIT != state.reason
+            if says_more or (known is None and len(self.failed_nodes) < _MOST_FAILED_NODES):
+                self.failed_nodes[key] = FailedNode(name, state.reason, state.message, key)
 
-def _by_node(things: Sequence[T]) -> dict[str, list[T]]:
-    grouped: defaultdict[str, list[T]] = defaultdict(list)
-    for thing in things:
-        grouped[thing.node].append(thing)
-    return grouped
+    def _put(self, key: str, record: NodeRecord) -> None:
+        if record == self.records.get(key, _NO_RECORD):
+            return
+        self.unstored.add(key)
+        if record == _NO_RECORD:
+            del self.records[key]
+        else:
+            self.records[key] = record
 
-
-def _job_ttl(run: Run) -> int | None:
-    if run.snapshot.invalid:
-        return None
-    try:
-        return read_template(run.spec.job_template).spec.ttl_seconds_after_finished
-    except msgspec.ValidationError:
-        return None
+    def _current_policy(self) -> Policy:
+        run, inputs = self.run, self.inputs
+        return Policy(
+            spec=self.spec,
+            placement=self._placement,
+            job_ttl=None if inputs.problems else self.owner.job_spec.get("ttlSecondsAfterFinished"),
+            invalid=bool(inputs.problems),
+            may_start=self.may_start,
+            caught_up=inputs.caught_up,
+            run=run.number,
+            is_open=run.is_open,
+            teardown=run.outcome if run.outcome in TEARDOWNS else "",
+            base=run.base,
+            revision=run.revision,
+            run_id=run.run_id,
+            only_from=run.only_from,
+        )

@@ -1,17 +1,15 @@
-"""The status that a plan stores: counts, phase and conditions."""
+"""The status that a pass stores, and the Events for what is new in it."""
 
-from collections.abc import Sequence
+import heapq
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from api.types import Condition, Status
-from controller.cache.facts import JobFacts
-from controller.planner import run as runs
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED
-from controller.planner.rollout import Fleet
-from controller.planner.run import Run
-from controller.store import v1 as ledger
+from controller.planner import run as outcomes
+from controller.planner.node_state import ACTIVE, PENDING, SKIPPED, SUCCEEDED
+from controller.planner.rollout import Rollout
+from controller.planner.run import Event
 
 _NAMED = 3
 _LONGEST_MESSAGE = 2000
@@ -32,39 +30,70 @@ _CONDITIONS = {
     "Complete": ("Complete",),
     "Failed": ("Failed", "Stalled"),
 }
+_CAUSES = {
+    outcomes.BUDGET_EXCEEDED: "More nodes failed than maxFailed allows",
+    outcomes.OUT_OF_SERVICE: "Every slot is held by a node that became unreachable under its Pod, "
+    "until that node returns or is deleted",
+    outcomes.DEADLINE_EXCEEDED: "The run took longer than activeDeadlineSeconds",
+    outcomes.ABORTED: "The run was aborted",
+    outcomes.TEMPLATE_CHANGED: "The template changed during the run, and waits for the next tick",
+}
 
 
-def summarise(run: Run, fleet: Fleet, deletes: Sequence[JobFacts]) -> Status:
-    """Also adds the Events for what is new in the status to `run`."""
-    owner, counts = run.snapshot.owner, fleet.counts
-    if run.ran_to_its_end and not run.held:
-        counts[PENDING] = 0  # Late nodes that did not reopen the run are no part of it.
-    headline = _headline(run, fleet)
+def status_of(rollout: Rollout, stored: Status) -> Status:
+    """Without `record.nodes`, which is spelt out only for a write."""
+    run, counts = rollout.run, rollout.summary.counts
+    # Late nodes that did not reopen the run are no part of it.
+    late = counts[PENDING] if run.ran_to_its_end and not run.held else 0
+    headline = _headline(rollout, late)
     began, ended = run.start_time, run.completion_time
-    status = Status(
-        observed_generation=owner.generation,
+    kinds = _CONDITIONS[headline.phase]
+    return Status(
+        observed_generation=rollout.owner.generation,
         phase=headline.phase,
         run=run.number,
         start_time=began,
         completion_time=ended,
         running_duration=duration((ended - (began or ended)).total_seconds()) if ended else None,
-        desired=fleet.desired,
-        pending=counts[PENDING],
+        desired=rollout.desired - late,
+        pending=counts[PENDING] - late,
         active=counts[ACTIVE],
         succeeded=counts[SUCCEEDED],
-        failed=counts[FAILED],
+        failed=rollout.failed,
         skipped=counts[SKIPPED],
-        terminating=len(deletes) + sum(job.deleted is not None for job in run.snapshot.jobs),
+        lost=run.nodes_lost,
+        terminating=rollout.summary.terminating,
         retries=run.retries,
         last_schedule_time=run.last_tick,
         next_schedule_time=run.next_tick,
-        failed_nodes=tuple(run.failed_nodes.values()) or None,
-        conditions=tuple(_condition(run, kind, headline) for kind in _CONDITIONS[headline.phase])
-        or None,
-        record=replace(run.record, nodes=ledger.encode(run.entries)),
+        failed_nodes=tuple(rollout.failed_nodes.values()) or None,
+        conditions=tuple(_condition(rollout, stored, kind, headline) for kind in kinds) or None,
+        record=run.record,
     )
-    _announce(run, owner.status, headline)
-    return status
+
+
+def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
+    events = list(rollout.events)
+    if rollout.vanished:
+        events.append(vanished(rollout.vanished))
+    known = {each.id for each in stored.failed_nodes or ()}
+    if new := [each for each in status.failed_nodes or () if each.id not in known]:
+        failures = [f"{each.name} ({each.reason}: {each.message})" for each in new]
+        events.append(Event("NodeFailed", f"Failed on {_some(failures, len(new))}", warning=True))
+    if now := status.condition(status.phase):  # Complete, Failed or Suspended.
+        before = stored.condition(status.phase)
+        repeated = before and (now.type == "Complete" or before.reason == now.reason)
+        if now.reason == "InvalidSpec":
+            repeated = before and before.message == now.message
+        if not repeated or status.completion_time != stored.completion_time:
+            reason = "Completed" if now.type == "Complete" else now.reason
+            events.append(Event(reason, now.message, warning=now.type == "Failed"))
+    return events
+
+
+def vanished(nodes: list[str]) -> Event:
+    message = f"No Job and no result are left on {_some(nodes, len(nodes))}; starting again"
+    return Event("JobVanished", message, warning=True)
 
 
 def duration(seconds: float) -> str:
@@ -76,54 +105,55 @@ def duration(seconds: float) -> str:
     )
 
 
-def _headline(run: Run, fleet: Fleet) -> _Headline:
-    spec, snapshot, record = run.spec, run.snapshot, run.record
-    stopped = record.outcome in (runs.ABORTED, runs.DEADLINE_EXCEEDED)
-    stopped_since_last_edit = stopped and record.ended_generation == snapshot.owner.generation
-    if snapshot.invalid and not stopped_since_last_edit:
-        return _Headline("Failed", "InvalidSpec", snapshot.invalid)
-    if record.outcome and (not run.held or stopped_since_last_edit):
-        return _ending(run, fleet)
+def _headline(rollout: Rollout, late: int) -> _Headline:
+    spec, inputs, run = rollout.spec, rollout.inputs, rollout.run
+    stopped = run.outcome in outcomes.TEARDOWNS
+    stopped_since_last_edit = stopped and run.ended_generation == rollout.owner.generation
+    if inputs.problems and not stopped_since_last_edit:
+        return _Headline("Failed", "InvalidSpec", inputs.problems)
+    if run.outcome not in ("", outcomes.SCHEDULED) and (not run.held or stopped_since_last_edit):
+        return (_success if run.outcome == outcomes.COMPLETE else _failure)(rollout, late)
     if spec.abort:
-        return _Headline("Failed", runs.ABORTED, "Nothing starts while spec.abort is true")
+        return _Headline("Failed", outcomes.ABORTED, "Nothing starts while spec.abort is true")
     if spec.suspend:
         return _Headline("Suspended", "Suspended", "Nothing starts while spec.suspend is true")
-    if not snapshot.checked:
-        return _Headline("Pending", "CreateRefused", snapshot.refusal)
+    if not inputs.checked:
+        return _Headline("Pending", "CreateRefused", inputs.refusal)
     if not run.is_open:
         return _Headline("Scheduled", "", "")
-    if snapshot.refusal and fleet.counts[PENDING]:
-        return _Headline("Running", "CreateRefused", snapshot.refusal)
+    if inputs.refusal and rollout.pending:
+        return _Headline("Running", "CreateRefused", inputs.refusal)
     return _Headline("Running", "Running", f"Run {run.number} is under way")
 
 
-def _ending(run: Run, fleet: Fleet) -> _Headline:
-    outcome, counts = run.record.outcome, fleet.counts
-    if outcome == runs.COMPLETE:
-        message = f"{counts[SUCCEEDED]} of {_nodes(fleet.desired)} succeeded"
-        reason = "NodesSkipped" if fleet.skipped else "AllNodesSucceeded"
-        if not fleet.desired:
-            reason, message = "NoMatchingNodes", "No node is eligible"
-        if fleet.skipped:
-            skipped = [f"{node.name} {fit.message}" for node, fit in fleet.skipped[:_NAMED]]
-            message += f"; {counts[SKIPPED]} skipped: {_some(skipped, counts[SKIPPED])}"
-        return _Headline("Complete", reason, message)
-    causes = {
-        runs.BUDGET_EXCEEDED: "More nodes failed than maxFailed allows",
-        runs.DEADLINE_EXCEEDED: "The run took longer than activeDeadlineSeconds",
-        runs.ABORTED: "The run was aborted",
-        runs.TEMPLATE_CHANGED: "The template changed during the run, and waits for the next tick",
-    }
-    parts = [causes[outcome]] if outcome in causes else []
-    if counts[FAILED]:
-        failed = [f"{each.name} ({each.reason})" for each in run.failed_nodes.values()]
-        names = f": {_some(failed, counts[FAILED])}" if failed else ""
-        parts.append(f"{counts[FAILED]} of {_nodes(fleet.desired)} failed{names}")
-    if counts[PENDING]:
-        parts.append(f"{counts[PENDING]} never started")
-    if run.snapshot.invalid:
-        parts.append(run.snapshot.invalid)
-    return _Headline("Failed", outcome, "; ".join(parts))
+def _success(rollout: Rollout, late: int) -> _Headline:
+    desired, skipped = rollout.desired - late, rollout.summary.skipped
+    reason = "NodesSkipped" if skipped else "AllNodesSucceeded"
+    message = f"{rollout.summary.counts[SUCCEEDED]} of {_nodes(desired)} succeeded"
+    if not desired:
+        reason, message = "NoMatchingNodes", "No node is eligible"
+    if skipped:
+        first = [f"{name} {skipped[name].message}" for name in heapq.nsmallest(_NAMED, skipped)]
+        message += f"; {len(skipped)} skipped: {_some(first, len(skipped))}"
+    if rollout.run.nodes_lost:
+        reason, message = "NodesLost", f"{message}; {_losses(rollout)}"
+    return _Headline("Complete", reason, message)
+
+
+def _failure(rollout: Rollout, late: int) -> _Headline:
+    outcome, pending = rollout.run.outcome, rollout.summary.counts[PENDING] - late
+    parts = [_CAUSES.get(outcome, "")]
+    if rollout.failed:
+        failed = [f"{each.name} ({each.reason})" for each in rollout.failed_nodes.values()]
+        names = f": {_some(failed, rollout.failed)}" if failed else ""
+        parts.append(f"{rollout.failed} of {_nodes(rollout.desired - late)} failed{names}")
+    parts += [_losses(rollout), f"{pending} never started" if pending else ""]
+    return _Headline("Failed", outcome, "; ".join(filter(None, [*parts, rollout.inputs.problems])))
+
+
+def _losses(rollout: Rollout) -> str:
+    lost = rollout.run.nodes_lost
+    return f"{_nodes(lost)} deleted while the Pod ran" if lost else ""
 
 
 def _nodes(count: int) -> str:
@@ -135,28 +165,12 @@ def _some(names: list[str], total: int) -> str:
     return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")
 
 
-def _condition(run: Run, kind: str, headline: _Headline) -> Condition:
+def _condition(rollout: Rollout, stored: Status, kind: str, headline: _Headline) -> Condition:
     """Its times move only when it does, so an idle pass writes nothing."""
-    before = run.snapshot.owner.status.condition(kind)
+    before, stamp = stored.condition(kind), rollout.stamp
     message = headline.message[:_LONGEST_MESSAGE]
-    if before and run.completion_time == run.snapshot.owner.status.completion_time:
+    if before and rollout.run.completion_time == stored.completion_time:
         if (before.reason, before.message) == (headline.reason, message):
             return before
-        return replace(before, reason=headline.reason, message=message, last_probe_time=run.stamp)
-    return Condition(kind, "True", headline.reason, message, run.stamp, run.stamp)
-
-
-def _announce(run: Run, before: Status, headline: _Headline) -> None:
-    known = {each.id for each in before.failed_nodes or ()}
-    if new := [each for each in run.failed_nodes.values() if each.id not in known]:
-        failures = [f"{each.name} ({each.reason}: {each.message})" for each in new]
-        run.notify("NodeFailed", f"Failed on {_some(failures, len(failures))}", warning=True)
-    if headline.phase not in ("Complete", "Failed", "Suspended"):
-        return
-    earlier = before.condition(headline.phase)
-    repeated = earlier and (headline.phase == "Complete" or earlier.reason == headline.reason)
-    if headline.reason == "InvalidSpec":
-        repeated = earlier and earlier.message == headline.message[:_LONGEST_MESSAGE]
-    if not repeated or run.completion_time != before.completion_time:
-        reason = "Completed" if headline.phase == "Complete" else headline.reason
-        run.notify(reason, headline.message, warning=headline.phase == "Failed")
+        return replace(before, reason=headline.reason, message=message, last_probe_time=stamp)
+    return Condition(kind, "True", headline.reason, message, stamp, stamp)

@@ -1,86 +1,148 @@
-"""What begins a run: creation, a new template, `runId`, `rerun` and the schedule."""
+"""What begins a run: a new template, `runId`, `rerun`, the schedule, or a node that comes late."""
 
 from datetime import datetime
+from typing import Any
 
-from api.schedule import Schedule
+from api.schedule import Schedule, schedule_warning
 from api.types import Rerun
-from controller.planner.run import Run
-from controller.store import v1 as ledger
+from controller.planner.deadline import is_overdue
+from controller.planner.gates import why_stopped
+from controller.planner.rollout import Rollout
+from controller.planner.run import DEADLINE_EXCEEDED, SCHEDULED, Event
+from controller.store.records import NodePhase
 
 # A timer is never exact, so a tick gets this long whatever `startingDeadlineSeconds` says.
 _LEAST_STARTING_DEADLINE = 2
 
 
-def follow_triggers(run: Run) -> None:
-    """A trigger that cannot act now stays unconsumed, and acts when it can."""
-    spec = run.spec
-    _follow_edits(run)
-    if run.number == 0 and not spec.schedule and not run.held:
-        run.begin_first()
+def begin_run(rollout: Rollout) -> None:
+    """Acts on the triggers. One that cannot act now stays unconsumed, and acts when it can."""
+    spec = rollout.spec
+    _follow_edits(rollout)
     if not spec.schedule:
-        run.next_tick = None
-        run.note(schedule="")
-    elif not run.snapshot.invalid:
-        _follow_schedule(run)
-    if run.is_open:
-        run.start_time = None if spec.suspend else run.start_time or run.stamp
+        rollout.update(next_tick=None, schedule="")
+        _run_without_schedule(rollout)
+    elif not rollout.inputs.problems:
+        _follow_schedule(rollout)
+    if rollout.run.ran_to_its_end and rollout.unfinished and takes_late_nodes(rollout):
+        rollout.update(**_opening(rollout))
+        message = f"Run {rollout.run.number} goes on for nodes that came late"
+        rollout.events.append(Event("RunReopened", message))
+    if rollout.run.is_open:
+        rollout.update(start_time=None if spec.suspend else rollout.run.start_time or rollout.stamp)
 
 
-def _follow_edits(run: Run) -> None:
-    spec, record = run.spec, run.record
-    rerun = spec.rerun if spec.rerun and spec.rerun.id != record.rerun_id else None
-    if spec.run_id != record.run_id:
-        cause, only = "runId changed", None
-    elif run.revision != record.revision and not spec.schedule:
-        cause, only = "the template changed", None
-    elif rerun:
-        cause, only = f"rerun {rerun.id}", _chosen(run, rerun)
-    else:
-        return
-    if run.may_start:
-        run.begin(cause, only)
-        run.note(run_id=spec.run_id, rerun_id=rerun.id if rerun else record.rerun_id)
-    else:
-        run.held = True
+def takes_late_nodes(rollout: Rollout) -> bool:
+    return rollout.spec.new_nodes == "Run" and not rollout.spec.schedule and rollout.may_start
 
 
-def _chosen(run: Run, rerun: Rerun) -> list[str] | None:
+def next_tick_due(rollout: Rollout) -> float | None:
+    """When the schedule next begins a run or drops a tick."""
+    spec, tick = rollout.spec, rollout.run.next_tick
+    if tick is None or rollout.inputs.problems:
+        return None
+    if tick.timestamp() > rollout.now or (rollout.may_start and not rollout.run.is_open):
+        return tick.timestamp()
+    following = Schedule(spec.schedule, spec.time_zone).after(tick)
+    return min(_too_late(rollout, tick), following.timestamp())
+
+
+def chosen_nodes(rollout: Rollout, rerun: Rerun) -> list[str] | None:
+    """The ids of the nodes that a rerun is for, or None for all."""
     if not rerun.failed_only and not rerun.nodes:
         return None
-    nodes = run.snapshot.survey.nodes
-    named = [nodes[name].id for name in dict.fromkeys(rerun.nodes) if name in nodes]
-    if not rerun.failed_only:
-        return named
-    failed = [key for key, entry in run.entries.items() if entry.state == ledger.FAILED]
-    return sorted(set(failed) & set(named)) if rerun.nodes else failed
+    nodes = [rollout.children.observe(name).node for name in rerun.nodes]
+    ids = {node.id for node in nodes if node} if rerun.nodes else rollout.records.keys()
+    failed = {key for key, record in rollout.records.items() if record.phase is NodePhase.FAILED}
+    return sorted(ids & failed if rerun.failed_only else ids)
 
 
-def _follow_schedule(run: Run) -> None:
-    """`next_tick` is the cursor: the earliest tick that was neither run nor dropped."""
-    spec, owner = run.spec, run.snapshot.owner
-    schedule = Schedule(spec.schedule, spec.time_zone)
-    identity = f"{spec.schedule} {spec.time_zone}".strip()
-    if run.record.schedule != identity or run.next_tick is None:
-        run.next_tick = schedule.after(run.stamp if owner.status.record else owner.created)
-        run.note(schedule=identity)
-    if not run.passed(run.next_tick.timestamp()):
-        return
-    tick = schedule.latest(run.next_tick, run.stamp)
-    if tick > run.next_tick:
-        _missed(run, run.next_tick, "a later tick came first")
-    following = schedule.after(tick)
-    patience = max(spec.starting_deadline_seconds, _LEAST_STARTING_DEADLINE)
-    run.next_tick = following
-    if run.passed(tick.timestamp() + patience):
-        _missed(run, tick, f"it could not start within {spec.starting_deadline_seconds} s")
-    elif run.may_start and not run.is_open:
-        run.last_tick = tick
-        run.begin(f"the tick of {tick:%Y-%m-%dT%H:%M:%SZ}")
+def _follow_edits(rollout: Rollout) -> None:
+    spec, run = rollout.spec, rollout.run
+    rerun = spec.rerun if spec.rerun and spec.rerun.id != run.rerun_id else None
+    consumed = {"run_id": spec.run_id, "rerun_id": rerun.id if rerun else run.rerun_id}
+    if spec.run_id != run.run_id:
+        cause, rerun = "runId changed", None
+    elif rollout.revision != run.revision and not spec.schedule:
+        cause, rerun = "the template changed", None
+    elif rerun:
+        cause = f"rerun {rerun.id}"
     else:
-        run.next_tick = tick
-    run.passed(following.timestamp())
+        return
+    rollout.update(held=not rollout.may_start)
+    if rollout.may_start:
+        _begin(rollout, cause, rerun, **consumed)
 
 
-def _missed(run: Run, tick: datetime, why: str) -> None:
+def _run_without_schedule(rollout: Rollout) -> None:
+    """Removing the schedule before its first tick runs the nodes that were waiting for it."""
+    run = rollout.run
+    if not run.held and (run.number == 0 or SCHEDULED in (run.outcome, run.returns_to)):
+        newest = rollout.children.newest_job()
+        number = max(run.number, newest.run if newest else 1)
+        rollout.update(number=number, **_opening(rollout))
+        rollout.events.append(Event("RunStarted", f"Run {number} started"))
+
+
+def _follow_schedule(rollout: Rollout) -> None:
+    spec, owner, run = rollout.spec, rollout.owner, rollout.run
+    identity, due = f"{spec.schedule} {spec.time_zone}".strip(), run.next_tick
+    if run.schedule == identity and due and due.timestamp() > rollout.now:
+        return
+    schedule = Schedule(spec.schedule, spec.time_zone)
+    if run.schedule != identity or due is None:
+        first_seen = max(owner.created, run.last_tick or owner.created)
+        due = schedule.after(rollout.stamp if owner.status.record else first_seen)
+        rollout.update(schedule=identity, next_tick=due)
+        if warning := schedule_warning(spec.schedule, spec.time_zone):
+            rollout.events.append(Event("ScheduleDiffersFromCronJob", warning, warning=True))
+    if due.timestamp() > rollout.now:
+        return
+    tick = schedule.latest(due, rollout.stamp)
+    if tick > due:
+        _drop(rollout, due, "a later tick came first")
+    rollout.update(next_tick=schedule.after(tick))
+    if _too_late(rollout, tick) <= rollout.now:
+        _drop(rollout, tick, f"it could not start within {spec.starting_deadline_seconds} s")
+    elif rollout.may_start and not run.is_open:
+        _begin(rollout, f"the tick of {tick:%Y-%m-%dT%H:%M:%SZ}", last_tick=tick)
+    else:
+        rollout.update(next_tick=tick)
+
+
+def _too_late(rollout: Rollout, tick: datetime) -> float:
+    return tick.timestamp() + max(rollout.spec.starting_deadline_seconds, _LEAST_STARTING_DEADLINE)
+
+
+def _drop(rollout: Rollout, tick: datetime, why: str) -> None:
     message = f"Dropped the tick of {tick:%Y-%m-%dT%H:%M:%SZ}: {why}"
-    run.notify("MissedSchedule", message, warning=True)
+    rollout.events.append(Event("MissedSchedule", message, warning=True))
+
+
+def _begin(rollout: Rollout, cause: str, rerun: Rerun | None = None, **fields: Any) -> None:
+    newest = rollout.children.newest_job()
+    number = max(rollout.run.number, newest.run if newest else 0) + 1
+    chosen = chosen_nodes(rollout, rerun) if rerun else None
+    fields |= _opening(rollout) | {"number": number, "revision": rollout.revision, "retries": 0}
+    fields |= {"failed_and_gone": 0, "failed_and_gone_in_run": 0}
+    fields |= {"nodes_lost": 0, "nodes_lost_in_a_row": 0}
+    if chosen is None:
+        fields["base"] = number
+    elif rerun and rerun.nodes:
+        fields["only_from"], fields["returns_to"] = _confinement(rollout, number)
+    rollout.reset(chosen, **fields)
+    rollout.events.append(Event("RunStarted", f"Run {number} started: {cause}"))
+
+
+def _confinement(rollout: Rollout, number: int) -> tuple[int, str]:
+    """A rerun of named nodes starts no others, unless the run before it was about to."""
+    run = rollout.run
+    if not run.is_open:
+        return number, "" if run.ran_to_its_end else run.outcome or SCHEDULED
+    stopped = DEADLINE_EXCEEDED if is_overdue(rollout) else why_stopped(rollout)
+    return (number, stopped) if stopped else (run.only_from, run.returns_to)
+
+
+def _opening(rollout: Rollout) -> dict[str, Any]:
+    cleared = {"outcome": "", "ended_generation": 0, "only_from": 0, "returns_to": ""}
+    return cleared | {"start_time": rollout.stamp, "completion_time": None}

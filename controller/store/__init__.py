@@ -1,1 +1,31 @@
-"""The per-node records in `status.record.nodes`, one module for each format version."""
+"""`status.record.nodes`: a word for each node, its id and then its record.
+
+Every version is read, and the latest is written. docs/stored-formats.md gives the formats.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from api.types import Record, UnreadableStatus
+from controller.store import v1, v2
+from controller.store.records import ID_LENGTH, NodeRecord
+
+# Most nodes share their record with many others.
+_PARSERS = {1: lru_cache(4096)(v1.parse), 2: lru_cache(4096)(v2.parse)}
+_spell = lru_cache(4096)(v2.spell)
+
+
+def decode(record: Record) -> dict[str, NodeRecord]:
+    parse, records = _PARSERS[record.version], {}
+    for word in record.nodes.split():
+        try:
+            records[word[:ID_LENGTH]] = parse(word[ID_LENGTH:])
+        except ValueError:
+            raise UnreadableStatus(
+                f"status.record.nodes has a damaged entry, or one of a later release: {word!r}"
+            ) from None
+    return records
+
+
+def encode(records: Mapping[str, NodeRecord]) -> str:
+    return " ".join([key + _spell(record) for key, record in records.items()])

@@ -116,7 +116,7 @@ def test_status_of_the_go_controller_gives_its_start_time_alone():
 
 @pytest.mark.parametrize(
     ("record", "message"),
-    [({"version": 2}, "upgrade daemonsetjob"), ({"version": 1, "nodes": 5}, "status.record.nodes")],
+    [({"version": 3}, "upgrade daemonsetjob"), ({"version": 1, "nodes": 5}, "status.record.nodes")],
 )
 def test_record_that_is_not_understood_is_refused(record, message):
     with pytest.raises(UnreadableStatus, match=message):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from controller.cache.facts import Taint, job_facts, node_facts, pod_facts
+from controller.cache.facts import Taint
+from controller.cache.transforms import job_facts, node_facts, pod_facts
 from kubeclient import Object
 from tests.support.simulated_cluster import EPOCH
 
@@ -64,9 +65,16 @@ def test_only_a_terminal_condition_finishes_a_job(status, finished, succeeded):
 
 
 @pytest.mark.parametrize(("deleted", "finished"), [(9, None), (10, None), (11, ZERO + 10)])
-def test_failure_that_a_deletion_caused_is_no_result(deleted, finished):
-    job = stored(status=condition("Failed"), deletionTimestamp=at(deleted))
+@pytest.mark.parametrize("ending", ["Failed", "Complete"])
+def test_end_that_a_deletion_caused_is_no_result(ending, deleted, finished):
+    job = stored(status=condition(ending), deletionTimestamp=at(deleted))
     assert job_facts(job).finished == finished
+
+
+def test_result_that_was_seen_before_a_deletion_in_the_same_second_stays():
+    before = job_facts(stored(status=condition("Complete")))
+    after = job_facts(stored(status=condition("Complete"), deletionTimestamp=at(10))).after(before)
+    assert (after.succeeded, after.finished, after.deleted) == (True, ZERO + 10, ZERO + 10)
 
 
 def test_job_of_the_go_controller_is_the_first_attempt_of_any_revision():
@@ -121,6 +129,29 @@ def test_failed_pod_gives_its_exit_code_but_not_the_scripts_own_words():
 def test_evicted_pod_gives_its_own_reason_cut_to_size():
     facts = pod_facts(stored(status={"phase": "Failed", "reason": "Evicted", "message": "x" * 999}))
     assert (facts.reason, len(facts.message)) == ("Evicted", 300)
+
+
+def test_pod_that_exits_with_zero_because_it_is_deleted_has_not_finished():
+    status = {"phase": "Succeeded", "containerStatuses": [DONE]}
+    killed = pod_facts(stored(status=status, deletionTimestamp=at(40)))
+    assert killed.after(pod_facts(stored(status={"phase": "Running"}))).finished is None
+    assert killed.after(pod_facts(stored(status=status))).finished == ZERO + 30
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"),
+    [
+        (condition("DisruptionTarget", reason="EvictionByEvictionAPI"), "Evicted"),
+        (condition("DisruptionTarget", reason="DeletionByTaintManager"), "Evicted"),
+        (condition("DisruptionTarget", reason="PreemptionByScheduler"), "Preempted"),
+        (condition("DisruptionTarget", "False", reason="PreemptionByScheduler"), "PodDeleted"),
+        ({}, "PodDeleted"),
+    ],
+)
+def test_deleted_pod_says_what_cut_it_short(status, reason):
+    running = {"phase": "Running", **status}
+    assert pod_facts(stored(status=running, deletionTimestamp=at(5))).disruption[0] == reason
+    assert pod_facts(stored(status=running)).disruption is None
 
 
 def test_pod_is_live_until_it_has_ended_and_while_it_terminates():

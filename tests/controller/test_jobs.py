@@ -3,18 +3,21 @@
 import copy
 
 from controller.actions.job_builder import JobBuilder
-from controller.cache.facts import NodeFacts, job_facts
+from controller.cache.facts import NodeFacts, Trigger
+from controller.cache.transforms import job_facts
+from controller.store.records import node_id
 from kubeclient import Object
 from tests.support.simulation import make_owner, template
 
 NODE = NodeFacts("node-1.example.com", "node-uid", "id")
+TRIGGER = Trigger(base=1, run_id="first", rerun_id="again", tick=1767225600)
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PIN = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [NODE.name]}]}
 
 
 def build(job_template=None, **spec):
     owner = make_owner(jobTemplate=job_template or template(), **spec)
-    return JobBuilder(owner).build(NODE, run=2, attempt=3)
+    return JobBuilder(owner, TRIGGER).build(NODE, run=2, attempt=3)
 
 
 def pod_spec(job):
@@ -33,6 +36,10 @@ def test_job_has_the_stored_labels_annotations_and_owner():
             "workflow.k8s.io/node-uid": "node-uid",
             "workflow.k8s.io/run": "2",
             "workflow.k8s.io/attempt": "3",
+            "workflow.k8s.io/base-run": "1",
+            "workflow.k8s.io/run-id": "first",
+            "workflow.k8s.io/rerun-id": "again",
+            "workflow.k8s.io/tick": "1767225600",
         },
         "ownerReferences": [
             {
@@ -55,7 +62,8 @@ def test_built_job_reads_back_as_the_start_that_it_was_built_for():
     job = build()
     job["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
     facts = job_facts(Object.from_dict(job))
-    assert (facts.node, facts.node_uid, facts.run, facts.attempt) == (NODE.name, NODE.uid, 2, 3)
+    assert (facts.node, facts.node_id) == (NODE.name, node_id(NODE.uid))
+    assert (facts.run, facts.attempt, facts.trigger) == (2, 3, TRIGGER)
     assert (facts.owner_key, facts.revision) == ("default/task", make_owner().spec.revision)
 
 
@@ -69,6 +77,10 @@ def test_unset_fields_make_one_pod_that_runs_once():
         "backoffLimit": 0,
         "podReplacementPolicy": "Failed",
     }
+
+
+def test_limit_for_each_index_is_not_cut_short_by_a_default_limit_for_the_job():
+    assert "backoffLimit" not in build(template(job={"backoffLimitPerIndex": 2}))["spec"]
 
 
 def test_fields_that_are_set_are_kept_except_the_ttl():
@@ -100,7 +112,7 @@ def test_pin_replaces_the_required_terms_alone_and_the_dry_run_sees_the_original
     own = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}
     affinity = {"nodeAffinity": {REQUIRED: own, **preferred}, "podAntiAffinity": {}}
-    builder = JobBuilder(make_owner(jobTemplate=template(affinity=affinity)))
+    builder = JobBuilder(make_owner(jobTemplate=template(affinity=affinity)), TRIGGER)
     assert pod_spec(builder.build(NODE, 1, 1))["affinity"] == {
         "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [PIN]}, **preferred},
         "podAntiAffinity": {},
@@ -126,7 +138,7 @@ def test_a_daemonsets_tolerations_follow_the_templates_and_have_no_time_limit():
 
 def test_building_changes_neither_the_spec_nor_an_earlier_job():
     owner = make_owner()
-    builder = JobBuilder(owner)
+    builder = JobBuilder(owner, TRIGGER)
     first = builder.build(NODE, 1, 1)
     before = copy.deepcopy(first)
     builder.build(NodeFacts("other", "other-uid", "id"), 1, 1)

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.cache.facts import Taint
-from tests.support.simulation import Simulation
+from tests.support.simulation import CACHES, Simulation
 
 
 def with_unseen_job(nodes=("a", "b"), **spec):
@@ -30,7 +30,7 @@ def test_expectation_that_is_never_met_expires():
     sim = Simulation(["a"])
     sim.react()
     sim.delete_job(sim.job_on("a"), background=True)
-    sim.jobs.relist()
+    sim.relist("jobs")
     assert sim.advance(60, scripts_end=True).status.phase == "Complete"
 
 
@@ -70,10 +70,37 @@ def test_unseen_pod_of_a_deleted_job_blocks_its_node():
     assert sim.advance(200).started == ["a"]
 
 
-def test_deadline_fires_while_the_uncached_reads_fail():
-    sim = with_unseen_job(activeDeadlineSeconds=300)
-    sim.faults = ["refused"] * 60
-    assert sim.advance(100).verdict == ("Failed", "DeadlineExceeded")
+def test_deadline_fires_on_time_and_tears_down_while_every_watch_is_silent():
+    sim = Simulation(activeDeadlineSeconds=60, maxParallel=1)
+    sim.stalled = set(CACHES)
+    assert sim.advance(59).status.phase == "Running"
+    assert (sim.advance(1).verdict, sim.jobs) == (("Failed", "DeadlineExceeded"), {})
+
+
+def test_deadline_fires_after_an_edit_that_the_watch_has_not_shown():
+    sim = Simulation(activeDeadlineSeconds=60).settle()
+    sim.stalled = set(CACHES)
+    assert sim.edit(maxRetries=1).advance(61).verdict == ("Failed", "DeadlineExceeded")
+
+
+def test_silent_watches_make_no_node_look_stuck():
+    sim = with_unseen_job(stuckTimeoutSeconds=30)
+    assert sim.failures == {}
+
+
+def test_job_that_ends_unseen_is_found_by_the_probe_within_seconds():
+    sim = Simulation(["a"]).advance(100)
+    sim.stalled = {"jobs", "pods"}
+    sim.finish("a").requests.clear()
+    assert "list" in [verb for _, verb in sim.advance(11).requests]
+
+
+def test_job_whose_create_was_not_answered_and_whose_events_come_late_runs_once():
+    sim = Simulation(maxParallel=1)
+    sim.stalled, sim.faults, sim.cleaner = {"jobs", "pods"}, [None, "lost"], "job"
+    assert (sim.advance(300, scripts_end=True).started, sim.jobs) == (["a"], {})
+    sim.stalled.clear()
+    assert sim.complete().started == ["a", "b", "c"]
 
 
 def test_job_that_had_failed_when_it_was_deleted_does_not_leave_the_run_complete():
@@ -99,4 +126,4 @@ def test_failure_gets_its_cause_when_the_pod_is_seen_after_the_job():
     sim.stalled.clear()
     [failure] = sim.settle().status.failed_nodes
     assert (failure.reason, failure.message) == ("Error", "container main exited with code 3")
-    assert sim.site("a").entry.exit_code == 3
+    assert sim.state("a").record.exit_code == 3

@@ -1,41 +1,51 @@
 """`status.record` is stored in clusters. A literal here may be added to, and never changed."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
-from api.types import Status, UnreadableStatus
-from controller.cache.facts import JobFacts, NodeFacts, PodFacts
-from controller.planner.eligibility import by_name, survey
-from controller.planner.plan import plan
-from controller.planner.snapshot import Snapshot
-from controller.store import v1 as ledger
-from controller.store.v1 import Entry
+from api.types import Record, UnreadableStatus
+from controller import store
+from controller.cache.transforms import job_facts, node_facts, pod_facts
+from controller.store.records import NodePhase as Phase
+from controller.store.records import NodeRecord, node_id, storable
+from kubeclient import Object
 from tests.support.simulated_cluster import EPOCH
-from tests.support.simulation import Simulation, make_owner
+from tests.support.simulation import Simulation
 from tests.support.waiting import eventually
 
-WORDS = {
-    "W": Entry(ledger.OWED),
-    "W,,3,,,,,1767225600": Entry(ledger.OWED, run=3, since=1767225600),
-    "D,,2": Entry(ledger.REPLACING, run=2),
-    "A1,,2": Entry(ledger.STARTED, attempts=1, run=2),
-    "R1,9,,3,137,,1767225605": Entry(
-        ledger.RETRYING, 1, 9, 0, "OOMKilled", 137, retry_at=1767225605
+ID, TIME = "tgULIEZoepV", 1767225600
+# In version 1, in version 2, and what both mean.
+WORDS = [
+    ("W", "W", NodeRecord()),
+    (f"W,,3,,,,,{TIME}", f"Wr3w{TIME}", NodeRecord(run=3, waiting_since=TIME)),
+    ("D,,2", "Wr2", NodeRecord(run=2)),
+    ("A1,,2", "Aa1r2", NodeRecord(Phase.STARTING, attempts=1, run=2)),
+    (
+        f"R1,9,,3,137,,{TIME}",
+        f"Ra1s9c3x137t{TIME}",
+        NodeRecord(Phase.RETRYING, 1, 9, 0, "OOMKilled", 137, retry_at=TIME),
     ),
-    "S1,41": Entry(ledger.SUCCEEDED, attempts=1, seconds=41),
-    "F2,41,1,2,3": Entry(ledger.FAILED, 2, 41, run=1, reason="Error", exit_code=3),
-    "F1,600,1,7,,1,,,1": Entry(ledger.FAILED, 1, 600, 1, "NodeUnreachable", stuck=1, cut=1),
-}
+    ("S1,41", "Sa1s41", NodeRecord(Phase.SUCCEEDED, attempts=1, seconds=41)),
+    ("F2,41,1,2,3", "Fa2s41r1c2x3", NodeRecord(Phase.FAILED, 2, 41, 1, "Error", exit_code=3)),
+    (
+        "F1,600,1,7,,1,,,1",
+        "Fa1s600r1c7k1",
+        NodeRecord(Phase.FAILED, 1, 600, 1, "NodeUnreachable", stuck=True),
+    ),
+    (None, "Ja2r1o1v1", NodeRecord(Phase.RUNNING, 2, run=1, out_of_service=True, vanished=1)),
+    (None, "Ta2r1d1", NodeRecord(Phase.TERMINATING, 2, run=1, terminated=1)),
+]
 REASONS = """
     JobFailed Error OOMKilled Evicted DeadlineExceeded Aborted NodeUnreachable BlockedByOldPod
     PodNotStarted PodNotCreated Unschedulable ImagePullBackOff ErrImagePull InvalidImageName
     ErrImageNeverPull CreateContainerConfigError CreateContainerError StartError ContainerCannotRun
     BackoffLimitExceeded PodFailurePolicy OutOfcpu OutOfmemory OutOfpods
+    JobVanished Preempted PodDeleted
 """
 VERSION_1 = {
     "version": 1,
@@ -52,92 +62,147 @@ VERSION_1 = {
     "lostInRun": 0,
     "nodes": "kujrMTZFqs8S1,7 96cmbfi0IHkF1,7,1,2,3",
 }
+VERSION_2 = VERSION_1 | {
+    "version": 2,
+    "nodesLost": 0,
+    "nodesLostInARow": 0,
+    "onlyFrom": 0,
+    "returnsTo": "",
+    "nodes": "kujrMTZFqs8Sa1s7 96cmbfi0IHkFa1s7r1c2x3",
+}
+
+
+def decode(version, word):
+    return store.decode(Record(version=version, nodes=ID + word))[ID]
 
 
 def test_node_id_is_pinned():
-    assert ledger.node_id("6f1c0f0e-3c0b-4a43-9d57-0d3e5c1b7a21") == "bFW9IGUmJcB"
+    assert node_id("6f1c0f0e-3c0b-4a43-9d57-0d3e5c1b7a21") == "bFW9IGUmJcB"
 
 
-@pytest.mark.parametrize(("word", "entry"), WORDS.items())
-def test_words_are_pinned(word, entry):
-    assert ledger.decode(f"tgULIEZoepV{word}") == {"tgULIEZoepV": entry}
-    assert ledger.encode({"tgULIEZoepV": entry}) == f"tgULIEZoepV{word}"
+@pytest.mark.parametrize(("first", "second", "record"), WORDS)
+def test_words_are_pinned(first, second, record):
+    assert first is None or decode(1, first) == record
+    assert (decode(2, second), store.encode({ID: record})) == (record, ID + second)
 
 
 def test_positions_of_the_reasons_are_pinned_and_an_unknown_one_is_job_failed():
     for position, reason in [*enumerate(REASONS.split(), 1), (999, "JobFailed")]:
-        assert ledger.decode(f"tgULIEZoepVF1,,,{position}")["tgULIEZoepV"].reason == reason
-    assert ledger.storable("Novel") == "JobFailed"
+        assert decode(1, f"F1,,,{position}").reason == decode(2, f"Fc{position}").reason == reason
+    assert storable("Novel") == "JobFailed"
 
 
-def test_record_of_version_1_is_what_a_run_writes():
+def test_record_of_version_2_is_what_a_run_writes():
     sim = Simulation(["a", "b"], runId="first").advance(7).finish("a").finish("b", exit_code=3)
-    assert msgspec.to_builtins(sim.status.record) == VERSION_1
+    assert msgspec.to_builtins(sim.status.record) == VERSION_2
 
 
-def test_record_of_version_1_reruns_nothing_even_without_its_jobs():
+@pytest.mark.parametrize("record", [VERSION_1, VERSION_2])
+def test_record_reruns_nothing_even_without_its_jobs(record):
     sim = Simulation(["a", "b"], runId="first")
-    sim.successes.append(JobFacts("long-gone", "uid", "a", sim.now))
-    sim.owners.put(sim.owner, status=msgspec.convert({"run": 1, "record": VERSION_1}, Status))
+    sim.store(status={"run": 1, "record": record})
+    sim.audit.take_over()
     assert (sim.advance(600).started, sim.counts) == ([], {"succeeded": 1, "failed": 1})
 
 
+def stored_by_version_1(sample):
+    """What the first release left on a real API server. Pods and Nodes are cut short."""
+    lines = (Path(__file__).parent / "samples" / f"{sample}.jsonl").read_bytes().splitlines()
+    owner, *others = (Object.from_dict(msgspec.json.decode(line)) for line in lines)
+    created = datetime.fromisoformat(owner["metadata"]["creationTimestamp"])
+    sim = Simulation([], datetime.fromtimestamp(created.timestamp() + 30, UTC))
+    sim.owner_uid = owner.uid
+    sim.store(**owner.to_dict())
+    kinds = {"Node": node_facts, "Job": job_facts, "Pod": pod_facts}
+    for obj in others:
+        getattr(sim, f"{obj.kind.lower()}s").put(kinds[obj.kind](obj))
+    sim.audit.take_over()
+    return sim.restart()
+
+
+@pytest.mark.parametrize(
+    ("sample", "starts", "succeeded"),
+    [
+        # a succeeded, b awaits its retry, c and d run, and e has not begun.
+        ("mid-run", [("b", 1, 2), ("e", 1, 1)], 5),
+        # a runs for the second time, b waits for a slot, and c still runs the first run's Job.
+        ("second-run", [("b", 2, 1), ("c", 2, 1)], 3),
+    ],
+)
+def test_run_of_the_first_release_goes_on_with_no_node_run_again(sample, starts, succeeded):
+    sim = stored_by_version_1(sample).advance(60, scripts_end=True)
+    assert sorted((job.node, job.run, job.attempt) for job in sim.created) == starts
+    assert (sim.status.phase, sim.counts) == ("Complete", {"succeeded": succeeded})
+    assert not sim.events("JobVanished")
+
+
+@pytest.mark.parametrize("sample", ["aborted", "finished-without-jobs"])
+def test_ended_run_of_the_first_release_is_not_even_written_to(sample):
+    sim = stored_by_version_1(sample).advance(3600, scripts_end=True)
+    assert (sim.requests, sim.status.record.version) == ([], 1)
+    sim.edit(abort=False, rerun={"id": "1", "failedOnly": True}).complete()
+    assert ("a" in sim.started, sim.counts) == (False, {"succeeded": 3})
+
+
 numbers = st.integers(0, 2**31)
-entries = st.builds(
-    Entry,
-    st.sampled_from("WDARSF"),
+records = st.builds(
+    NodeRecord,
+    st.sampled_from(Phase),
     reason=st.sampled_from(["", *REASONS.split()]),
     exit_code=st.integers(-(2**31), 2**31),
-    **dict.fromkeys(["attempts", "seconds", "run", "stuck", "retry_at", "since", "cut"], numbers),
+    **dict.fromkeys(["stuck", "out_of_service"], st.booleans()),
+    **dict.fromkeys(["attempts", "seconds", "run", "retry_at", "waiting_since"], numbers),
+    **dict.fromkeys(["vanished", "terminated"], numbers),
 )
 
 
-@given(st.dictionaries(st.uuids().map(str).map(ledger.node_id), entries, max_size=3))
-def test_any_entries_survive_being_stored(nodes):
-    assert ledger.decode(ledger.encode(nodes)) == nodes
+@given(st.dictionaries(st.uuids().map(str).map(node_id), records, max_size=3))
+def test_any_records_survive_being_stored(nodes):
+    assert store.decode(Record(nodes=store.encode(nodes))) == nodes
 
 
-@pytest.mark.parametrize("word", ["", "X1", "S1,x", "S1,1,1,1,1,1,1,1,1,1"])
-def test_damaged_word_is_not_taken_for_a_node_that_never_ran(word):
+@pytest.mark.parametrize(
+    ("version", "word"),
+    [
+        *((1, word) for word in ("", "X1", "J1", "S1,x", "S1,1,1,1,1,1,1,1,1,1")),
+        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1p2", "Fk7")),
+    ],
+)
+def test_damaged_or_later_word_is_not_taken_for_a_node_that_never_ran(version, word):
     with pytest.raises(UnreadableStatus, match="damaged entry"):
-        ledger.decode(f"tgULIEZoepV{word}")
+        decode(version, word)
 
 
-@pytest.mark.parametrize("retries", [98, 99])
-def test_object_stays_under_256_kib_when_5000_nodes_fail_in_the_longest_way(retries):
-    """The 99th attempt of run 999 took a day. Nodes fail for good, or wait behind a Pod."""
-    owner = make_owner("o" * 253, maxRetries=retries)
-    start = EPOCH.timestamp()
-    nodes = by_name(
-        NodeFacts(f"{index:n>253}", str(index), ledger.node_id(str(index))) for index in range(5000)
-    )
-    attempt = {"run": 999, "attempt": 99, "finished": start + 86400}
-    jobs = [
-        JobFacts(n.name, n.uid, n.name, start, node_uid=n.uid, **attempt) for n in nodes.values()
-    ]
+@pytest.mark.parametrize(("retries", "phase"), [(98, Phase.FAILED), (99, Phase.RETRYING)])
+def test_object_stays_under_256_kib_when_5000_nodes_fail_in_the_longest_way(retries, phase):
+    """The 99th attempt of run 999 took a day. Nodes fail for good, or wait to retry."""
+    sim = Simulation([f"{index:n>253}" for index in range(5000)], maxRetries=retries)
+    made = {"run": 999, "attempt": 99, "created": EPOCH.timestamp() - 86400, "finished": sim.now}
     end = {"reason": "CreateContainerError", "message": "m" * 300, "exit_code": 255}
-    pods = [
-        PodFacts(job.name, job.node, start, job.uid, phase="Failed", deleted=start, **end)
-        for job in jobs
-    ]
-    fits = survey(owner.spec, nodes)
-    for waited in (0, 400):
-        now = datetime.fromtimestamp(start + 86400 + waited, UTC)
-        status = plan(Snapshot(owner, fits, jobs, pods), now).status
-        owner = replace(owner, status=status)
-        assert len(ledger.decode(status.record.nodes)) == 5000
-        room_for_the_spec = 256 * 1024 - len(msgspec.json.encode(status))
-        assert room_for_the_spec > 32 * 1024
+    for node in sim.nodes.values():
+        sim.create_pod(sim.add_job(node.name, node.name, node_id=node.id, **made))
+    for pod in list(sim.pods.values()):
+        sim.pods.put(pod, phase="Failed", **end)
+    while sim.status.record is None:
+        sim.react()
+    assert [each.phase for each in store.decode(sim.status.record).values()] == [phase] * 5000
+    room_for_the_spec = 256 * 1024 - len(msgspec.json.encode(sim.status))
+    assert room_for_the_spec > 32 * 1024
 
 
-def test_record_of_a_newer_version_is_left_untouched(fleet):
+@pytest.mark.parametrize(
+    ("record", "complaint"),
+    [
+        ({"version": 3, "results": ["in", "another", "form"]}, "version 3"),
+        ({"version": 2, "stage": "canary"}, "unknown field stage"),
+    ],
+)
+def test_record_of_a_later_release_is_left_untouched(fleet, record, complaint):
     fleet.nodes.add(1)
     fleet.create()
-    newer = {"run": 7, "record": {"version": 2, "results": ["in", "another", "form"]}}
-    before = fleet.api.patch_status("task", newer, fleet.namespace)
+    before = fleet.api.patch_status("task", {"run": 7, "record": record}, fleet.namespace)
     fleet.start_controller()
     (event,) = eventually(lambda: fleet.events("UnreadableStatus"))
-    assert "version 2" in event["message"]
+    assert complaint in event["message"]
     assert fleet.api.get("task", fleet.namespace).resource_version == before.resource_version
-    assert fleet.status()["record"] == newer["record"]
     assert not fleet.jobs()

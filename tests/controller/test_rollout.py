@@ -1,11 +1,13 @@
 """Slots, start intervals, retries and the failure budget."""
 
+from itertools import pairwise
+
 import pytest
-from msgspec.structs import replace
 
 from controller.cache.facts import Taint
-from controller.planner.plan import MOST_WRITES, plan
-from tests.support.simulated_cluster import EPOCH
+from controller.planner import rollout
+from controller.planner.node_state import next_state
+from controller.planner.plan import MOST_WRITES
 from tests.support.simulation import Simulation, template
 
 TEN = [f"n{index}" for index in range(10)]
@@ -43,7 +45,7 @@ def test_terminating_pod_keeps_its_slot_and_its_node():
     sim.lingering.add("a")
     sim.delete_job(sim.job_on("a"), background=True)
     assert sim.advance(100).started == ["a"]
-    assert sim.site("a").reason == "BlockedByOldPod"
+    assert sim.state("a").reason == "BlockedByOldPod"
     sim.lingering.clear()
     assert sim.settle().started == ["a", "a"]
 
@@ -55,9 +57,36 @@ def test_starts_are_an_interval_apart_across_a_restart():
     assert [job.created - sim.created[0].created for job in sim.created] == [0, 30, 60]
 
 
-def test_large_fleet_rests_between_paced_starts():
-    sim = Simulation([f"n{index}" for index in range(MOST_WRITES + 2)], startIntervalSeconds=30)
-    assert sim.settle().timer == sim.now + 30
+def test_finished_job_costs_the_same_few_nodes_in_a_large_fleet(monkeypatch):
+    sim = Simulation([f"n{index:03}" for index in range(500)], maxParallel=1).settle()
+    judged = set()
+
+    def spy(record, observed, *rest):
+        judged.add(observed.node.name)
+        return next_state(record, observed, *rest)
+
+    monkeypatch.setattr(rollout, "next_state", spy)
+    assert sim.finish("n000").started == ["n000", "n001"]
+    assert judged == {"n000", "n001"}
+
+
+def test_label_change_wakes_only_an_object_whose_verdict_it_changes():
+    sim = Simulation(nodeSelector={"matchLabels": {"pool": "gpu"}}).settle()
+    for labels, wakes in ({"zone": "a"}, False), ({"pool": "gpu"}, True):
+        sim.change_node("a", labels=labels)
+        assert sim.react() is wakes
+
+
+def test_start_is_stored_at_once_and_progress_alone_once_a_second():
+    sim = Simulation(TEN, maxParallel=9).advance(5)
+    sim.requests.clear()
+    for node in TEN[:5]:
+        sim.end_pod(sim.pod_on(node), 0)
+        while steps := sim.steps(scripts_end=False):
+            steps[0]()
+            sim.react()
+    assert [verb for _, verb in sim.requests] == ["write", "create"]
+    assert (sim.status.succeeded, sim.advance(1).status.succeeded) == (1, 5)
 
 
 def test_one_pass_makes_a_bounded_number_of_creates_and_the_next_makes_the_rest():
@@ -81,15 +110,28 @@ def test_retries_back_off_from_five_seconds_to_five_minutes_and_the_last_job_is_
 
 
 def test_node_that_waits_to_retry_is_pending_and_lends_its_slot():
-    sim = Simulation(["a", "b"], maxRetries=1, maxParallel=1, maxFailed=0).settle()
+    sim = Simulation(["a", "b"], maxRetries=1, maxParallel=1, maxFailed=1).settle()
     sim.finish("a", exit_code=3)
     assert sim.counts == {"pending": 1, "active": 1}
-    assert (sim.site("a").reason, sim.site("a").message) == (
+    assert (sim.state("a").reason, sim.state("a").message) == (
         "WaitingToRetry",
         "attempt 1 exited with code 3",
     )
     sim.advance(5, scripts_end=True)
     assert (sim.status.phase, sim.started, sim.failures) == ("Complete", ["a", "b", "a"], {})
+
+
+@pytest.mark.parametrize(("parallel", "budget", "ran"), [(1, 0, 1), (1, 2, 3), (3, 0, 3)])
+def test_retries_do_not_let_new_nodes_past_the_failure_budget(parallel, budget, ran):
+    sim = Simulation(TEN, maxParallel=parallel, maxFailed=budget, maxRetries=2)
+    sim.failing.update(TEN)
+    assert sim.advance(600, scripts_end=True).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sorted(set(sim.started)) == TEN[:ran]
+
+
+def test_retry_that_succeeds_lets_the_other_nodes_go_on():
+    sim = Simulation(maxParallel=1, maxFailed=0, maxRetries=1).settle().finish("a", exit_code=1)
+    assert sim.advance(5, scripts_end=True).started == ["a", "a", "b", "c"]
 
 
 @pytest.mark.parametrize("seconds", [0, 5])
@@ -171,16 +213,35 @@ def test_refused_creates_are_not_active_and_write_no_status_while_they_are_retri
     stored = sim.owner
     assert sim.advance(30).owner is stored
     sim.quota_is_full = False
-    assert sim.advance(1, scripts_end=True).status.phase == "Complete"
+    assert sim.advance(30, scripts_end=True).status.phase == "Complete"
     assert {job.attempt for job in sim.created} == {1}
+
+
+def test_refused_creates_back_off_to_thirty_seconds_whatever_events_come():
+    sim = Simulation()
+    sim.quota_is_full = True
+    for step in range(480):
+        sim.change_node("c", taints=DRAIN * (step % 2))
+        sim.react()
+        sim.now += 0.25
+    times = [time for time, verb in sim.requests if verb == "create"]
+    assert [b - a for a, b in pairwise(times)] == [0.25, 0.5, 1, 2, 4, 8, 16, 30, 30]
+
+
+def test_evicted_pod_is_named_as_the_cause_though_it_is_gone():
+    sim = Simulation(["a"]).settle()
+    sim.evict(sim.pod_on("a"))
+    assert (sim.settle().failures, sim.pods) == ({"a": "Evicted"}, {})
 
 
 def test_nothing_starts_or_completes_until_the_dry_run_has_an_answer():
     for nodes in ([], ["a"]):
-        snapshot = replace(Simulation(nodes).observe(), checked=False, refusal="webhook is down")
-        planned = plan(snapshot, EPOCH)
-        assert (planned.starts, planned.status.phase) == ([], "Pending")
-        assert planned.status.condition("Reconciling").message == "webhook is down"
+        sim = Simulation(nodes)
+        sim.dry_run_refusal = "webhook is down"
+        assert (sim.advance(100).started, sim.status.phase) == ([], "Pending")
+        assert sim.status.condition("Reconciling").message == "webhook is down"
+        sim.dry_run_refusal = ""
+        assert sim.advance(30, scripts_end=True).status.phase == "Complete"
 
 
 def test_job_ttl_removes_finished_jobs_on_time_and_nothing_runs_again():

@@ -116,6 +116,13 @@ def test_edited_schedule_does_not_catch_up_on_the_past():
     assert not sim.events("MissedSchedule")
 
 
+def test_line_that_a_cronjob_reads_differently_is_warned_of_once():
+    sim = Simulation(["a"], schedule="0 3 */2 * 1").advance(60).restart().advance(60)
+    [warning] = sim.events("ScheduleDiffersFromCronJob")
+    assert "0 3 */2 * 1" in warning
+    assert not hourly().settle().events("ScheduleDiffersFromCronJob")
+
+
 def test_removing_the_schedule_runs_an_object_that_never_ran():
     sim = hourly().settle().edit(schedule="").complete()
     assert (sim.started, sim.status.next_schedule_time) == (["a"], None)

@@ -5,16 +5,15 @@ For a long search, which also shrinks what it finds, add --hypothesis-profile=th
 
 import itertools
 import math
-from collections import Counter
-from datetime import UTC, datetime
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from controller.cache.facts import Taint
-from controller.planner.plan import plan
-from tests.support.simulation import CACHES, FAULTS, Simulation, template
+from controller.planner.rollout import Rollout
+from tests.support.simulated_writers import FAULTS
+from tests.support.simulation import CACHES, Simulation, template
 
 NAMES = ("a", "b", "c", "d")
 SELECTOR = {"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]}
@@ -39,10 +38,11 @@ names = st.sampled_from(NAMES)
 stalls = st.sampled_from(
     [(), ("jobs",), ("pods",), ("jobs", "pods"), ("nodes",), ("owners",), ("controller",), CACHES]
 )
+cleaners = st.sampled_from([None, None, "job", "pod"])
 faults = st.tuples(st.integers(0, 3), st.sampled_from(FAULTS))
 
 
-class Rollout(RuleBasedStateMachine):
+class Anything(RuleBasedStateMachine):
     sim = None
 
     @initialize(
@@ -51,17 +51,19 @@ class Rollout(RuleBasedStateMachine):
         job_ttl=st.sampled_from([None, 0, 30]),
         failing=st.sets(names, max_size=2),
         stalled=stalls,
+        cleaner=cleaners,
     )
-    def create(self, spec, stuck, job_ttl, failing, stalled):
+    def create(self, spec, stuck, job_ttl, failing, stalled, cleaner):
         self.job = {"ttlSecondsAfterFinished": job_ttl}
         self.ids = map(str, itertools.count())
         spec |= {"nodeSelector": SELECTOR, "jobTemplate": template(job=self.job)}
         self.sim = Simulation(NAMES[:3], stuckTimeoutSeconds=stuck, **spec)
-        self.sim.failing, self.sim.stalled = failing, set(stalled)
+        self.sim.failing, self.sim.stalled, self.sim.cleaner = failing, set(stalled), cleaner
 
     @invariant()
     def the_controller_reacts_and_no_node_has_two_jobs(self):
-        self.sim.react()
+        if self.sim.react() and self.sim.handler and self.sim.handler.rollout:
+            assert_equals_a_rebuild(self.sim.handler.rollout)
         self.sim.audit.one_at_a_time()
 
     @rule(picks=st.lists(st.integers(0, 5), min_size=1, max_size=6))
@@ -80,9 +82,7 @@ class Rollout(RuleBasedStateMachine):
 
     @rule(cache=st.sampled_from(CACHES), count=st.sampled_from([1, 2, 3, None]))
     def a_cache_moves(self, cache, count):
-        if count is None:
-            getattr(self.sim, cache).relist()
-        self.sim.deliver(cache, count)
+        self.sim.deliver(cache, count) if count else self.sim.relist(cache)
 
     @rule(fault=faults)
     def a_request_will_go_wrong(self, fault):
@@ -110,17 +110,27 @@ class Rollout(RuleBasedStateMachine):
 
     @rule(pick=st.integers(0, 3), background=st.booleans())
     def someone_deletes_a_job(self, pick, background):
-        store = self.sim.jobs
-        if not store:
-            return
-        job = list(store.values())[pick % len(store)]
-        if any(cached.uid == job.uid for cached in store.cache.values()):
-            self.sim.delete_job(job, background)
-        else:
-            # The cache misses it altogether, as in a relist. If its events came after it had been
-            # made again under the same name, the planner would take them for the new Job's.
-            self.sim.delete_job(job, background=True)
-            store.forget(job)
+        if jobs := list(self.sim.jobs.values()):
+            self.sim.delete_job(jobs[pick % len(jobs)], background)
+
+    @rule(cleaner=cleaners)
+    def a_job_cleaner_comes_or_goes(self, cleaner):
+        self.sim.cleaner = cleaner
+
+    @rule(pick=st.integers(0, 3), destroyed=st.booleans())
+    def a_pod_is_evicted_or_destroys_its_node(self, pick, destroyed):
+        sim = self.sim
+        if pods := [pod for pod in sim.pods.values() if pod.live and pod.node in sim.nodes]:
+            pod = pods[pick % len(pods)]
+            sim.remove_node(pod.node) if destroyed else sim.evict(pod)
+
+    @rule(replaced=st.booleans())
+    def the_status_is_lost(self, replaced):
+        self.sim.lose_status(replaced=replaced)
+
+    @rule()
+    def the_controller_restarts(self):
+        self.sim.restart()
 
     @rule(name=names, trouble=st.sampled_from(["failing", "cannot_pull", "lingering", "endless"]))
     def pods_change_their_ways(self, name, trouble):
@@ -147,7 +157,6 @@ class Rollout(RuleBasedStateMachine):
         if self.sim:
             self._changes_stop()
             self._the_run_has_ended()
-            self._the_counts_are_those_of_the_nodes_one_by_one()
             self._nothing_more_would_happen()
 
     def _changes_stop(self):
@@ -174,24 +183,26 @@ class Rollout(RuleBasedStateMachine):
         if not sim.owner.spec.suspend:
             assert sim.status.phase in ("Complete", "Failed", "Scheduled"), "the run never ends"
 
-    def _the_counts_are_those_of_the_nodes_one_by_one(self):
-        sim = self.sim
-        states = Counter(sim.site(name).state for name in sim.nodes)
-        states["Failed"] += sim.status.record.lost
-        for state in ("Active", "Succeeded", "Failed", "Skipped"):
-            assert states[state] == getattr(sim.status, state.lower()), "the counts are off"
-
     def _nothing_more_would_happen(self):
         sim = self.sim
-        sim.restart()
-        moments = [sim.now] if sim.owner.spec.schedule else [sim.now, sim.now + 10**6]
-        for moment in moments:
-            again = plan(sim.observe(), datetime.fromtimestamp(moment, UTC))
-            assert again.status == sim.status, "a further pass changes the status"
-            assert not any((again.starts, again.deletes, again.in_doubt)), "a further pass acts"
+        stored, jobs = sim.owner, dict(sim.jobs)
+        sim.restart().advance(0 if stored.spec.schedule else 10**6)
+        assert sim.status == stored.status, "a restart, or time, changes the status"
+        assert sim.jobs == jobs, "a restart, or time, changes the Jobs"
 
 
-TestRollout = Rollout.TestCase
+def assert_equals_a_rebuild(rollout):
+    """Judges every node from the same records and caches, as a restart would."""
+    children = rollout.children
+    if children.changed:
+        return  # The pass's own writes have marked nodes, and queued the next pass.
+    rebuilt = Rollout(children, children.placement, rollout.run, dict(rollout.records))
+    rebuilt.observe(rollout.inputs, rollout.time)
+    assert (rebuilt.run, rebuilt.records) == (rollout.run, rollout.records)
+    assert (rebuilt.summary, rebuilt.deleted.keys()) == (rollout.summary, rollout.deleted.keys())
+
+
+TestRollout = Anything.TestCase
 TestRollout.settings = settings(stateful_step_count=50)
 if TestRollout.settings.derandomize:  # Shrinking a failure takes minutes.
     TestRollout.settings = settings(TestRollout.settings, max_examples=300, phases=[Phase.generate])

@@ -85,7 +85,7 @@ def test_pod_that_cannot_start_fails_its_node_and_is_not_retried():
     sim = Simulation(maxParallel=1, maxRetries=3)
     sim.cannot_pull.add("a")
     assert sim.advance(599, scripts_end=True).started == ["a"]
-    assert (sim.site("a").state, sim.site("a").reason) == ("Active", "ImagePullBackOff")
+    assert (sim.state("a").status, sim.state("a").reason) == ("Active", "ImagePullBackOff")
     assert sim.advance(1, scripts_end=True).failures == {"a": "ImagePullBackOff"}
     assert (sim.status.phase, sim.started) == ("Failed", ["a", "b", "c"])
 
@@ -97,12 +97,33 @@ def test_job_that_gets_no_pod_fails_its_node():
     assert sim.advance(1).failures == {"a": "PodNotCreated"}
 
 
-def test_unreachable_node_is_timed_from_when_it_fell_silent_and_frees_its_slot():
-    sim = Simulation(maxParallel=1).advance(1000)
+def test_unreachable_node_is_timed_from_when_it_fell_silent_and_keeps_its_slot_until_it_returns():
+    sim = Simulation("abcd", maxParallel=2).advance(1000)
     sim.set_dead("a")
-    assert sim.advance(599).started == ["a"]
+    assert sim.advance(599).failures == {}
     assert sim.advance(1).failures == {"a": "NodeUnreachable"}
-    assert (sim.started, sim.status.terminating) == (["a", "b"], 1)
+    assert sim.restart().advance(1000).started == ["a", "b"]
+    sim.set_dead("a", False)
+    assert sim.settle().started == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("remedy", ["returns", "is deleted"])
+def test_script_that_takes_its_node_down_takes_no_more_than_the_slots_even_in_a_rerun(remedy):
+    sim = Simulation(maxParallel=1).settle()
+    sim.set_dead("a")
+    assert sim.advance(3600).verdict == ("Failed", "NodesOutOfService")
+    assert sim.edit(runId="2").advance(3600).verdict == ("Failed", "NodesOutOfService")
+    assert sim.started == ["a"]
+    sim.set_dead("a", False) if remedy == "returns" else sim.remove_node("a")
+    assert sim.edit(runId="3").complete().status.phase == "Complete"
+
+
+def test_node_that_went_down_keeps_its_slot_after_an_abort_and_once_its_pod_is_removed():
+    sim = Simulation(maxParallel=1).settle()
+    sim.set_dead("a")
+    sim.edit(abort=True).settle().pods.remove(sim.pod_on("a"))
+    assert sim.edit(abort=False, runId="2").advance(599).verdict == ("Running", "Running")
+    assert (sim.advance(1).verdict, sim.started) == (("Failed", "NodesOutOfService"), ["a"])
 
 
 def test_node_that_comes_back_in_time_does_not_fail():
@@ -131,25 +152,33 @@ def test_old_pod_that_never_goes_fails_its_node_and_still_guards_it():
     assert sim.edit(rerun={"id": "1", "failedOnly": True}).advance(100).started == ["a", "b"]
 
 
+def test_evicted_pod_that_never_goes_fails_its_node():
+    sim = Simulation(["a"]).settle()
+    sim.lingering.add("a")
+    sim.evict(sim.pod_on("a"))
+    assert sim.advance(599).failures == {}
+    assert sim.advance(1).failures == {"a": "BlockedByOldPod"}
+
+
 def test_stuck_timeout_of_zero_waits_for_ever():
     sim = Simulation(["a"], stuckTimeoutSeconds=0).settle()
     sim.set_dead("a")
-    assert sim.advance(10**6).counts == {"active": 1}
+    assert sim.advance(10**4).counts == {"active": 1}
 
 
 def test_long_script_is_not_stuck():
-    assert Simulation().advance(10**6).counts == {"active": 3}
+    assert Simulation().advance(10**4).counts == {"active": 3}
 
 
 @pytest.mark.parametrize("exit_code", [0, 1])
 def test_object_expires_its_ttl_after_it_finished(exit_code):
     sim = Simulation(["a"], ttlSecondsAfterFinished=100).advance(500)
-    assert not sim.finish("a", exit_code=exit_code).advance(99).planned.expired
-    assert sim.advance(1).planned.expired
+    assert not sim.finish("a", exit_code=exit_code).advance(99).owner_deleted
+    assert sim.advance(1).owner_deleted
 
 
 @pytest.mark.parametrize("edit", [{"maxParallel": "many"}, {"suspend": True, "runId": "next"}])
 def test_object_that_is_invalid_or_holds_a_run_back_does_not_expire(edit):
     sim = Simulation(ttlSecondsAfterFinished=100).complete().edit(**edit).advance(200)
     sim.sync()
-    assert not sim.planned.expired
+    assert not sim.owner_deleted

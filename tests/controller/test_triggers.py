@@ -50,8 +50,42 @@ def test_rerun_in_a_new_object_is_no_second_run():
 
 def test_rerun_starts_the_budget_and_the_deadline_over_for_nodes_that_never_started():
     sim = finished_with_failures("a", maxParallel=1, maxFailed=0, activeDeadlineSeconds=100)
-    sim.advance(1000).edit(rerun={"id": "1", "nodes": ["b"]}).advance(99).complete()
-    assert (sim.started, sim.verdict) == (["b", "c"], ("Failed", "NodesFailed"))
+    sim.advance(1000).edit(rerun={"id": "1", "failedOnly": True}).advance(99).complete()
+    assert (sim.started, sim.status.phase) == (["a", "b", "c"], "Complete")
+
+
+@pytest.mark.parametrize(
+    ("spec", "stop", "verdict"),
+    [
+        ({}, {"abort": True}, ("Failed", "Aborted")),
+        ({}, {"activeDeadlineSeconds": 0}, ("Failed", "DeadlineExceeded")),
+        ({"schedule": "@yearly"}, {}, ("Scheduled", "")),
+    ],
+)
+def test_rerun_of_named_nodes_starts_no_other_and_leaves_the_run_as_it_was(spec, stop, verdict):
+    sim = Simulation(maxParallel=1, **spec).settle().edit(**stop).settle()
+    sim.created.clear()
+    sim.edit(abort=False, activeDeadlineSeconds=None, rerun={"id": "1", "nodes": ["b"]}).settle()
+    sim.add_node("late")
+    sim.restart().edit(rerun={"id": "2", "nodes": ["c"]}).advance(600, scripts_end=True)
+    assert (sim.started, sim.verdict) == (["b", "c"], verdict)
+
+
+def test_rerun_of_a_named_node_does_not_lift_a_budget_that_has_just_run_out():
+    sim = Simulation("abcd", maxParallel=2, maxFailed=0).settle().finish("a", exit_code=1)
+    sim.edit(rerun={"id": "1", "nodes": ["a"]}).complete()
+    assert (sim.started, sim.verdict) == (["a", "b", "a"], ("Failed", "FailureBudgetExceeded"))
+
+
+def test_rerun_of_a_named_node_does_not_stop_a_run_that_is_under_way():
+    sim = Simulation(maxParallel=1).settle().finish("a")
+    sim.edit(rerun={"id": "1", "nodes": ["a"]}).complete()
+    assert (sim.started, sim.status.phase) == (["a", "b", "a", "c"], "Complete")
+
+
+def test_rerun_that_mends_the_last_node_of_a_stopped_run_completes_it():
+    sim = finished_with_failures("c", maxParallel=1, maxFailed=0)
+    assert sim.edit(rerun={"id": "1", "nodes": ["c"]}).complete().status.phase == "Complete"
 
 
 @pytest.mark.parametrize(("switch", "phase"), [("suspend", "Suspended"), ("abort", "Failed")])
@@ -64,8 +98,8 @@ def test_trigger_waits_while_the_run_is_held_and_the_old_success_is_not_shown(sw
 def test_running_job_of_an_old_revision_finishes_however_long_it_takes_and_is_replaced():
     sim = Simulation(["a", "b"]).settle().finish("b", exit_code=1)
     old = sim.job_on("a")
-    sim.edit(jobTemplate=template("v2")).advance(10**5)
-    assert (sim.job_on("a"), sim.site("a").reason) == (old, "WaitingForOldJob")
+    sim.edit(jobTemplate=template("v2")).advance(10**4)
+    assert (sim.job_on("a"), sim.state("a").reason) == (old, "WaitingForOldJob")
     assert sim.job_on("b").revision == sim.owner.spec.revision
     assert sim.finish("a").counts == {"active": 2}
 
@@ -115,13 +149,40 @@ def test_new_machine_under_an_old_name_runs_again():
     assert (sim.complete().started, sim.counts) == (["a"], {"succeeded": 3})
 
 
-def test_deleted_node_loses_its_job_and_its_entry():
+def test_node_that_is_deleted_under_its_pod_is_counted_as_lost_and_forgotten():
     sim = Simulation(["a", "b"]).settle()
     gone = sim.nodes["a"]
     sim.remove_node("a")
-    assert (sim.complete().status.phase, sim.counts) == ("Complete", {"succeeded": 1})
+    assert sim.settle().complete().verdict == ("Complete", "NodesLost")
+    assert (sim.counts, len(sim.events("NodeLost"))) == ({"succeeded": 1, "lost": 1}, 1)
     assert [job.node for job in sim.jobs.values()] == ["b"]
     assert gone.id not in sim.status.record.nodes
+
+
+@pytest.mark.parametrize("controller_is_down", [False, True])
+@pytest.mark.parametrize("budget", [0, 2])
+def test_script_that_destroys_nodes_stops_at_the_failure_budget(budget, controller_is_down):
+    sim = Simulation("abcdef", maxParallel=1, maxFailed=budget).settle()
+    while running := [job for job in sim.jobs.values() if job.running]:
+        sim.remove_node(running[0].node)
+        (sim.restart() if controller_is_down else sim).settle()
+    assert sim.verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.counts == {"lost": budget + 1, "pending": 5 - budget}
+
+
+def test_losses_with_a_success_between_them_fail_no_run():
+    sim = Simulation("abcd", maxParallel=1, maxFailed=1).settle()
+    for lost, fine in ("ab", "cd"):
+        sim.remove_node(lost)
+        sim.settle().finish(fine)
+    assert (sim.verdict, sim.counts) == (("Complete", "NodesLost"), {"succeeded": 2, "lost": 2})
+
+
+def test_node_that_is_deleted_before_its_script_could_start_is_no_loss():
+    sim = Simulation(["a", "b"], maxParallel=1, maxFailed=0)
+    sim.cannot_pull.add("a")
+    sim.settle().remove_node("a")
+    assert sim.complete().verdict == ("Complete", "AllNodesSucceeded")
 
 
 def test_script_that_relabels_its_node_finishes_and_matching_again_reruns_nothing():

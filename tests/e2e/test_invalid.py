@@ -108,11 +108,11 @@ def test_quota_refusal_is_shown_not_counted_costs_one_request_a_pass_and_is_retr
     assert "exceeded quota" in condition(eventually(refusal), "Reconciling")["message"]
     # Admission may first have refused for not knowing the quota's usage yet.
     eventually(lambda: any("exceeded quota" in e["message"] for e in fleet.events("FailedCreate")))
-    # Each later pass lists Jobs and Pods before it tries again.
+    # Each later try confirms the owner first.
     answers.clear()
     eventually(lambda: answers.count(("create", 403)) >= 2)
     seen = list(answers)
-    assert seen.count(("create", 403)) <= seen.count(("list", 200)) // 2 + 1
+    assert seen.count(("create", 403)) <= seen.count(("get", 200)) + 1
     quotas.delete("jobs", fleet.namespace)
     fleet.wait(phase="Complete", succeeded=8)
 

@@ -1,6 +1,8 @@
 """Which nodes run, and what follows when nodes change."""
 
-from tests.support.fleet import condition, job_template, node_of
+from datetime import timedelta
+
+from tests.support.fleet import ShiftedClock, condition, job_template, node_of
 from tests.support.waiting import eventually
 
 DEDICATED = {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"}
@@ -66,11 +68,13 @@ def test_match_expressions_select_nodes(fleet):
 
 def test_node_that_loses_its_taint_reopens_the_run_unless_new_nodes_are_ignored(fleet):
     [node] = fleet.nodes.add(1, taints=[DEDICATED])
-    fleet.start_controller()
+    clock = ShiftedClock()
+    fleet.start_controller(clock=clock)
     fleet.create()
     fleet.create("closed", newNodes="Ignore")
     before = fleet.wait(phase="Complete", skipped=1)
     fleet.wait("closed", phase="Complete")
+    clock.shift = timedelta(seconds=2)
     taint(fleet, node)
 
     after = fleet.wait(phase="Complete", succeeded=1, skipped=0)
@@ -133,6 +137,47 @@ def test_deleted_node_loses_its_job_but_its_failure_still_counts(fleet):
     status = fleet.wait(phase="Failed", desired=2, succeeded=1, failed=1)
     assert [each["name"] for each in status["failedNodes"]] == [bad]
     eventually(lambda: fleet.job_nodes() == [good])
+
+
+def test_node_that_is_deleted_under_its_pod_is_lost_and_stops_the_run_at_the_budget(fleet):
+    first, *_ = fleet.nodes.add(3)
+    fleet.hold_pods()
+    fleet.start_controller()
+    fleet.create(maxParallel=1, maxFailed=0)
+    fleet.running_pods(1)
+    fleet.node_api.delete(first)
+
+    status = fleet.wait(phase="Failed", lost=1, failed=0, pending=2)
+    assert condition(status, "Failed")["reason"] == "FailureBudgetExceeded"
+    assert fleet.nodes.run_counts() == {first: 1}
+
+
+def test_node_that_goes_down_under_its_pod_keeps_its_slot(fleet):
+    first, *_ = fleet.nodes.add(3)
+    fleet.hold_pods()
+    fleet.start_controller()
+    fleet.create(maxParallel=1)
+    fleet.running_pods(1)
+    fleet.catch_up()
+    fleet.nodes.set_ready(first, False)
+    fleet.edit(stuckTimeoutSeconds=1)
+
+    status = fleet.wait(phase="Failed", failed=1, pending=2)
+    assert condition(status, "Failed")["reason"] == "NodesOutOfService"
+    assert fleet.nodes.run_counts() == {first: 1}
+
+
+def test_evicted_pod_is_named_as_the_cause(fleet):
+    fleet.nodes.add(1)
+    fleet.hold_pods()
+    fleet.start_controller()
+    fleet.create()
+    [pod] = fleet.running_pods(1)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+    fleet.client.request("POST", path, body=eviction)
+    fleet.wait(phase="Failed", failed=1)
+    eventually(lambda: fleet.status()["failedNodes"][0]["reason"] == "Evicted")
 
 
 def test_new_machine_under_an_old_name_runs_again(fleet):

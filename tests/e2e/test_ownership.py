@@ -1,5 +1,6 @@
 """Whose Jobs are whose, one at a time on a node, and new revisions."""
 
+import json
 import threading
 
 from controller import register
@@ -76,13 +77,31 @@ def test_orphans_are_adopted_and_not_run_again(fleet):
     fleet.wait(phase="Complete")
     jobs = fleet.job_uids()
     fleet.kubectl("delete", "dsj", "task", "--cascade=orphan")
-    fleet.catch_up()  # The heir must not reach the controller before the orphans do.
 
     heir = fleet.create()
     fleet.wait(phase="Complete", succeeded=2)
     assert fleet.job_uids() == jobs
+    eventually(lambda: all(job.owner_references for job in fleet.jobs()))
     assert {job.owner_references[0].uid for job in fleet.jobs()} == {heir.uid}
     assert fleet.nodes.run_counts() == dict.fromkeys(nodes, 1)
+
+
+def test_replacing_the_object_in_its_second_run_does_not_count_the_first_runs_jobs(fleet):
+    nodes = fleet.nodes.add(3)
+    fleet.start_controller()
+    fleet.create()
+    fleet.wait(phase="Complete")
+    fleet.hold_pods()
+    fleet.edit(runId="second", maxParallel=1)
+    fleet.running_pods(1)
+    manifest = json.dumps(fleet.manifest(runId="second", maxParallel=1))
+    fleet.kubectl("replace", "--force", "--cascade=orphan", "-f", "-", input=manifest)
+
+    fleet.wait(phase="Running", succeeded=0, active=1)
+    fleet.fail_on()
+    fleet.nodes.finish()
+    fleet.wait(phase="Complete", succeeded=3)
+    assert fleet.nodes.run_counts() == dict.fromkeys(nodes, 2)
 
 
 def test_deleting_the_object_deletes_its_jobs_and_starts_no_more(fleet):
@@ -176,5 +195,7 @@ def test_controller_whose_caches_are_frozen_creates_no_duplicate(fleet, kube_pro
     fleet.running_pods(2)
 
     allowed.set()
-    eventually(lambda: verbs.count("patch") >= 2)  # Each is refused as stale.
+    # Its write is refused as stale. It reads the object, and begins a live read that cannot end.
+    eventually(lambda: "patch" in verbs and "list" in verbs[verbs.index("patch") :])
+    manager.stop()
     assert fleet.job_nodes() == nodes[:2]

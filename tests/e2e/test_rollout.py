@@ -1,7 +1,10 @@
 """The Rollout fields, against the real Job controller and garbage collector."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 
+from informers import InformerFactory
+from kubeclient import Client, NotFound
 from kubesandbox import Outcome
 from tests.support.fleet import ShiftedClock, condition, job_template, node_of
 from tests.support.waiting import eventually
@@ -90,6 +93,54 @@ def test_cleanup_of_finished_jobs_reruns_nothing_and_ttls_are_the_controllers(fl
     assert (fleet.jobs(), fleet.nodes.run_counts()) == ([], dict.fromkeys(nodes, 1))
     fleet.edit(ttlSecondsAfterFinished=0)
     eventually(lambda: fleet.api.list(fleet.namespace) == [])
+
+
+def test_cleaner_that_deletes_each_job_as_it_finishes_causes_no_rerun(fleet):
+    nodes = fleet.nodes.add(6)
+    fleet.fail_on(nodes[1])
+
+    def clean(job):
+        conditions = job["status"].get("conditions", ())
+        if any(each["type"] in ("Complete", "Failed") for each in conditions):
+            with suppress(NotFound):
+                fleet.job_api.delete(job.name, job.namespace)
+
+    factory = fleet.enter_context(InformerFactory(fleet.client))
+    jobs = factory.informer("batch/v1", "Job", namespace=fleet.namespace)
+    jobs.add_handler(on_add=clean, on_update=lambda _, job: clean(job))
+    factory.start()
+    fleet.start_controller()
+    fleet.create(maxParallel=2)
+
+    fleet.wait(phase="Failed", succeeded=5, failed=1)
+    assert [each["name"] for each in fleet.failures()] == [nodes[1]]
+    assert fleet.nodes.run_counts() == dict.fromkeys(nodes, 1)
+
+
+def test_limit_for_each_index_leaves_the_job_without_a_limit_of_its_own(fleet):
+    fleet.nodes.add(1)
+    fleet.start_controller()
+    job = {"completionMode": "Indexed", "backoffLimitPerIndex": 1}
+    fleet.create(jobTemplate=job_template(job=job))
+    assert eventually(fleet.jobs)[0]["spec"]["backoffLimit"] == 2**31 - 1
+
+
+def test_rollout_goes_on_after_its_connections_fall_silent(fleet, kube_proxy):
+    """No timeout of the client or of a watch can come to its aid."""
+    nodes = fleet.nodes.add(3)
+    fleet.hold_pods()
+    client = fleet.enter_context(Client.from_config(kube_proxy.kubeconfig, timeout=3600))
+    fleet.start_controller(client=client, idle_timeout=3600)
+    fleet.create(maxParallel=1)
+    fleet.running_pods(1)
+    fleet.wait(active=1)
+    kube_proxy.blackhole()
+    fleet.fail_on()
+    fleet.nodes.finish()
+    kube_proxy.heal()
+
+    fleet.wait(phase="Complete", succeeded=3)
+    assert fleet.nodes.run_counts() == dict.fromkeys(nodes, 1)
 
 
 def test_schedule_waits_for_its_tick_across_restarts_and_drops_a_late_one(fleet):

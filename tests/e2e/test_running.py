@@ -108,7 +108,9 @@ def test_restart_and_heartbeats_cause_no_write_and_heartbeats_no_sync(fleet):
     manager = fleet.start_controller(client=client)
 
     def metric(name):
-        return manager.registry.get_sample_value(name, {"name": "daemonsetjob"})
+        return manager.registry.get_sample_value(
+            name, {"name": "daemonsetjob", "controller": "daemonsetjob"}
+        )
 
     def syncs():
         return metric("workqueue_work_duration_seconds_count")

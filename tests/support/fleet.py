@@ -53,11 +53,15 @@ class Fleet(ExitStack):
         self.pod_api = client.resource("v1", "Pod")
         self.node_api = client.resource("v1", "Node")
 
-    def start_controller(self, *, client=None, clock=None, namespace="own", **options):
+    def start_controller(
+        self, *, client=None, clock=None, namespace="own", idle_timeout=120, **options
+    ):
         """Runs one in this process, for this namespace, until the test ends or `.stop()`."""
         client = client or self.enter_context(self.sandbox.client())
         namespace = self.namespace if namespace == "own" else namespace
-        manager = Manager(client, "daemonsetjob", namespace=namespace, clock=clock)
+        manager = Manager(
+            client, "daemonsetjob", namespace=namespace, clock=clock, idle_timeout=idle_timeout
+        )
         register(manager, **options)
         self.enter_context(manager).wait_for_sync(60)
         self.manager = manager

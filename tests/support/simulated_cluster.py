@@ -8,10 +8,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Taint
-from controller.store.v1 import node_id
+from controller.store.records import node_id
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "", "NoExecute")
+HOME = {"namespace": "default", "label": "task"}
 
 
 class Store(dict):
@@ -21,32 +22,39 @@ class Store(dict):
         super().__init__()
         self.cache = {}
         self.backlog = deque()
+        self.version = 0
 
     def put(self, obj, **changes):
-        self[obj.name] = replace(obj, **changes)
-        self.backlog.append((obj.name, self[obj.name]))
+        self[obj.name] = replace(obj, **changes) if changes else obj
+        self._publish(obj.name)
 
     def remove(self, obj):
         del self[obj.name]
-        self.backlog.append((obj.name, None))
+        self._publish(obj.name)
 
     def deliver(self, count=None):
-        """Applies the next events to the cache. Returns them as (old, new)."""
-        events = []
-        while self.backlog and len(events) != count:
-            name, new = self.backlog.popleft()
-            events.append((self.cache.pop(name, None), new))
+        """Applies the next events to the cache. Yields them as an informer does, as (old, new)."""
+        for _ in range(min(len(self.backlog), count or len(self.backlog))):
+            _, name, new = self.backlog.popleft()
+            old = self.cache.pop(name, None)
             if new:
                 self.cache[name] = new
-        return events
+            if old and new and old.uid != new.uid:
+                yield from ((old, None), (None, new))
+            elif old or new:
+                yield old, new
 
-    def forget(self, obj):
-        """Drops the waiting events that would show it."""
-        self.backlog = deque(each for each in self.backlog if not each[1] or each[1].uid != obj.uid)
+    def has_shown(self, version):
+        return not self.backlog or self.backlog[0][0] > version
 
     def relist(self):
         """Catches up, and skips the states in between."""
-        self.backlog = deque({name: self.get(name) for name, _ in self.backlog}.items())
+        names = dict.fromkeys(name for _, name, _ in self.backlog)
+        self.backlog = deque((0, name, self.get(name)) for name in names)
+
+    def _publish(self, name):
+        self.version += 1
+        self.backlog.append((self.version, name, self.get(name)))
 
 
 class Cluster:
@@ -59,8 +67,11 @@ class Cluster:
         self.cannot_pull, self.endless, self.lingering = set(), set(), set()
         #: The nodes on which the script fails.
         self.failing = set()
-        #: Every Job that ever succeeded.
-        self.successes = []
+        #: Whether a cleaner deletes each Job once it has finished ("job") or its Pod has ("pod").
+        self.cleaner = None
+        #: Every Job there ever was, in order, and the exit code of those whose Pod ended by itself.
+        self.history, self.exit_codes = {}, {}
+        self.owner_uid = "owner-uid"
         self._serial = itertools.count()
 
     @property
@@ -84,9 +95,12 @@ class Cluster:
         self.change_node(name, unreachable_since=since, taints=taints + (UNREACHABLE,) * dead)
 
     def add_job(self, name, node, **facts):
-        facts = {"created": self.stamp, **facts}
-        self.jobs.put(JobFacts(name, f"job-{next(self._serial)}", node, **facts))
-        return self.jobs[name]
+        owner = {"owner_uid": self.owner_uid, "owner_key": "default/task"}
+        facts = {"created": self.stamp, **HOME, **owner, **facts}
+        job = JobFacts(name=name, uid=f"job-{next(self._serial)}", node=node, **facts)
+        self.jobs.put(job)
+        self.history[job.uid] = job
+        return job
 
     def delete_job(self, job, background=False):
         if background:
@@ -95,11 +109,17 @@ class Cluster:
             self.jobs.put(job, deleted=self.stamp)
 
     def end_pod(self, pod, exit_code):
+        if pod.deleted is None:
+            self.exit_codes[pod.job_uid] = exit_code
+            pod = replace(pod, finished=self.stamp)
         if exit_code:
             message = f"container main exited with code {exit_code}"
             self.pods.put(pod, phase="Failed", reason="Error", message=message, exit_code=exit_code)
         else:
             self.pods.put(pod, phase="Succeeded")
+
+    def evict(self, pod, reason="Evicted"):
+        self.pods.put(pod, deleted=self.stamp, disruption=(reason, "it had to go"))
 
     def alive(self):
         """The unfinished Jobs and the live Pods."""
@@ -117,12 +137,17 @@ class Cluster:
     def _job_step(self, job, pod):
         if job.deleted is not None:
             return None if pod else partial(self.jobs.remove, job)
+        pod_ended = pod and pod.finished is not None
+        if self.cleaner and (job.finished is not None or (self.cleaner == "pod" and pod_ended)):
+            return partial(self.jobs.remove, job)
         if job.finished is not None or (pod and pod.live):
             return None
-        return partial(self._finish, job, pod) if job.had_pod else partial(self._create_pod, job)
+        return partial(self._finish, job) if job.had_pod else partial(self.create_pod, job)
 
     def _pod_step(self, pod, job, scripts_end):
         node = self.nodes.get(pod.node)
+        if node is None and pod.live and pod.deleted is None:
+            return partial(self.evict, pod, "PodDeleted")
         if node is None:
             return partial(self.pods.remove, pod)
         frozen = node.unreachable_since is not None
@@ -143,14 +168,16 @@ class Cluster:
             return partial(self.end_pod, pod, int(pod.node in self.failing))
         return None
 
-    def _create_pod(self, job):
+    def create_pod(self, job):
         name = f"{job.name}-{next(self._serial)}"
-        self.pods.put(PodFacts(name, job.node, self.stamp, job.uid, idle_since=self.stamp))
+        times = {"created": self.stamp, "idle_since": self.stamp}
+        self.pods.put(
+            PodFacts(name=name, uid=name, node=job.node, job_uid=job.uid, **times, **HOME)
+        )
         self.jobs.put(job, had_pod=True)
 
-    def _finish(self, job, pod):
-        if pod and pod.phase == "Succeeded":
+    def _finish(self, job):
+        if self.exit_codes.get(job.uid) == 0:
             self.jobs.put(job, finished=self.stamp, succeeded=True)
-            self.successes.append(job)
         else:
             self.jobs.put(job, finished=self.stamp, reason="BackoffLimitExceeded")

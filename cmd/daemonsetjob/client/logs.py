@@ -13,7 +13,8 @@ import msgspec
 
 from api import labels as names
 from api.types import read
-from controller.cache.facts import JobFacts, PodFacts, job_facts, pod_facts
+from controller.cache.facts import JobFacts, PodFacts
+from controller.cache.transforms import job_facts, pod_facts
 from daemonsetjob.client.lookup import CommandError, find_node
 from daemonsetjob.client.progress import Awaited
 from daemonsetjob.client.tracker import Tracker

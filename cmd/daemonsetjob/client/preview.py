@@ -7,15 +7,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from api.defaults import with_defaults
 from api.types import DaemonSetJob, Status, read
 from api.validation import scaled, validate
 from controller.actions.dry_run import check_template
-from controller.cache.facts import NodeFacts, node_facts
-from controller.planner.eligibility import Fit, Survey, by_name, survey
-from controller.planner.run import Run
-from controller.planner.snapshot import Snapshot
-from controller.planner.triggers import follow_triggers
-from controller.store import v1 as ledger
+from controller.cache.cluster import Cluster
+from controller.cache.facts import NodeFacts
+from controller.cache.transforms import node_facts
+from controller.planner.eligibility import Eligibility, placement
+from controller.planner.load import load
+from controller.planner.run import Inputs
+from controller.planner.triggers import begin_run
+from controller.store.records import FINISHED
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs
 from kubeclient import (
     AlreadyExists,
@@ -57,7 +60,7 @@ class Preview(msgspec.Struct, frozen=True, rename="camel"):
 
 def list_nodes(client: Client) -> dict[str, NodeFacts]:
     pages = client.resource("v1", "Node").pages(managed_fields=False)
-    return by_name(node_facts(node) for page in pages for node in page)
+    return dict(sorted((node.name, node_facts(node)) for page in pages for node in page))
 
 
 def preview(
@@ -71,7 +74,7 @@ def preview(
     name = body["metadata"]["name"]
     identity = {"name": name, "namespace": namespace}
     invented = identity | {"uid": _NO_UID, "creationTimestamp": now}
-    owner = read(Object.from_dict({"metadata": invented, "spec": body.get("spec")}))
+    owner = with_defaults(read(Object.from_dict({"metadata": invented, "spec": body.get("spec")})))
     if problem := owner.malformed or validate(owner.spec):
         raise CommandError(problem)
     warnings: list[str] = []
@@ -82,12 +85,8 @@ def preview(
     except ApiError as error:
         warnings.append(f"the server did not accept a dry run of the Job: {error}")
 
-    surveyed = survey(owner.spec, nodes)
-    done = _already_done(replace(owner, status=stored), surveyed, now)
-    rows = [
-        _placement(node, fit, done.get(node.id))
-        for node, fit in zip(nodes.values(), surveyed.fits, strict=True)
-    ]
+    judge, done = placement(owner.spec), _already_done(replace(owner, status=stored), nodes, now)
+    rows = [_placement(node, judge(node), done.get(node.id)) for node in nodes.values()]
     rows.sort(key=lambda row: (RUN, SKIP, DONE, UNSELECTED).index(row.action))
     spec, desired = owner.spec, sum(row.action in (RUN, DONE) for row in rows)
     holds = {"spec.abort": spec.abort, "spec.suspend": spec.suspend, "spec.schedule": spec.schedule}
@@ -121,26 +120,27 @@ def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> Statu
     return Status()
 
 
-def _already_done(owner: DaemonSetJob, surveyed: Survey, now: datetime) -> dict[str, str]:
+def _already_done(
+    owner: DaemonSetJob, nodes: dict[str, NodeFacts], now: datetime
+) -> dict[str, str]:
     """By node id, the results that would still stand once the manifest's triggers have acted."""
     if owner.spec.schedule:
         return {}
     released = replace(owner, spec=replace(owner.spec, suspend=False, abort=False))
-    run = Run(Snapshot(released, surveyed), now)
-    follow_triggers(run)
-    results = {ledger.SUCCEEDED: "Succeeded", ledger.FAILED: "Failed"}
-    return {
-        key: results[entry.state] for key, entry in run.entries.items() if entry.state in results
-    }
+    judge = placement(owner.spec)
+    rollout = load(Cluster(nodes).track(released, judge), judge, Inputs(caught_up=False), now)
+    begin_run(rollout)
+    judged = rollout.nodes.values()
+    return {each.id: each.state.status for each in judged if each.state.record.phase in FINISHED}
 
 
-def _placement(node: NodeFacts, fit: Fit, result: str | None) -> Placement:
-    if not fit.selected:
-        return Placement(node.name, UNSELECTED, fit.reason, fit.message)
+def _placement(node: NodeFacts, found: Eligibility, result: str | None) -> Placement:
+    if not found.selected:
+        return Placement(node.name, UNSELECTED, found.reason, found.message)
     if result:
         return Placement(node.name, DONE, result, "has already run this template")
-    if fit.reason:
-        return Placement(node.name, SKIP, fit.reason, fit.message)
+    if found.reason:
+        return Placement(node.name, SKIP, found.reason, found.message)
     if node.unreachable_since is not None:
         return Placement(node.name, RUN, "NodeUnreachable", "the node has stopped reporting")
     return Placement(node.name, RUN)

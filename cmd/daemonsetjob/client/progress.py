@@ -3,6 +3,7 @@
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from api.types import Condition, DaemonSetJob, FailedNode
 
@@ -24,6 +25,7 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
     succeeded: int = 0
     failed: int = 0
     skipped: int = 0
+    lost: int = 0
     retries: int = 0
     start_time: datetime | None = None
     completion_time: datetime | None = None
@@ -56,6 +58,7 @@ def progress(owner: DaemonSetJob) -> Progress:
         succeeded=status.succeeded,
         failed=status.failed,
         skipped=status.skipped,
+        lost=status.lost,
         retries=status.retries,
         start_time=status.start_time,
         completion_time=status.completion_time,
@@ -75,6 +78,11 @@ class Awaited:
     def progress(self, owner: DaemonSetJob) -> Progress:
         """It is `finished` only if the awaited run is, or if the spec lets none begin."""
         seen = progress(owner)
+        if seen.phase == "Scheduled" and seen.completion_time and seen.run >= self._least_run:
+            # A rerun of named nodes before the first tick, which leaves the object waiting for it.
+            if seen.failed:
+                return replace(seen, phase=FAILED, message="A node that was rerun failed")
+            return replace(seen, phase=COMPLETE, message="The other nodes wait for the schedule")
         blocked = seen.reason == "InvalidSpec" or (owner.spec.abort and seen.finished)
         if blocked or seen.run >= self._least_run or not seen.current:
             return seen
@@ -95,4 +103,4 @@ def _tick_is_owed(owner: DaemonSetJob, now: datetime) -> bool:
     if not owner.spec.schedule or status.record is None:
         return False
     due = status.next_schedule_time is not None and status.next_schedule_time <= now
-    return due or status.record.revision != owner.spec.revision
+    return due or status.phase == "Scheduled" or status.record.revision != owner.spec.revision

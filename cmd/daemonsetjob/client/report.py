@@ -1,7 +1,7 @@
 """A row for each node of a DaemonSetJob, judged by the controller's own code."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
@@ -9,17 +9,19 @@ import msgspec
 from msgspec.structs import replace
 
 from api.types import DaemonSetJob
-from controller.cache.facts import JobFacts, PodFacts
-from controller.cache.informers import Caches
-from controller.planner.causes import describe_failure, failure_of
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED, Site
-from controller.planner.rollout import Fleet
-from controller.planner.run import Run
-from controller.store import v1 as ledger
+from controller.cache.cluster import Cluster
+from controller.cache.facts import JobFacts
+from controller.cache.informers import Informers
+from controller.planner.causes import describe_failure
+from controller.planner.eligibility import placement
+from controller.planner.load import load
+from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED
+from controller.planner.rollout import Judged, Rollout
+from controller.planner.run import Inputs
+from controller.store.records import NodePhase
 from daemonsetjob.client.progress import Progress, progress
 from informers import InformerFactory, NotSynced
 from kubeclient import Client
-from kuberuntime import Expectations
 
 # Every Job is without a Pod at first, and every Pod without a container. That is no news yet.
 _STARTING = ("PodNotCreated", "PodNotStarted")
@@ -51,7 +53,9 @@ class Report(msgspec.Struct, frozen=True):
 
 class Reporter:
     def __init__(self, factory: InformerFactory, owner: DaemonSetJob) -> None:
-        self._caches = Caches(factory, Expectations(), owner.namespace, owner.name)
+        informers = Informers(factory, owner.namespace, owner.name)
+        self._cluster = Cluster(informers.nodes)
+        informers.feed(self._cluster)
         self._factory = factory
 
     def wait_for_sync(self, check: Callable[[], None]) -> None:
@@ -66,20 +70,20 @@ class Reporter:
         """The caches can be ahead of the status, so the counts are taken from the rows."""
         seen = progress(owner)
         invalid = seen.message if seen.reason == "InvalidSpec" else ""
-        run = Run(replace(self._caches.snapshot(owner), invalid=invalid), now)
-        fleet = Fleet(run)
-        pods_of: defaultdict[str, list[PodFacts]] = defaultdict(list)
-        for pod in run.snapshot.pods:
-            pods_of[pod.job_uid].append(pod)
-        rows = [_row(run, site, fleet, pods_of) for site in fleet.sites() if site.state]
-        present = {node.id for node in run.snapshot.survey.nodes.values()}
+        judge = placement(owner.spec)
+        # Not caught up: a Job that these caches lack may well exist.
+        inputs = Inputs(problems=invalid, caught_up=False)
+        rollout = load(self._cluster.track(owner, judge), judge, inputs, now)
+        nodes = rollout.nodes.items()
+        rows = [_row(rollout, name, judged) for name, judged in nodes if judged.state.status]
+        present = {judged.id for _, judged in nodes}
         rows += [
             NodeRow(each.name, FAILED, reason=each.reason, message=f"{each.message} (node is gone)")
-            for each in run.failed_nodes.values()
+            for each in rollout.failed_nodes.values()
             if each.id not in present
         ]
         counts = Counter(row.state for row in rows)
-        counts[FAILED] = fleet.counts[FAILED]  # With the lost nodes that have no name any more.
+        counts[FAILED] = rollout.failed  # With the deleted nodes that have no name any more.
         counted = replace(
             seen,
             desired=counts.total() - counts[SKIPPED],
@@ -114,55 +118,44 @@ def status_report(owner: DaemonSetJob) -> Report:
     return Report(seen, rows)
 
 
-def _row(run: Run, site: Site, fleet: Fleet, pods_of: Mapping[str, list[PodFacts]]) -> NodeRow:
-    entry = site.entry
-    row = NodeRow(site.node.name, site.state, entry.attempts, None, site.reason, site.message)
-    if site.state == ACTIVE and site.job:
-        row = replace(row, seconds=max(0, int(run.now - site.job.created)))
-        if row.reason in _STARTING and run.now - site.job.created < _STARTING_SECONDS:
+def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
+    state, run, now = judged.state, rollout.run, rollout.now
+    record, job = state.record, state.job
+    row = NodeRow(name, state.status, record.attempts, None, state.reason, state.message)
+    if state.status == ACTIVE and job:
+        row = replace(row, seconds=max(0, int(now - job.created)))
+        if row.reason in _STARTING and now - job.created < _STARTING_SECONDS:
             row = replace(row, reason="Starting", message="")
-    elif site.state in (SUCCEEDED, FAILED) and entry.attempts:
-        row = replace(row, seconds=entry.seconds)
-    jobs = fleet.jobs.get(site.node.name, [])
-    if site.state == FAILED:
-        return _explained(run, site, row, jobs, pods_of)
-    if row.reason == "BlockedByOldPod" and any(_is_making_way(job, run.now) for job in jobs):
-        if entry.state == ledger.RETRYING:
-            return replace(row, reason="WaitingToRetry", message=describe_failure(entry))
+    elif state.status in (SUCCEEDED, FAILED) and record.attempts:
+        row = replace(row, seconds=record.seconds)
+    # The record keeps only a code for the reason. Without the Pod, the status knows more.
+    named = rollout.failed_nodes.get(judged.id)
+    if named and not (job and job.finished and judged.observed.pods_of(job)):
+        return replace(row, reason=named.reason, message=named.message)
+    jobs = judged.observed.jobs
+    if state.status == PENDING and any(_is_making_way(each, now) for each in jobs):
+        if record.phase is NodePhase.RETRYING:
+            return replace(row, reason="WaitingToRetry", message=describe_failure(record))
         return replace(row, reason="Starting", message="")
-    if site.state == PENDING and run.is_open and entry.state == ledger.STARTED and not row.reason:
-        return replace(row, reason="Starting")
-    if site.state == PENDING and run.ran_to_its_end and not _expects_more(run):
+    if state.status == PENDING and run.ran_to_its_end and not _expects_more(rollout):
         return replace(row, state=SKIPPED, reason="CameLate", message="the run had ended")
-    if site.state == PENDING and run.record.outcome and not row.reason and not _expects_more(run):
+    if state.status == PENDING and run.outcome and not row.reason and not _expects_more(rollout):
         return replace(row, reason="NeverStarted")
     return row
 
 
 def _is_making_way(job: JobFacts, now: float) -> bool:
     """A finished Job is deleted just before the next one starts."""
-    return bool(job.finished and job.deleted and now - job.deleted < _STARTING_SECONDS)
+    return bool(
+        job.finished and job.deleted and not job.gone and now - job.deleted < _STARTING_SECONDS
+    )
 
 
-def _expects_more(run: Run) -> bool:
+def _expects_more(rollout: Rollout) -> bool:
     """Whether a run that has ended is about to reopen, or to be followed by another."""
-    owner = run.snapshot.owner
-    reopens = run.ran_to_its_end and run.spec.new_nodes == "Run" and not run.spec.schedule
-    return not progress(owner).finished or reopens
-
-
-def _explained(
-    run: Run, site: Site, row: NodeRow, jobs: list[JobFacts], pods_of: Mapping[str, list[PodFacts]]
-) -> NodeRow:
-    """The record keeps only a code for the reason. The Pod or the status may know more."""
-    for job in jobs:
-        failed = job.finished is not None and not job.succeeded and job.attempt == row.attempts
-        if failed and job.deleted is None and (pods := pods_of.get(job.uid)):
-            reason, message, _ = failure_of(job, pods)
-            return replace(row, reason=reason, message=message)
-    if named := run.failed_nodes.get(site.node.id):
-        return replace(row, reason=named.reason, message=named.message)
-    return row
+    spec = rollout.spec
+    reopens = rollout.run.ran_to_its_end and spec.new_nodes == "Run" and not spec.schedule
+    return not progress(rollout.owner).finished or reopens
 
 
 def _urgency(row: NodeRow) -> tuple[bool, int, str]:

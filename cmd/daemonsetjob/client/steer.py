@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from api.types import DaemonSetJob, read
-from controller.cache.facts import node_facts
-from controller.planner.eligibility import by_name, survey
+from controller.cache.transforms import node_facts
+from controller.planner.eligibility import placement
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find, find_node
 from daemonsetjob.client.progress import progress
 from kubeclient import Client, Object
@@ -88,10 +88,10 @@ def _once_seen(client: Client, obj: Object) -> Object:
 
 
 def _require_eligible(client: Client, owner: DaemonSetJob, names: Sequence[str]) -> None:
-    nodes = by_name(node_facts(find_node(client, name)) for name in names)
-    for name, fit in zip(nodes, survey(owner.spec, nodes).fits, strict=True):
-        if fit.reason:
-            raise CommandError(f"the node {name!r} cannot run {owner.name!r}: {fit.message}")
+    judge = placement(owner.spec)
+    for name in names:
+        if (found := judge(node_facts(find_node(client, name)))).reason:
+            raise CommandError(f"the node {name!r} cannot run {owner.name!r}: {found.message}")
 
 
 def _has_nothing_to_repeat(owner: DaemonSetJob) -> bool:

@@ -62,6 +62,8 @@ def tally(seen: Progress) -> Text:
     ):
         if number:
             cells += [", ", (f"{number} {state.lower()}", _STYLES[state])]
+    if seen.lost:
+        cells += [", ", (f"{seen.lost} lost", _STYLES["Failed"])]
     if seen.retries:
         cells.append(", 1 retry" if seen.retries == 1 else f", {seen.retries} retries")
     return line(*cells)

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.cache.facts import NodeFacts, Taint
-from controller.planner.eligibility import ELIGIBLE, survey
+from controller.planner.eligibility import ELIGIBLE, placement
 from tests.support.simulation import make_owner, template
 
 LABELS = {"zone": "a", "cores": "8", "kubernetes.io/hostname": "another-name"}
@@ -12,7 +12,7 @@ LABELS = {"zone": "a", "cores": "8", "kubernetes.io/hostname": "another-name"}
 def fit(taints=(), selector=None, **pod):
     spec = make_owner(jobTemplate=template(**pod), nodeSelector=selector).spec
     node = NodeFacts("node", "uid", "id", labels=LABELS, taints=tuple(taints))
-    return survey(spec, {"node": node}).fits[0]
+    return placement(spec)(node)
 
 
 def label(key, operator, *values):
@@ -113,6 +113,28 @@ def test_taint_needs_a_matching_toleration(toleration, eligible):
 )
 def test_a_daemonsets_own_tolerations_are_added(key, effect, eligible):
     assert (fit([Taint(f"node.kubernetes.io/{key}", "", effect)]) is ELIGIBLE) is eligible
+
+
+@pytest.mark.parametrize(
+    ("taint", "operator", "value", "eligible"),
+    [
+        ("950", "Gt", "900", True),
+        ("900", "Gt", "900", False),
+        ("1000", "Gt", "900", True),
+        ("850", "Lt", "900", True),
+        ("900", "Lt", "900", False),
+        ("0", "Gt", "-1", True),
+        ("0950", "Gt", "900", False),
+        ("950", "Gt", "+900", False),
+        ("9.5", "Lt", "900", False),
+        ("", "Lt", "900", False),
+        (str(2**63), "Gt", "900", False),
+    ],
+)
+def test_gt_and_lt_compare_the_taints_number_with_the_tolerations(taint, operator, value, eligible):
+    toleration = {"key": "sla", "operator": operator, "value": value}
+    result = fit([Taint("sla", taint, "NoSchedule")], tolerations=[toleration])
+    assert (result is ELIGIBLE) is eligible
 
 
 def test_host_network_tolerates_a_missing_network():

@@ -1,0 +1,25 @@
+"""The defaults of the Job template. Those of the other fields are on `Spec`."""
+
+import copy
+
+import msgspec
+
+from api.template import read_template
+from api.types import DaemonSetJob
+
+
+def with_defaults(dsj: DaemonSetJob) -> DaemonSetJob:
+    """Fills in `job_spec`. `spec` stays as stored, so that a new default is no new revision."""
+    try:
+        read_template(dsj.spec.job_template)
+    except msgspec.ValidationError:
+        return dsj  # Validation says what is wrong.
+    job = copy.deepcopy(dsj.spec.job_template["spec"])
+    defaults = {"completions": 1, "parallelism": 1, "podReplacementPolicy": "Failed"}
+    # A limit on the whole Job would be reached before that of any index.
+    if job.get("backoffLimitPerIndex") is None:
+        defaults["backoffLimit"] = 0
+    job |= {field: value for field, value in defaults.items() if job.get(field) is None}
+    pod = job["template"]["spec"]
+    pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
+    return msgspec.structs.replace(dsj, job_spec=job)

@@ -1,0 +1,130 @@
+"""Carries out the actions on one DaemonSetJob's Jobs, and tells the cache what they did."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext
+from datetime import datetime
+from typing import TypeVar
+
+from controller.actions.job_builder import JobBuilder
+from controller.actions.job_control import JobControl
+from controller.actions.stored_object import StoredObject
+from controller.cache.cluster import Children, Cluster
+from controller.cache.facts import JobFacts
+from controller.planner.plan import Start
+from controller.planner.rollout import Rollout
+from kubeclient import ApiError, KubeError, TransportError
+from kuberuntime import slow_start
+from workqueue import Clock
+
+T = TypeVar("T")
+
+_CONCURRENT_WRITES = 16
+# While Jobs run and no event comes, one of them is read this often, in case the watch is dead.
+_PROBE_SECONDS = 10.0
+_POLL_SECONDS = 0.05
+
+
+class JobActions:
+    """The methods that write return their errors. `executor` replaces their threads in tests."""
+
+    def __init__(
+        self,
+        control: JobControl,
+        cluster: Cluster,
+        stored: StoredObject,
+        clock: Clock,
+        executor: Executor | None,
+    ) -> None:
+        self._control, self._cluster, self._stored = control, cluster, stored
+        self._clock, self._executor = clock, executor
+        self.has_sent_a_create = False
+        self.last_create: datetime | None = None
+        self._live_read: tuple[float, Callable[[], bool], Callable[[], None]] | None = None
+        self._probe_at, self._probes = 0.0, 0
+
+    def create(self, rollout: Rollout, starts: Sequence[Start]) -> list[Exception]:
+        """Stops after the first batch with an error."""
+        builder = JobBuilder(rollout.owner, rollout.run.trigger)
+
+        def create(start: Start) -> None:
+            self.has_sent_a_create = True
+            body = builder.build(start.node, start.run, start.attempt)
+            try:
+                self._cluster.expect(self._control.create(rollout.owner, body))
+            except Exception as error:
+                if not _was_refused(error):
+                    rollout.children.require_live_read(start.node.name)
+                raise
+            self.last_create = self._clock.now()
+
+        return self._in_batches(starts, create)
+
+    def adopt(self, children: Children, jobs: Sequence[JobFacts]) -> list[Exception]:
+        def adopt(job: JobFacts) -> None:
+            if self._control.adopt(self._stored.obj, children.selector, job):
+                self._cluster.amend(job, owner_uid=children.owner.uid, owner_key=children.owner.key)
+
+        return self._in_batches(jobs, adopt)
+
+    def delete(self, jobs: Sequence[JobFacts]) -> list[Exception]:
+        """Goes on past errors."""
+
+        def delete(job: JobFacts) -> Exception | None:
+            try:
+                if not self._stored.is_outdated():
+                    self._control.delete(job)
+                    self._cluster.amend(job, deleted=self._clock.now().timestamp())
+            except KubeError as error:
+                return error
+            return None
+
+        threads = ThreadPoolExecutor(_CONCURRENT_WRITES, "delete-jobs")
+        with nullcontext(self._executor) if self._executor else threads as pool:
+            return [error for error in pool.map(delete, jobs) if error]
+
+    def finish_live_read(self) -> None:
+        if self._live_read and self._live_read[1]():
+            self._live_read[2]()
+            self._live_read = None
+
+    def live_read(self, children: Children) -> float:
+        """Begins one unless one is under way. Returns the seconds until it is worth a look."""
+        now = self._clock.monotonic()
+        if self._live_read is None:
+            finish = self._cluster.begin_live_read(children)
+            self._live_read = now, self._control.begin_live_read(children.owner), finish
+        return min(max(_POLL_SECONDS, (now - self._live_read[0]) / 8), _PROBE_SECONDS)
+
+    def probe(self, rollout: Rollout, *, had_events: bool) -> float:
+        """Compares one running Job with the server's. Returns the seconds until the next time."""
+        now = self._clock.monotonic()
+        if not had_events and now < self._probe_at:
+            return self._probe_at - now
+        self._probe_at, self._probes = now + _PROBE_SECONDS, self._probes + 1
+        states = [] if had_events or self._live_read else list(rollout.summary.under_way.values())
+        if not states or not (job := states[self._probes % len(states)].job):
+            return _PROBE_SECONDS
+        try:
+            if self._control.read(job).after(job) == job:
+                return _PROBE_SECONDS
+        except KubeError:
+            pass  # It is gone, or the connection is dead.
+        rollout.children.require_live_read(job.node)
+        return 0
+
+    def _in_batches(self, items: Sequence[T], action: Callable[[T], None]) -> list[Exception]:
+        attempts, _ = slow_start(
+            items,
+            lambda item: None if self._stored.is_outdated() else action(item),
+            executor=self._executor,
+            max_workers=_CONCURRENT_WRITES,
+        )
+        return [each.error for each in attempts if each.error]
+
+
+def _was_refused(error: Exception) -> bool:
+    """After any other error, the Job may exist."""
+    if isinstance(error, TransportError):
+        return not error.sent
+    return isinstance(error, ApiError) and error.code < 500

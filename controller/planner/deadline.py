@@ -1,0 +1,30 @@
+"""What cuts a run short: `activeDeadlineSeconds` and `abort`. Neither waits for a watch."""
+
+from controller.planner.rollout import Rollout
+from controller.planner.run import ABORTED, DEADLINE_EXCEEDED
+
+
+def enforce_deadline(rollout: Rollout) -> None:
+    """Ends the run, which fails its unfinished nodes and so deletes their Jobs."""
+    if not rollout.run.is_open:
+        return
+    nothing_to_show = rollout.inputs.problems or not rollout.desired
+    if rollout.spec.abort and (rollout.unfinished or nothing_to_show):
+        rollout.end(ABORTED)
+    elif is_overdue(rollout):
+        rollout.end(DEADLINE_EXCEEDED)
+
+
+def deadline(rollout: Rollout) -> float | None:
+    limit, run = rollout.spec.active_deadline_seconds, rollout.run
+    if limit is None or run.start_time is None or not run.is_open:
+        return None
+    return run.start_time.timestamp() + limit
+
+
+def is_overdue(rollout: Rollout) -> bool:
+    """A run whose nodes all finished in time is not, however late that is seen."""
+    limit = deadline(rollout)
+    if limit is None or limit > rollout.now:
+        return False
+    return bool(rollout.unfinished) or rollout.last_finish > limit

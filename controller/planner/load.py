@@ -1,0 +1,52 @@
+"""Builds a rollout from the stored status or, where there is none, from the Jobs that remain."""
+
+from datetime import UTC, datetime
+
+from api.types import DaemonSetJob
+from controller import store
+from controller.cache.cluster import Children
+from controller.cache.facts import JobFacts, Trigger
+from controller.planner.eligibility import Placement
+from controller.planner.rollout import Rollout
+from controller.planner.run import Event, Inputs, Run
+from controller.planner.triggers import chosen_nodes
+
+
+def load(children: Children, placement: Placement, inputs: Inputs, now: datetime) -> Rollout:
+    """Judges every node. Raises `UnreadableStatus`."""
+    owner = children.owner
+    if record := owner.status.record:
+        run, records = Run.stored_in(owner.status, record), store.decode(record)
+    else:
+        run, records = _first_run(owner, children.newest_job()), {}
+    rollout = Rollout(children, placement, run, records)
+    rollout.observe(inputs, now)
+    if record is None and run.number:
+        rollout.events.append(Event("RunStarted", f"Run {run.number} started"))
+        rerun = owner.spec.rerun
+        if rerun and rerun.id == run.rerun_id and run.number > run.base:
+            rollout.reset(chosen_nodes(rollout, rerun))  # Their earlier Jobs do not count.
+    return rollout
+
+
+def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
+    """Goes on with the run of the newest Job. Where the spec has changed since, that is a trigger.
+
+    What an object is created with is no trigger, and a schedule always waits for its next tick.
+    """
+    spec, number = owner.spec, newest.run if newest else 1
+    rerun_id = spec.rerun.id if spec.rerun else ""
+    # A Job of version 1 does not say what began its run. If anything may have, earlier ones lapse.
+    ran_all_again = spec.run_id or (spec.rerun and not (spec.rerun.failed_only or spec.rerun.nodes))
+    trigger = Trigger(number if ran_all_again or spec.schedule else 1, spec.run_id, rerun_id)
+    trigger = (newest and newest.trigger) or trigger
+    return Run(
+        number=0 if spec.schedule else number,
+        base=max(1, trigger.base),
+        revision=(not spec.schedule and newest and newest.revision) or spec.revision,
+        run_id=spec.run_id if spec.schedule else trigger.run_id,
+        rerun_id=rerun_id if spec.schedule else trigger.rerun_id,
+        last_tick=datetime.fromtimestamp(trigger.tick, UTC) if trigger.tick else None,
+        last_start=datetime.fromtimestamp(newest.created, UTC) if newest else None,
+        start_time=None if spec.schedule else owner.status.start_time,
+    )

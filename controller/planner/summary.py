@@ -1,0 +1,70 @@
+"""The running totals over a rollout's nodes."""
+
+import bisect
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from controller.planner.node_state import FAILED, SKIPPED, NodeState
+
+
+class Turn(NamedTuple):
+    """Sorts ready nodes: retries, then starts that made no Job, and unreachable nodes last."""
+
+    is_new: bool
+    is_first_try: bool
+    is_unreachable: bool
+    name: str
+
+
+@dataclass
+class RolloutSummary:
+    #: Nodes by `NodeState.status`.
+    counts: Counter[str] = field(default_factory=Counter)
+    slots_held: int = 0
+    out_of_service: int = 0
+    excluded: int = 0
+    terminating: int = 0
+    needs_live_read: int = 0
+    #: Nodes that failed in this run, and those that await or run a retry.
+    failed_in_run: int = 0
+    retrying: int = 0
+    # These two are sorted.
+    ready: list[Turn] = field(default_factory=list)
+    timers: list[tuple[float, str]] = field(default_factory=list)
+    # These are by node name.
+    under_way: dict[str, NodeState] = field(default_factory=dict)
+    with_actions: dict[str, NodeState] = field(default_factory=dict)
+    skipped: dict[str, NodeState] = field(default_factory=dict)
+
+    def count(self, name: str, state: NodeState, turn: Turn | None, run: int, sign: int) -> None:
+        """Adds a node to the totals, or with a `sign` of -1 takes it out."""
+        failed = state.status == FAILED
+        self.counts[state.status] += sign * bool(state.status)
+        self.slots_held += sign * state.holds_slot
+        self.out_of_service += sign * state.out_of_service
+        self.excluded += sign * state.excluded
+        self.terminating += sign * state.terminating
+        self.needs_live_read += sign * state.needs_live_read
+        self.failed_in_run += sign * (failed and state.record.run == run)
+        self.retrying += sign * (not failed and bool(state.record.reason))
+        if turn:
+            _sort_in(self.ready, turn, sign)
+        if state.wake:
+            _sort_in(self.timers, (state.wake, name), sign)
+        for members, is_member in (
+            (self.under_way, state.under_way),
+            (self.with_actions, state.deletes or state.adopts),
+            (self.skipped, state.status == SKIPPED),
+        ):
+            if is_member and sign > 0:
+                members[name] = state
+            elif is_member:
+                del members[name]
+
+
+def _sort_in(items: list[Any], item: Any, sign: int) -> None:
+    if sign > 0:
+        bisect.insort(items, item)
+    else:
+        del items[bisect.bisect_left(items, item)]

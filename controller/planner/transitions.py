@@ -1,0 +1,113 @@
+"""Every way in which a node goes from one phase to another. docs/architecture.md draws them."""
+
+import math
+
+from msgspec.structs import replace
+
+from controller.cache.facts import JobFacts
+from controller.planner import causes
+from controller.planner.node_view import NodeView
+from controller.store.records import FINISHED, NodeRecord, storable
+from controller.store.records import NodePhase as Phase
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 5, 300
+
+
+def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
+    """Takes the first step that applies, or returns the record in the phase that it has."""
+    policy, job = node.policy, node.current_job(record)
+    # The Job will give no result: it is deleted, and no Pod of it may yet finish.
+    no_result = node.all_seen and not (job and _may_finish(job, node))
+    match record.phase:
+        case Phase.PENDING | Phase.RETRYING | Phase.STARTING if job:
+            return replace(
+                record, phase=Phase.RUNNING, run=job.run, attempts=job.attempt, retry_at=0
+            )
+        case Phase.RUNNING | Phase.TERMINATING if job and job.finished:
+            return _finish(record, job, job.finished, node)
+        case Phase.FAILED if job and job.finished and record.reason == causes.BACKOFF_LIMIT:
+            return _with_cause(record, job, node)  # The Pod's event can come after the Job's.
+
+        case Phase.RETRYING if not _may_retry(record, node):
+            return replace(record, phase=Phase.FAILED, run=policy.run, retry_at=0)
+
+        case Phase.STARTING if node.all_seen and (node.is_ruled_out or not policy.is_open):
+            return _requeue(replace(record, attempts=record.attempts - 1))  # It made no Job.
+        case Phase.STARTING | Phase.RUNNING if policy.teardown and not node.is_deleted:
+            return _fail(record, node, policy.teardown)
+        case Phase.PENDING if policy.teardown and node.running and not node.is_ruled_out:
+            return _fail(record, node, policy.teardown)  # Its Job of an earlier run is cut short.
+
+        case Phase.RUNNING if node.is_deleted and no_result:
+            never_ran = job and causes.cannot_begin(job, node.observed)
+            return _requeue(record) if never_ran else _lose(record)
+        case Phase.RUNNING if job and job.running and node.gives_up_unwanted(record):
+            return replace(record, phase=Phase.TERMINATING)
+        case Phase.RUNNING if job and job.running and node.is_stuck:
+            return _fail(record, node, node.obstacle.reason, stuck=True)
+        case Phase.RUNNING if no_result and record.vanished:
+            return _fail(record, node, causes.JOB_VANISHED)
+        case Phase.RUNNING if no_result:
+            return _requeue(replace(record, vanished=1))
+        case Phase.TERMINATING if no_result:
+            return _requeue(replace(record, terminated=record.terminated + 1))
+
+        case _ if is_blocked(record, node) and node.timed_out(record.waiting_since):
+            return _fail(record, node, causes.blocker(record, node.observed).reason, stuck=True)
+    return record
+
+
+def is_blocked(record: NodeRecord, node: NodeView) -> bool:
+    """Whether only something left on the node keeps it from going on."""
+    if record.phase in FINISHED or node.running or record.retry_at > node.now:
+        return False
+    owed = record.phase in (Phase.RUNNING, Phase.TERMINATING) or not node.eligibility.reason
+    may_start = node.policy.is_open and node.policy.may_start and not node.is_excluded(record)
+    return owed and may_start and bool(causes.blocker(record, node.observed).reason)
+
+
+def _may_finish(job: JobFacts, node: NodeView) -> bool:
+    """Pods outlive a Job that is deleted in the background, or with `--cascade=orphan`."""
+    pods = () if node.is_deleted else node.observed.pods_of(job)
+    return job.deleted is None or any(pod.live and pod.deleted is None for pod in pods)
+
+
+def _finish(record: NodeRecord, job: JobFacts, finished: float, node: NodeView) -> NodeRecord:
+    seconds = max(0, int(finished - job.created))
+    if job.succeeded:
+        return NodeRecord(Phase.SUCCEEDED, job.attempt, seconds)
+    backoff = min(_FIRST_BACKOFF * 2 ** min(job.attempt - 1, 10), _LONGEST_BACKOFF)
+    retry_at = math.ceil(finished + backoff)
+    failed = replace(record, phase=Phase.RETRYING, seconds=seconds, retry_at=retry_at)
+    failed = _with_cause(failed, job, node)
+    return _lose(record) if node.is_deleted and failed.reason in causes.DISRUPTIONS else failed
+
+
+def _with_cause(record: NodeRecord, job: JobFacts, node: NodeView) -> NodeRecord:
+    cause = causes.failure_of(job, node.observed)
+    return replace(record, reason=storable(cause.reason), exit_code=cause.exit_code)
+
+
+def _may_retry(record: NodeRecord, node: NodeView) -> bool:
+    failures = record.attempts - record.vanished - record.terminated
+    if failures > node.policy.spec.max_retries or not node.policy.is_open:
+        return False
+    if node.is_deleted or node.is_excluded(record):
+        return False
+    return not node.is_ruled_out or record.retry_at > node.now
+
+
+def _requeue(record: NodeRecord) -> NodeRecord:
+    """The attempt gave no result, so a failure before it still stands."""
+    return replace(record, phase=Phase.RETRYING if record.reason else Phase.PENDING)
+
+
+def _lose(record: NodeRecord) -> NodeRecord:
+    return replace(record, phase=Phase.RETRYING if record.reason else Phase.LOST)
+
+
+def _fail(record: NodeRecord, node: NodeView, reason: str, stuck: bool = False) -> NodeRecord:
+    seconds = max(0, int(node.now - node.running.created)) if node.running else 0
+    return NodeRecord(
+        Phase.FAILED, record.attempts, seconds, node.policy.run, storable(reason), stuck=stuck
+    )
