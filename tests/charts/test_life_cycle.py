@@ -1,18 +1,17 @@
 """The commands of docs/operations.md, on a cluster that starts without the CRD."""
 
 import json
-import os
 import re
-import subprocess
+from functools import partial
 
 import pytest
 import yaml
 
 from api import crd_yaml
 from kubesandbox import Sandbox, SimulatedNodes
-from tests.support.chart import CHART, RELEASE, helm, shell_environment
+from tests.support.chart import CHART, RELEASE, helm, run_documented
 from tests.support.commands import invoke
-from tests.support.docs import ROOT, code_blocks
+from tests.support.docs import ROOT
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
@@ -58,21 +57,7 @@ def definitions(client):
 
 @pytest.fixture
 def documented(sandbox, tmp_path):
-    """Runs the page's block that has these words."""
-    folders = [str(sandbox.program(name).parent) for name in ("helm", "kubectl")]
-    env = shell_environment(tmp_path, sandbox.kubeconfig)
-    env["PATH"] = os.pathsep.join([*folders, env["PATH"]])
-
-    def run(words, more=""):
-        [block] = [each for each in code_blocks("docs/operations.md", "sh") if words in each]
-        argv = ["bash", "-e", "-o", "pipefail", "-c", f"{block.strip()} {more}"]
-        result = subprocess.run(
-            argv, cwd=ROOT, env=env, capture_output=True, text=True, timeout=300
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result.stdout
-
-    return run
+    return partial(run_documented, sandbox, tmp_path)
 
 
 def objects_of_the_release(client):

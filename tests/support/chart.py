@@ -18,7 +18,7 @@ import yaml
 from api import crd_yaml
 from kubesandbox import Sandbox, SimulatedNodes
 from tests.support.commands import ControllerProcess, background, environment
-from tests.support.docs import ROOT
+from tests.support.docs import ROOT, code_blocks
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
@@ -49,6 +49,18 @@ def helm(*args, values=None, kubeconfig=None, check=True):
         )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def run_documented(sandbox, home, words, more=""):
+    """Runs the block of docs/operations.md that has these words."""
+    folders = [str(sandbox.program(name).parent) for name in ("helm", "kubectl")]
+    env = shell_environment(home, sandbox.kubeconfig)
+    env["PATH"] = os.pathsep.join([*folders, env["PATH"]])
+    [block] = [each for each in code_blocks("docs/operations.md", "sh") if words in each]
+    argv = ["bash", "-e", "-o", "pipefail", "-c", f"{block.strip()} {more}"]
+    result = subprocess.run(argv, cwd=ROOT, env=env, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def render(values=None, *, release=RELEASE, namespace="system"):

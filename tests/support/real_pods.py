@@ -25,11 +25,14 @@ def on_the_node(text):
     }
 
 
+def busybox():
+    return find_node_programs(kubernetes_version(None))["busybox"]
+
+
 def busybox_named(image, path):
     """Writes an archive of the sandbox's busybox image under another name."""
-    busybox = find_node_programs(kubernetes_version(None))["busybox"]
     with (
-        tarfile.open(fileobj=io.BytesIO(busybox_archive(busybox))) as source,
+        tarfile.open(fileobj=io.BytesIO(busybox_archive(busybox()))) as source,
         tarfile.open(path, "w") as copy,
     ):
         for entry in source:
