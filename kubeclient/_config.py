@@ -16,6 +16,7 @@ from kubernetes.config import ConfigException, incluster_config
 from kubeclient._endpoint import Endpoint, Pem, proxy_for
 from kubeclient._errors import ConfigError
 from kubeclient._exec import run_plugin
+from kubeclient._gcp import access_token
 from kubeclient._kubeconfig import Cluster, Found, Kubeconfig, User, find_files
 from kubeclient._oidc import id_token
 
@@ -128,11 +129,14 @@ def _credentials(found: Found, cluster: Cluster, endpoint: Endpoint) -> _Credent
         account = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
         return _Credentials(f"Basic {account}", certificate, key)
     if provider := user.auth_provider:
-        if provider.name != "oidc":
+        if provider.name == "oidc":
+            token, expiry = id_token(found, endpoint.strict_x509)
+        elif provider.name == "gcp":
+            token, expiry = access_token(found, provider)
+        else:
             raise ConfigError(
                 f"the auth-provider {provider.name!r} is not supported; use an exec plugin"
             )
-        token, expiry = id_token(found, endpoint.strict_x509)
         lifetime = min(_lifetime(expiry), _REREAD_SECONDS)
         return _Credentials(f"Bearer {token}", certificate, key, lifetime)
     if user.exec and not certificate:

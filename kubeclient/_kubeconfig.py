@@ -144,7 +144,7 @@ def save_auth_provider(user: Found, changes: dict[str, str]) -> None:
         if entry.get("name") == user.entry.name and (
             provider := entry["user"].get("auth-provider")
         ):
-            provider["config"].update(changes)
+            provider["config"] = (provider.get("config") or {}) | changes
     user.path.write_bytes(yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8"))
 
 

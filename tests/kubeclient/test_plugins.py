@@ -121,6 +121,18 @@ def test_private_key_is_left_in_no_file(both, plugin, tmp_path, monkeypatch, inl
     assert both.agree() == {"certificate": "alice"}
 
 
+def test_gcp_provider_that_kubectl_has_dropped_still_renews_its_token(both):
+    renewed = {"credential": {"access_token": "new", "token_expiry": "2099-01-01T00:00:00Z"}}
+    (both.home / "answer").write_text(json.dumps(renewed))
+    config = {"cmd-path": "cat", "cmd-args": str(both.home / "answer"), "access-token": "old"}
+    both.write({"auth-provider": {"name": "gcp", "config": config}})
+    assert (both.kubectl(), both.client()) == (REFUSED, bearer("old"))
+    expired = config | {"expiry": "2020-01-01T00:00:00Z"}
+    both.write({"auth-provider": {"name": "gcp", "config": expired}})
+    assert both.client() == bearer("new")
+    assert "access-token: new" in both.path.read_text()
+
+
 def jwt(expiry):
     claims = base64.urlsafe_b64encode(json.dumps({"exp": expiry}).encode()).rstrip(b"=")
     return f"e30.{claims.decode()}.s3cret"

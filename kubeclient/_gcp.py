@@ -1,0 +1,27 @@
+"""The `gcp` auth provider. kubectl has dropped it, and the official package still has it."""
+
+import math
+
+from kubernetes.client import Configuration
+from kubernetes.config import kube_config
+
+from kubeclient._kubeconfig import AuthProvider, Found, save_auth_provider
+
+
+def access_token(user: Found, provider: AuthProvider) -> tuple[str, float]:
+    """The token, and when it expires. Raises `ConfigException`. A renewal is saved."""
+    config = dict(provider.config)
+    loader = kube_config.KubeConfigLoader(
+        {
+            "clusters": [{"name": "gcp", "cluster": {}}],
+            "users": [
+                {"name": "gcp", "user": {"auth-provider": {"name": "gcp", "config": config}}}
+            ],
+            "contexts": [{"name": "gcp", "context": {"cluster": "gcp", "user": "gcp"}}],
+        },
+        active_context="gcp",
+        config_persister=lambda: save_auth_provider(user, config),
+    )
+    loader.load_and_set(Configuration())
+    expiry = getattr(loader, "expiry", None)
+    return config["access-token"], expiry.timestamp() if expiry else math.inf
