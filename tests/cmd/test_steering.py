@@ -41,6 +41,19 @@ def test_rerun_forgets_the_previous_reruns_choice_of_nodes(dsj):
     assert "nodes" not in dsj.json("rerun", "task")["spec"]["rerun"]
 
 
+def test_rerun_of_one_node_before_the_first_tick_runs_it_alone_and_reports_on_it(dsj):
+    fleet = dsj.fleet
+    good, bad, _ = fleet.nodes.add(3)
+    fleet.fail_on(bad)
+    fleet.start_controller()
+    fleet.create(schedule="17 4 29 2 *")
+    assert dsj.json("rerun", "task", "--node", good, "--wait")["succeeded"] == 1
+    dsj("rerun", "task", "--node", bad, "--wait", code=3)
+    fleet.wait(phase="Scheduled", succeeded=1, failed=1, pending=1)
+    assert fleet.nodes.run_counts() == {good: 1, bad: 1}
+    assert "still Scheduled" in dsj("wait", "task", "--timeout=1s", code=4).stderr
+
+
 def test_rerun_refuses_what_it_cannot_do_and_changes_nothing(dsj, monkeypatch):
     fleet = dsj.fleet
     [tainted] = fleet.nodes.add(1, taints=[{"key": "gpu", "effect": "NoSchedule"}])

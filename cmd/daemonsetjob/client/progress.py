@@ -74,11 +74,13 @@ class Awaited:
         over = first.status.run == 0 or first.status.completion_time is not None
         superseded = next_run or (over and _tick_is_owed(first, now))
         self._least_run = first.status.run + 1 if superseded else 0
+        rerun, record = first.spec.rerun, first.status.record
+        self._is_rerun = bool(rerun and record and rerun.id != record.rerun_id)
 
     def progress(self, owner: DaemonSetJob) -> Progress:
         """It is `finished` only if the awaited run is, or if the spec lets none begin."""
         seen = progress(owner)
-        if seen.phase == "Scheduled" and seen.completion_time and seen.run >= self._least_run:
+        if self._is_rerun and seen.phase == "Scheduled" and seen.run >= self._least_run:
             # A rerun of named nodes before the first tick, which leaves the object waiting for it.
             if seen.failed:
                 return replace(seen, phase=FAILED, message="A node that was rerun failed")
