@@ -46,6 +46,17 @@ manager and the scheduler are stopped for both: no Pod runs, and no Job's status
 Without a limit, both are bound by the cores that they share with the API server. The controller
 then pays for what the loop leaves out: the server sends it each Job again, to decode and cache."""
 
+LATENCY = """\
+With `maxParallel: 1`, the time runs from a watch showing a Job complete until it shows the next
+Job, as a median of the run's last nodes. The controller has two writes to make in that time: the
+status, and the Job. The bare writes are the same two, back to back. The benchmark ends each Job
+itself, with the controller manager stopped, and the controller has no rate limit.
+
+CPU is the controller's whole process. For an end alone, the run is suspended and Jobs end 20 ms
+apart, so each gets a pass and their status writes, which are included, are coalesced. A start
+rewrites the whole record, so its cost grows with the fleet. The last column also has the idle
+process's CPU while those Jobs ran."""
+
 FLEET = """\
 Each row is one run of a new `daemonsetjob controller`, with default flags and a namespace of its
 own. Nodes report 50 images each. Kubernetes' own Job controller and scheduler run the Pods, which

@@ -12,6 +12,7 @@ from benchmarks.results import (
     Failover,
     FanOut,
     Fleet,
+    Latency,
     Queues,
     Results,
     medians,
@@ -42,6 +43,8 @@ def render(results: Results) -> str:
         parts += _queues(results.queues)
     if results.fan_out:
         parts += _fan_out(results.fan_out)
+    if results.latency:
+        parts += _latency(results.latency)
     if results.fleet:
         parts += _fleet(results.fleet)
     if results.failover:
@@ -143,6 +146,18 @@ def _fan_out(data: FanOut) -> Iterator[str]:
         ],
     )
     yield method.FAN_OUT
+
+
+def _latency(data: Latency) -> Iterator[str]:
+    yield "## From one Job to the next"
+    delays = " | ".join(f"After a Job of {seconds:g} s" for seconds in data.job_seconds)
+    rows = []
+    for nodes in data.runs:
+        run = data.median_run(nodes)
+        times = *run.delays, run.bare_writes, run.finish_cpu, run.start_cpu
+        rows.append((f"{nodes:,}", *(f"{seconds * 1000:.1f} ms" for seconds in times)))
+    yield _table(f"Nodes | {delays} | Two bare writes | CPU for an end | With the next start", rows)
+    yield method.LATENCY
 
 
 def _fleet(data: Fleet) -> Iterator[str]:

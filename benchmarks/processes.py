@@ -169,8 +169,8 @@ class Controller(Process):
         return syncs, writes
 
     def _cpu(self) -> float:
-        times = self.process.cpu_times()
-        return times.user + times.system
+        """By Linux's clock for that process. /proc counts only in hundredths of a second."""
+        return time.clock_gettime(~self.pid << 3 | 2)
 
     def _logged_port(self) -> int | None:
         *whole_lines, _ = self._log.read_text(errors="replace").split("\n")

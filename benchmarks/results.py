@@ -98,6 +98,26 @@ class FanOut(Struct):
     races: list[FanOutRace]
 
 
+class LatencyRun(Struct):
+    delays: list[float]  # The median for each length of Job.
+    bare_writes: float
+    # The controller's, for one Job that ends: without a next start, and with one.
+    finish_cpu: float
+    start_cpu: float
+
+
+class Latency(Struct):
+    setting: Setting
+    job_seconds: list[float]
+    runs: dict[int, list[LatencyRun]]  # By the number of nodes.
+
+    def median_run(self, nodes: int) -> LatencyRun:
+        delays, *others = zip(*map(msgspec.structs.astuple, self.runs[nodes]), strict=True)
+        return LatencyRun(
+            [median(each) for each in zip(*delays, strict=True)], *map(median, others)
+        )
+
+
 class SmallObject(Struct):
     wait: float
     jobs_before: int  # How many Jobs the large object had when the small one was created.
@@ -170,6 +190,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     caching: Caching | None = None
     queues: Queues | None = None
     fan_out: FanOut | None = None
+    latency: Latency | None = None
     fleet: Fleet | None = None
     failover: Failover | None = None
     churn: Churn | None = None

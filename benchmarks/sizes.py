@@ -10,6 +10,10 @@ class Size:
     kopf_limit: float
     keys: int
     fan_out_nodes: int
+    latency_nodes: tuple[int, ...]
+    job_seconds: tuple[float, ...]
+    latency_samples: int  # For each length of Job.
+    cpu_samples: int
     fleet_nodes: tuple[int, int]
     max_parallel: int
     finished_objects: int
@@ -29,6 +33,10 @@ FULL = Size(
     kopf_limit=60,
     keys=100_000,
     fan_out_nodes=1000,
+    latency_nodes=(100, 1000, 5000),
+    job_seconds=(0, 0.2, 1.2),
+    latency_samples=11,
+    cpu_samples=60,
     fleet_nodes=(500, 5000),
     max_parallel=50,
     finished_objects=20,
@@ -48,6 +56,10 @@ TINY = Size(
     kopf_limit=30,
     keys=2000,
     fan_out_nodes=8,
+    latency_nodes=(6, 8),
+    job_seconds=(0,),
+    latency_samples=2,
+    cpu_samples=2,
     fleet_nodes=(2, 4),
     max_parallel=3,
     finished_objects=2,

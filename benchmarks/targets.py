@@ -5,7 +5,17 @@ from collections.abc import Iterator
 from statistics import linear_regression, median
 from typing import NamedTuple
 
-from benchmarks.results import Caching, Churn, Failover, FanOut, Fleet, Queues, Results, medians
+from benchmarks.results import (
+    Caching,
+    Churn,
+    Failover,
+    FanOut,
+    Fleet,
+    Latency,
+    Queues,
+    Results,
+    medians,
+)
 
 _WARM_UP = 0.2
 _SIGTERM_SECONDS = 3
@@ -32,6 +42,8 @@ def targets(results: Results) -> Iterator[Target]:
         yield from _queues(results.queues)
     if results.fan_out:
         yield from _fan_out(results.fan_out)
+    if results.latency:
+        yield from _latency(results.latency)
     if results.fleet:
         yield from _fleet(results.fleet)
     if results.failover:
@@ -111,6 +123,16 @@ def _fan_out(data: FanOut) -> Iterator[Target]:
     for race in data.races:
         work = f"Jobs for {data.nodes:,} nodes, {rate_limit(race.qps)}: time over a bare loop's"
         yield _at_most(work, 1.3, ratio(medians(race.controller).wall, medians(race.loop).wall))
+
+
+def _latency(data: Latency) -> Iterator[Target]:
+    least, *_, most = sizes = sorted(data.runs)
+    middle = sizes[len(sizes) // 2]
+    run = data.median_run(middle)
+    work = f"From one Job to the next, {middle:,} nodes, at worst: time over two bare writes"
+    yield _at_most(work, 4, ratio(max(run.delays), run.bare_writes))
+    growth = ratio(data.median_run(most).finish_cpu, data.median_run(least).finish_cpu)
+    yield _at_most(f"CPU for one finished Job: at {most:,} nodes over that at {least:,}", 2, growth)
 
 
 def _fleet(data: Fleet) -> Iterator[Target]:

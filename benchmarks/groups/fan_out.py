@@ -53,7 +53,7 @@ def _run_loop(rig: Rig, race: FanOutRace, jobs: list[Object]) -> Cost:
     namespace = rig.namespace()
     with tempfile.TemporaryDirectory() as folder:
         jobs_file = Path(folder, "jobs.json")
-        jobs_file.write_text(json.dumps([_as_posted(job, namespace) for job in jobs]))
+        jobs_file.write_text(json.dumps([as_posted(job, namespace) for job in jobs]))
         options = {"kubeconfig": str(rig.sandbox.kubeconfig), "qps": race.qps, "burst": race.burst}
         with (
             Witness(rig, namespace) as seen,
@@ -72,7 +72,7 @@ def _clear(rig: Rig, namespace: str) -> None:
         rig.delete_all("/apis/batch/v1", namespace, "jobs")
 
 
-def _as_posted(job: Object, namespace: str) -> dict[str, Any]:
+def as_posted(job: Object, namespace: str) -> dict[str, Any]:
     """Without the identity and the selector that the server gave it."""
     metadata, spec = job["metadata"], job["spec"]
     del spec["selector"]

@@ -53,6 +53,11 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
 
     assert [(len(r.controller), len(r.loop)) for r in results.fan_out.races] == [(1, 1), (1, 1)]
 
+    assert tuple(results.latency.runs) == TINY.latency_nodes
+    for (run,) in results.latency.runs.values():
+        assert len(run.delays) == len(TINY.job_seconds)
+        assert min(*run.delays, run.bare_writes, run.finish_cpu, run.start_cpu) > 0
+
     rollouts = results.fleet.rollouts
     assert [(each.nodes, each.max_parallel) for each in rollouts] == [
         (nodes, pace) for nodes in TINY.fleet_nodes for pace in (None, TINY.max_parallel)

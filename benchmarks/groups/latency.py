@@ -1,0 +1,127 @@
+"""What one finished Job costs: the time until the next is created, and the controller's CPU."""
+
+import queue
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from statistics import median
+
+from api import API_VERSION, KIND
+from benchmarks.groups.fan_out import as_posted
+from benchmarks.processes import Controller
+from benchmarks.results import Latency, LatencyRun
+from benchmarks.rig import BenchmarkError, Rig, say
+from informers import InformerFactory
+from kubeclient import Object
+
+_NAME = "latency"
+# Far enough apart for each Job to get a pass of its own.
+_GAP_SECONDS = 0.02
+_BARE_SAMPLES = 20
+
+
+def measure(rig: Rig) -> Latency:
+    # The benchmark ends the Jobs itself, since the Job controller ends none in under a second.
+    rig.run_kubernetes_controllers(False)
+    runs: dict[int, list[LatencyRun]] = {}
+    with rig.nodes("latency") as nodes:
+        for count in rig.size.latency_nodes:
+            say(f"growing the fleet to {count:,} nodes")
+            nodes.add(count - len(nodes.names))
+            for _ in range(rig.repeats):
+                with _Rollout(rig) as rollout:
+                    runs.setdefault(count, []).append(rollout.measure(count, nodes.labels))
+                say(f"{count:,} nodes: {runs[count][-1]}")
+    return Latency(rig.setting(), list(rig.size.job_seconds), runs)
+
+
+class _Rollout(ExitStack):
+    def __init__(self, rig: Rig) -> None:
+        super().__init__()
+        self._rig, self._namespace = rig, rig.namespace()
+        self._owners = rig.client.resource(API_VERSION, KIND)
+        self._jobs = rig.client.resource("batch/v1", "Job")
+        self._added: queue.SimpleQueue[tuple[float, Object]] = queue.SimpleQueue()
+        self._finished_at: dict[str, float] = {}
+
+    def measure(self, nodes: int, labels: dict[str, str]) -> LatencyRun:
+        """Most nodes run first, so that the record is nearly as large as it gets."""
+        size = self._rig.size
+        self.callback(self._rig.delete_all, "/apis/batch/v1", self._namespace, "jobs")
+        ours = self.enter_context(Controller(self._rig, "latency", self._namespace, "--qps=0"))
+        self._watch_jobs()
+        first = nodes - len(size.job_seconds) * size.latency_samples - 1
+        self._rig.create_daemonsetjob(self._namespace, _NAME, labels, maxParallel=first)
+        running = [self._next_job()[1] for _ in range(first)]
+        self._edit(ours, suspend=True, maxParallel=1)
+        bulk, singly = running[: -size.cpu_samples], running[-size.cpu_samples :]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(self._finish, bulk))
+        ours.wait("the results", lambda: self._owner()["status"]["succeeded"] == len(bulk), 0.2)
+
+        spent = ours.stopwatch()
+        for job in singly:
+            self._finish(job)
+            time.sleep(_GAP_SECONDS)
+        finish_cpu = spent().cpu / len(singly)
+
+        self._edit(ours, suspend=False)
+        (_, job), spent, delays = self._next_job(), ours.stopwatch(), []
+        for seconds in size.job_seconds:
+            samples = []
+            for _ in range(size.latency_samples):
+                time.sleep(seconds)
+                self._finish(job)
+                finished, (created, job) = job.name, self._next_job()
+                samples.append(created - self._finished_at[finished])
+            delays.append(median(samples))
+        start_cpu = spent().cpu / (len(delays) * size.latency_samples)
+        return LatencyRun(delays, self._bare_writes(job), finish_cpu, start_cpu)
+
+    def _watch_jobs(self) -> None:
+        factory = self.enter_context(InformerFactory(self._rig.client, gather=0))
+        jobs = factory.informer("batch/v1", "Job", namespace=self._namespace, metadata_only=True)
+        jobs.add_handler(
+            on_add=lambda job: self._added.put((time.monotonic(), job)),
+            on_update=lambda _, job: self._finished_at.setdefault(job.name, time.monotonic()),
+        )
+        factory.start()
+        factory.wait_for_sync(self._rig.size.patience)
+
+    def _next_job(self) -> tuple[float, Object]:
+        try:
+            return self._added.get(timeout=self._rig.size.patience)
+        except queue.Empty:
+            raise BenchmarkError("the controller created no further Job") from None
+
+    def _owner(self) -> Object:
+        return self._owners.get(_NAME, self._namespace)
+
+    def _edit(self, ours: Controller, **spec: object) -> None:
+        generation = self._owners.patch(_NAME, {"spec": spec}, self._namespace).generation
+        ours.wait("the edit", lambda: self._owner()["status"]["observedGeneration"] == generation)
+
+    def _finish(self, job: Object) -> None:
+        now = datetime.now(UTC).replace(microsecond=0)
+        conditions = [
+            {"type": kind, "status": "True", "lastTransitionTime": now}
+            for kind in ("SuccessCriteriaMet", "Complete")
+        ]
+        status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
+        self._jobs.patch_status(job.name, status, self._namespace)
+
+    def _bare_writes(self, job: Object) -> float:
+        """The same status and the same Job, in a namespace that no controller watches."""
+        namespace, status = self._rig.namespace(), self._owner()["status"]
+        self._rig.create_daemonsetjob(namespace, _NAME, {})
+        body = as_posted(self._jobs.get(job.name, self._namespace), namespace)
+        samples = []
+        for number in range(_BARE_SAMPLES):
+            body["metadata"]["name"] = f"bare-{number}"
+            began = time.monotonic()
+            self._owners.patch_status(_NAME, status | {"retries": number + 1}, namespace)
+            self._jobs.create(body)
+            samples.append(time.monotonic() - began)
+        self._rig.delete_all("/apis/batch/v1", namespace, "jobs")
+        return median(samples)
