@@ -48,6 +48,9 @@ class Context:
 class Handler:
     """Syncs one DaemonSetJob, on one worker at a time. Losing it costs time, and never a result."""
 
+    _dsj: DaemonSetJob
+    _problems: str
+
     def __init__(self, obj: Object, context: Context) -> None:
         self.uid = obj.uid
         #: None after an edit or a failed write, when the next pass builds it from the status.
@@ -63,7 +66,7 @@ class Handler:
         self._backoff = ExponentialLimiter(0.25, 30)
         self._refusal, self._retry_at = "", -math.inf
         self._errors: list[Exception] = []
-        self._is_new = True
+        self._is_new = self._had_events = True
 
     def sync(self, obj: Object) -> None:
         self._errors = []
