@@ -66,6 +66,7 @@ class Handler:
         self._backoff = ExponentialLimiter(0.25, 30)
         self._refusal, self._retry_at = "", -math.inf
         self._errors: list[Exception] = []
+        self._held_by = ""
         self._is_new = self._had_events = True
 
     def sync(self, obj: Object) -> None:
@@ -175,6 +176,9 @@ class Handler:
 
     def _act(self, rollout: Rollout, planned: Plan) -> None:
         jobs = self._jobs
+        if planned.held_by not in ("", self._held_by):
+            self._held_by = planned.held_by
+            log.debug("nodes wait to start", gate=planned.held_by)
         if planned.deletes:
             self._report("FailedDelete", jobs.delete(planned.deletes))
         if planned.adopts and self._may_retry():
