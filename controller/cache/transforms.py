@@ -216,13 +216,25 @@ def _obstacle(status: _Status) -> _State:
 def _failure(status: _Status) -> _State:
     if status.reason:
         return _State(status.reason, status.message)
-    for container in status.init_container_statuses + status.container_statuses:
+    # Sidecars come last: the kubelet kills them once another container has failed.
+    for container in status.container_statuses + status.init_container_statuses[::-1]:
         end = container.state.get("terminated")
         if end and end.exit_code:
-            # Not the termination message: that is the script's own output, and may be secret.
-            message = f"container {container.name} exited with code {end.exit_code}"
-            return _State(end.reason or "Error", message, end.exit_code)
+            return _ending(f"container {container.name}", end)
     return _State()
+
+
+def _ending(container: str, end: _State) -> _State:
+    # containerd's words for a container that was running when the machine went down. A script's
+    # own 255 is an `Error`.
+    if (end.reason, end.exit_code) == ("Unknown", 255):
+        return _State("NodeRebooted", f"the script in {container} was cut off by a reboot")
+    if end.reason == "StartError":  # Its exit code is made up, and its message is the runtime's.
+        why = end.message.rpartition("unable to start container process: ")[2]
+        return _State(end.reason, f"{container} could not start: {why}")
+    # Not the termination message: that is the script's own output, and may be secret.
+    message = f"{container} exited with code {end.exit_code}"
+    return _State(end.reason or "Error", message, end.exit_code)
 
 
 def _seconds(moment: datetime | None) -> float | None:

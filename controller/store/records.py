@@ -62,6 +62,11 @@ REASONS = (
     "JobVanished",
     "Preempted",
     "PodDeleted",
+    "NodeRebooted",
+    "Terminated",
+    "NodeAffinity",
+    "SysctlForbidden",
+    "UnexpectedAdmissionError",
 )
 
 

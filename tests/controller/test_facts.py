@@ -126,6 +126,30 @@ def test_failed_pod_gives_its_exit_code_but_not_the_scripts_own_words():
     assert facts.message == "container main exited with code 137"
 
 
+@pytest.mark.parametrize(
+    ("end", "reason", "exit_code", "words"),
+    [
+        ({"exitCode": 255, "reason": "Unknown"}, "NodeRebooted", 0, "cut off by a reboot"),
+        ({"exitCode": 255, "reason": "Error"}, "Error", 255, "exited with code 255"),
+        ({"exitCode": 128, "reason": "StartError", "message": "no sh"}, "StartError", 0, ": no sh"),
+    ],
+)
+@pytest.mark.parametrize("field", ["containerStatuses", "initContainerStatuses"])
+def test_pod_is_not_said_to_have_exited_unless_it_did(field, end, reason, exit_code, words):
+    facts = pod_facts(stored(status={"phase": "Failed", field: [container(terminated=end)]}))
+    assert (facts.reason, facts.exit_code) == (reason, exit_code)
+    assert facts.message.endswith(words)
+
+
+def test_sidecar_that_was_killed_afterwards_is_not_the_cause():
+    sidecar, cause = (container(terminated={"exitCode": code}) for code in (137, 3))
+    for status in (
+        {"initContainerStatuses": [sidecar], "containerStatuses": [cause]},
+        {"initContainerStatuses": [sidecar, cause], "containerStatuses": [CREATING]},
+    ):
+        assert pod_facts(stored(status={"phase": "Failed", **status})).exit_code == 3
+
+
 def test_evicted_pod_gives_its_own_reason_cut_to_size():
     facts = pod_facts(stored(status={"phase": "Failed", "reason": "Evicted", "message": "x" * 999}))
     assert (facts.reason, len(facts.message)) == ("Evicted", 300)

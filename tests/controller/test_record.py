@@ -45,7 +45,8 @@ REASONS = """
     PodNotStarted PodNotCreated Unschedulable ImagePullBackOff ErrImagePull InvalidImageName
     ErrImageNeverPull CreateContainerConfigError CreateContainerError StartError ContainerCannotRun
     BackoffLimitExceeded PodFailurePolicy OutOfcpu OutOfmemory OutOfpods
-    JobVanished Preempted PodDeleted
+    JobVanished Preempted PodDeleted NodeRebooted Terminated NodeAffinity SysctlForbidden
+    UnexpectedAdmissionError
 """
 VERSION_1 = {
     "version": 1,
