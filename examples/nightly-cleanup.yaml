@@ -22,7 +22,7 @@ spec:
           containers:
             - name: cleanup
               image: busybox:1.37
-              command: [find, /crash, -xdev, -type, f, -mtime, "+7", -print, -delete]
+              command: [find, /crash, -xdev, -type, f, -mtime, "+7", -print, -exec, rm, "{}", +]
               volumeMounts:
                 - {name: crash, mountPath: /crash}
           volumes:

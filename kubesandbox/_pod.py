@@ -26,6 +26,7 @@ class State(NamedTuple):
     restarts: int = 0
     started_at: datetime | None = None
     changed_at: datetime | None = None
+    last_exit_code: int = 0  # Of the run before the latest restart.
 
 
 @dataclass
@@ -87,7 +88,7 @@ class SimulatedPod:
             return None
         self._since = now.seconds
         self.state = self.state._replace(
-            stage="crashed", exit_code=code, restarts=restarts + 1, changed_at=now.time
+            stage="crashed", last_exit_code=code, restarts=restarts + 1, changed_at=now.time
         )
         return _backoff(restarts + 1) + self.outcome.seconds
 

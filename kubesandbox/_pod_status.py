@@ -9,10 +9,13 @@ import msgspec
 from ._net import LOOPBACK
 from ._pod import State
 
+_INITIALIZING = State("waiting", "PodInitializing")
 
-class _Container(msgspec.Struct):
+
+class _Container(msgspec.Struct, rename="camel"):
     name: str
     image: str = ""
+    restart_policy: str = ""
 
 
 class _Spec(msgspec.Struct, rename="camel"):
@@ -48,17 +51,17 @@ def pod_status(uid: str, pod: PodView, state: State, now: datetime) -> dict[str,
     phase = {"waiting": "Pending", "ended": "Failed" if state.exit_code else "Succeeded"}.get(
         state.stage, "Running"
     )
-    unready = {"Succeeded": "PodCompleted", "Failed": "PodFailed"}.get(phase, "ContainersNotReady")
+    unready = "PodFailed" if phase == "Failed" else "ContainersNotReady"
 
     def condition(kind: str, holds: bool, since: str | None, reason: str | None = None) -> object:
-        return {
-            "type": kind,
-            "status": str(holds),
-            "reason": None if holds else reason,
-            "lastTransitionTime": since,
-        }
+        if reason and phase == "Succeeded":
+            reason = "PodCompleted"
+        elif holds:
+            reason = None
+        return {"type": kind, "status": str(holds), "reason": reason, "lastTransitionTime": since}
 
     changed = timestamp(state.changed_at) or start_time
+    has_sandbox = state.stage != "ended" and (started or state.reason != "ContainerCreating")
     initialized = started or not pod.spec.init_containers
     status: dict[str, Any] = {
         "phase": phase,
@@ -66,22 +69,33 @@ def pod_status(uid: str, pod: PodView, state: State, now: datetime) -> dict[str,
         "hostIP": LOOPBACK,
         "hostIPs": [{"ip": LOOPBACK}],
         "conditions": [
-            condition("PodReadyToStartContainers", state.stage != "ended", changed),
+            condition("PodReadyToStartContainers", has_sandbox, changed),
             condition("Initialized", initialized, start_time, "ContainersNotInitialized"),
             condition("Ready", state.stage == "running", changed, unready),
             condition("ContainersReady", state.stage == "running", changed, unready),
         ],
     }
     if pod.spec.init_containers:
-        done = State("ended", started_at=state.started_at, changed_at=state.started_at)
         status["initContainerStatuses"] = [
-            _container(uid, container, done if started else state) | {"ready": started}
-            for container in pod.spec.init_containers
+            _init_container(uid, container, state, first=index == 0)
+            for index, container in enumerate(pod.spec.init_containers)
         ]
-        if state.stage == "waiting":
-            state = state._replace(reason="PodInitializing")
+        state = state if started else _INITIALIZING
     status["containerStatuses"] = [_container(uid, c, state) for c in pod.spec.containers]
     return status
+
+
+def _init_container(uid: str, container: _Container, pod: State, *, first: bool) -> dict[str, Any]:
+    if pod.started_at is None:
+        ordinary = pod.stage == "waiting" and pod.reason == "ContainerCreating"
+        return _container(uid, container, pod if first and not ordinary else _INITIALIZING)
+    done = State("ended", started_at=pod.started_at, changed_at=pod.started_at)
+    if container.restart_policy != "Always":
+        return _container(uid, container, done) | {"ready": True}
+    # A sidecar runs for as long as its Pod does.
+    if pod.stage == "ended":
+        return _container(uid, container, done._replace(changed_at=pod.changed_at))
+    return _container(uid, container, done._replace(stage="running"))
 
 
 def _container(uid: str, container: _Container, state: State) -> dict[str, Any]:
@@ -95,30 +109,40 @@ def _container(uid: str, container: _Container, state: State) -> dict[str, Any]:
     }
     if state.stage == "waiting":
         waiting = {"reason": state.reason}
-        if "Image" in state.reason:
+        if state.reason == "ImagePullBackOff":
             waiting["message"] = f'Back-off pulling image "{container.image}"'
         return status | {"state": {"waiting": waiting}}
     if state.started_at is None:
-        unknown = {"exitCode": state.exit_code, "reason": "ContainerStatusUnknown"}
+        unknown = {
+            "exitCode": state.exit_code,
+            "reason": "ContainerStatusUnknown",
+            "message": "The container could not be located when the pod was terminated",
+        }
         return status | {"state": {"terminated": unknown}}
 
     status["imageID"] = f"{container.image}@sha256:{_digest(container.image)}"
     status["containerID"] = f"simulated://{_digest(f'{uid}/{container.name}')}"
-    terminated = {
-        "exitCode": state.exit_code,
-        "reason": "Error" if state.exit_code else "Completed",
-        "startedAt": timestamp(state.started_at),
-        "finishedAt": timestamp(state.changed_at),
-        "containerID": status["containerID"],
-    }
+
+    def terminated(exit_code: int) -> dict[str, Any]:
+        return {
+            "terminated": {
+                "exitCode": exit_code,
+                "reason": "Error" if exit_code else "Completed",
+                "startedAt": timestamp(state.started_at),
+                "finishedAt": timestamp(state.changed_at),
+                "containerID": status["containerID"],
+            }
+        }
+
+    if state.restarts and state.stage != "ended":
+        status["lastState"] = terminated(state.last_exit_code)
     if state.stage == "running":
         status["state"] = {"running": {"startedAt": timestamp(state.changed_at)}}
     elif state.stage == "crashed":
         message = f"back-off restarting failed container={container.name}"
         status["state"] = {"waiting": {"reason": "CrashLoopBackOff", "message": message}}
-        status["lastState"] = {"terminated": terminated}
     else:
-        status["state"] = {"terminated": terminated}
+        status["state"] = terminated(state.exit_code)
     return status
 
 
