@@ -7,6 +7,8 @@ import pytest
 
 from kubesandbox import RealNodes, Sandbox, SandboxError, _isolation, _node_programs
 from tests.support.commands import run
+from tests.support.real_pods import script
+from tests.support.simulated_pods import Pods
 
 
 @pytest.fixture
@@ -27,10 +29,10 @@ def refusal():
 
 def within_a_user_namespace(setup):
     """The limits that it sets hold for that namespace alone."""
-    script = (
+    shell = (
         f'{setup}; exec "$0" -c "import kubesandbox; kubesandbox.Sandbox(real_nodes=True).start()"'
     )
-    result = run("--user", "--map-root-user", "sh", "-c", script, sys.executable, command="unshare")
+    result = run("--user", "--map-root-user", "sh", "-c", shell, sys.executable, command="unshare")
     return result.stderr.splitlines()[-1]
 
 
@@ -66,7 +68,15 @@ def test_machine_without_containerd_or_apt_is_told_the_packages(bare, tmp_path, 
     assert "install the packages containerd runc containernetworking-plugins busybox-static" in said
 
 
-def test_own_folder_gives_what_it_holds_and_the_rest_is_fetched(bare, tmp_path, monkeypatch):
+def test_programs_that_are_not_installed_are_fetched_and_run_a_pod(bare, tmp_path):
+    with Sandbox(real_nodes=True) as sandbox, sandbox.client() as client:
+        pods = Pods(client, "default")
+        pods.create("hello", RealNodes(sandbox).add(1)[0], containers=[script("true")])
+        pods.wait("hello", "Succeeded")
+    assert (tmp_path / "cache/debian-containerd/usr/bin/containerd").exists()
+
+
+def test_own_folder_gives_what_it_holds_and_the_rest_is_found(tmp_path, monkeypatch):
     own = tmp_path / "own"
     own.mkdir()
     (own / "kubelet").write_text("#!/bin/sh\necho my own kubelet gives up; exit 1\n")
@@ -77,4 +87,3 @@ def test_own_folder_gives_what_it_holds_and_the_rest_is_fetched(bare, tmp_path, 
         pytest.raises(SandboxError, match="real-0000 did not boot: my own kubelet gives up"),
     ):
         RealNodes(sandbox).add(1)
-    assert (tmp_path / "cache/debian-containerd/usr/bin/containerd").exists()
