@@ -1,8 +1,16 @@
 import os
 import re
+import sys
 
 from tests.support.commands import background, invoke, run
+from tests.support.docs import code_blocks
 from tests.support.real_pods import busybox_named
+
+
+def test_example_of_the_manual_runs():
+    [program] = code_blocks("docs/testing.md", "py")
+    result = run("-c", program, command=sys.executable)
+    assert result.returncode == 0, result.stderr
 
 
 def test_demo_runs_a_real_script_and_shows_its_output():
