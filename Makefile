@@ -14,8 +14,9 @@ demo: $(VENV)/.sandbox
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
+# In the files' own order, the image is built while the other tests run.
 test-nodes: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile tests/nodes $(ARGS)
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/nodes $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

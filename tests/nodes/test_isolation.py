@@ -1,6 +1,7 @@
 """Real nodes change nothing on the host, and do not outlive their parent."""
 
 import contextlib
+import re
 import signal
 import socket
 import sys
@@ -36,7 +37,7 @@ sandbox.start()
 RealNodes(sandbox).add(1)
 sandbox.kubectl("run", "nap", "--image=busybox:1.37", "--", "sleep", "612")
 if (fork := os.fork()) != 0:  # It holds every pipe and socket open.
-    print(fork, flush=True)
+    print(f"fork {fork}.", flush=True)
 time.sleep(300)
 """
 
@@ -103,7 +104,8 @@ def test_privileged_pod_cannot_write_the_hosts_files(fleet, pods, tmp_path):
 @pytest.mark.parametrize("victim", ["parent", "isolation"])
 def test_sigkill_leaves_no_process(victim):
     with background("-c", PARENT, command=sys.executable) as started:
-        fork = psutil.Process(int(started.until(lambda: started.stdout, timeout=240)))
+        said = started.until(lambda: re.search(r"fork (\d+)\.", started.stdout), timeout=240)
+        fork = psutil.Process(int(said[1]))
         try:
             doomed = psutil.Process(started.pid)
             if victim == "isolation":

@@ -83,7 +83,8 @@ def test_node_that_stays_down_is_unreachable(fleet):
 def test_script_that_a_reboot_cuts_off_is_said_to_be_and_is_not_run_again(fleet):
     [node] = fleet.nodes.add(1)
     patch = "echo patched >> /node/runs; until [ -e /tmp/go ]; do sleep 0.1; done; reboot -f"
-    run(fleet, on_the_node(patch))
+    # In a namespace, `reboot` exits with 0 a moment before the node goes.
+    run(fleet, on_the_node(f"{patch}; sleep 600"))
     [pod] = fleet.running_pods(1)
     fleet.kubectl("exec", pod.name, "--", "touch", "/tmp/go", check=False)  # It is cut off too.
     assert_told(fleet, ["NodeRebooted"], "cut off by a reboot")
