@@ -1,8 +1,9 @@
 """The sync handler."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
@@ -70,8 +71,7 @@ class Handler:
         self._is_new = self._had_events = True
 
     def sync(self, obj: Object) -> None:
-        self._errors = []
-        try:
+        with self._raising_errors_last(obj):
             if self._stored.follow(obj) or self.rollout is None:
                 self.rollout = None
                 self._dsj = with_defaults(read(self._stored.obj))
@@ -80,13 +80,6 @@ class Handler:
                 begin_run(rollout)
                 enforce_deadline(rollout)
                 self.manage_daemonset_job(rollout)
-        except UnreadableStatus as error:
-            self._writer.emit(obj, Event("UnreadableStatus", str(error), warning=True))
-            raise TerminalError(str(error)) from None
-        except (NotFound, OwnerGone):
-            return  # The watch will say so.
-        if self._errors:
-            raise self._errors[0]
 
     def manage_daemonset_job(self, rollout: Rollout) -> None:
         """Plan, store, act.
@@ -105,6 +98,20 @@ class Handler:
             self._writer.delete(self._stored.obj)
         else:
             self._act(rollout, planned)
+
+    @contextmanager
+    def _raising_errors_last(self, obj: Object) -> Iterator[None]:
+        """A pass goes on past a refused write, and then fails so that the queue repeats it."""
+        self._errors = []
+        try:
+            yield
+        except UnreadableStatus as error:
+            self._writer.emit(obj, Event("UnreadableStatus", str(error), warning=True))
+            raise TerminalError(str(error)) from None
+        except (NotFound, OwnerGone):
+            return  # The watch will say so.
+        if self._errors:
+            raise self._errors[0]
 
     def _observe(self, dsj: DaemonSetJob, problems: str) -> Rollout | None:
         """The rollout as of now, or None while it is not known which Jobs a new object inherits."""
