@@ -30,6 +30,8 @@ _FIRST_BACKOFF_SECONDS = 0.8
 _MAX_BACKOFF_SECONDS = 30.0
 # A watch that ends sooner than this, having brought nothing, did not work.
 _WORKING_AFTER_SECONDS = 1.0
+# After this many watches in a row that opened and did not work, a list gets past their version.
+_MOST_BROKEN_WATCHES = 3
 # How long a catch-up waits for the server to replay what is missing, before it lists instead.
 _REPLAY_SECONDS = 1
 
@@ -81,7 +83,7 @@ class Reflector(Generic[T]):
         self._rewound = False
         self._just_expired = False
         self._failure: Failure | None = None
-        self._retries = 0
+        self._retries = self._broken_watches = 0
         self._watching_since: float | None = None
 
         # Guards the next four. A step gets its cancellation under the lock, so a `stop` or a
@@ -167,6 +169,7 @@ class Reflector(Generic[T]):
         if not self._rewound and self._notice_rewind(version):
             draft, version = self._source.list(new_draft, cancel)
         self.lists += 1
+        self._broken_watches = 0
         self._must_list = self._must_check = self._rewound = False
         if not self._cache.synced.is_set():
             # Whoever sees the cache synced must also see its version, and no stale error. A later
@@ -203,6 +206,8 @@ class Reflector(Generic[T]):
         finally:
             if self._watch_has_lasted():
                 self._recovered()
+            elif self._watching_since is not None and self.version == start:
+                self._broken_watches += not cancel.cancelled
             self._watching_since = None
 
     def _replay(self, cancel: Cancellation, every_event: bool) -> bool:
@@ -263,6 +268,8 @@ class Reflector(Generic[T]):
             self._source.forget_resource()
         elif isinstance(error, ApiError) and _is_too_large_version(error):
             self._must_list = self._rewound = True
+        elif self._broken_watches >= _MOST_BROKEN_WATCHES:
+            self._must_list = True
         retry_after = error.retry_after if isinstance(error, ApiError) else None
         self._back_off(error, str(error), at_least=retry_after or 0.0)
 
@@ -284,7 +291,7 @@ class Reflector(Generic[T]):
         if self._failure and self._report is None:
             log.info("watching again", informer=self._name)
         self._failure = None
-        self._retries = 0
+        self._retries = self._broken_watches = 0
         self._just_expired = False
 
     def _watch_has_lasted(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 import yaml
+from kubernetes.config import incluster_config
 from msgspec import Struct, field
 
 from kubeclient._errors import ConfigError
@@ -127,10 +128,13 @@ def find_files(kubeconfig: str | os.PathLike[str] | None, context: str | None) -
         if found := [path.absolute() for path in paths if path.is_file() and path.stat().st_size]:
             return found
         raise ConfigError(f"no kubeconfig: KUBECONFIG names {listed}, which is missing or empty")
-    if os.environ.get("KUBERNETES_SERVICE_HOST") and not context:
+    in_pod = os.environ.get("KUBERNETES_SERVICE_HOST") and not context
+    if in_pod and Path(incluster_config.SERVICE_TOKEN_FILENAME).exists():
         return []
     default = Path.home() / ".kube" / "config"
     if not default.is_file():
+        if in_pod:
+            return []  # Loading then says that the token is missing.
         raise ConfigError(
             f"no kubeconfig: {default} does not exist, KUBECONFIG is not set, and this is not a Pod"
         )

@@ -234,3 +234,13 @@ def test_list_that_began_before_a_catch_up_does_not_answer_it(scene):
     release.set()
     assert caught_up.wait(60)
     assert scene.informer.keys() == ["ns/a"]
+
+
+@pytest.mark.parametrize(
+    "broken", [stream(line("ERROR", {"code": 500}), then=end), stream(b"garbled\n", then=end)]
+)
+def test_version_at_which_every_watch_breaks_is_left_behind_by_a_list(scene, broken):
+    unchanged = page("5")
+    failures = broken, unchanged, broken, unchanged, broken
+    scene.play(NO_STREAMING, page("5"), *failures, page("9", item("a")))
+    assert (scene.informer.keys(), scene.last_query["resourceVersion"]) == (["ns/a"], "9")

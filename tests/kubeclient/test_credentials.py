@@ -135,6 +135,18 @@ def test_in_a_pod_the_service_account_is_used_and_followed(
         assert client.resource("v1", "ServiceAccount").get("default").namespace == kube_namespace
 
 
+def test_pod_with_no_token_uses_the_default_kubeconfig_if_it_has_one(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "missing"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
+    with pytest.raises(ConfigError, match=r"service account: .*token file does not exist"):
+        Client.from_config()
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube" / "config").symlink_to(server.kubeconfig)
+    with Client.from_config() as client:
+        assert client.namespace == "home"
+
+
 def test_first_of_several_kubeconfigs_chooses_the_context(server, tmp_path, monkeypatch):
     other = tmp_path / "other"
     context = {"name": "b", "context": {"cluster": "test", "user": "test", "namespace": "away"}}
