@@ -68,6 +68,7 @@ class Record(_Struct, frozen=True, forbid_unknown_fields=True):
 
     version: int = RECORD_VERSION
     revision: str = ""
+    partly_outdated: bool = False
     checked: str = ""
     run_id: str = ""
     rerun_id: str = ""

@@ -49,8 +49,8 @@ then pays for what the loop leaves out: the server sends it each Job again, to d
 LATENCY = """\
 With `maxParallel: 1`, the time runs from a watch showing a Job complete until it shows the next
 Job, as a median of the run's last nodes. The controller has two writes to make in that time: the
-status, and the Job. The bare writes are the same two, back to back. The benchmark ends each Job
-itself, with the controller manager stopped, and the controller has no rate limit.
+status, and the Job. The bare writes are the same two, back to back. With the controller manager
+stopped, the benchmark itself makes each Job's Pod and ends both. The controller has no rate limit.
 
 CPU is the controller's whole process. For an end alone, the run is suspended and Jobs end 20 ms
 apart, so each gets a pass and their status writes, which are included, are coalesced. A start

@@ -1,5 +1,6 @@
 """Wires the controller into a manager."""
 
+import random
 from datetime import timedelta
 
 from api import labels
@@ -65,6 +66,7 @@ def register(
         StatusWriter(manager, owners),
         manager.clock,
         lambda key, seconds: controller.enqueue(key, after=seconds),
+        random.randrange(1, 10**6),
         remove_invalid,
     )
     manager.registry.register(RunMetrics(owners, manager.clock))

@@ -23,7 +23,7 @@ from controller.planner.load import load
 from controller.planner.plan import Plan, plan
 from controller.planner.rollout import Rollout
 from controller.planner.run import Event, Inputs
-from controller.planner.status import events_of, status_of, vanished
+from controller.planner.status import events_of, status_of
 from controller.planner.triggers import begin_run
 from kubeclient import Cancelled, KubeError, NotFound, Object
 from kuberuntime import NotLeader, OwnerGone, TerminalError
@@ -42,6 +42,8 @@ class Context:
     clock: Clock
     #: Takes a key and a delay in seconds.
     enqueue: Callable[[str, float], None]
+    #: Not zero, and not that of the process before.
+    process: int
     remove_invalid: bool = False
     executor: Executor | None = None
 
@@ -138,6 +140,8 @@ class Handler:
             problems=verdict or "",
             checked=verdict is not None,
             caught_up=ANY_NODE not in children.unconfirmed,
+            read_at=self._jobs.read_at,
+            process=self._context.process,
             refusal=self._refusal,
             retry_in=self._retry_at - self._clock.monotonic(),
             last_create=self._jobs.last_create,
@@ -161,9 +165,6 @@ class Handler:
         stored = self._stored
         status = status_of(rollout, stored.status)
         events = events_of(rollout, stored.status, status)
-        inherited = [each.node.name for each in planned.starts if each.repeated]
-        if inherited and not self._jobs.has_sent_a_create:
-            events.append(vanished(inherited))
         acts = remove or planned.starts or planned.deletes
         if status != stored.status or rollout.unstored:
             before, wait = stored.status, stored.progress_at - self._clock.monotonic()

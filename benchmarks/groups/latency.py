@@ -8,12 +8,14 @@ from datetime import UTC, datetime
 from statistics import median
 
 from api import API_VERSION, KIND
+from api.labels import NODE_ANNOTATION, OWNER_LABEL
 from benchmarks.groups.fan_out import as_posted
 from benchmarks.processes import Controller
 from benchmarks.results import Latency, LatencyRun
 from benchmarks.rig import BenchmarkError, Rig, say
 from informers import InformerFactory
 from kubeclient import Object
+from kuberuntime import owner_reference
 
 _NAME = "latency"
 # Far enough apart for each Job to get a pass of its own.
@@ -42,6 +44,7 @@ class _Rollout(ExitStack):
         self._rig, self._namespace = rig, rig.namespace()
         self._owners = rig.client.resource(API_VERSION, KIND)
         self._jobs = rig.client.resource("batch/v1", "Job")
+        self._pods = rig.client.resource("v1", "Pod")
         self._added: queue.SimpleQueue[tuple[float, Object]] = queue.SimpleQueue()
         self._finished_at: dict[str, float] = {}
 
@@ -49,6 +52,7 @@ class _Rollout(ExitStack):
         """Most nodes run first, so that the record is nearly as large as it gets."""
         size = self._rig.size
         self.callback(self._rig.delete_all, "/apis/batch/v1", self._namespace, "jobs")
+        self.callback(self._rig.delete_all, "/api/v1", self._namespace, "pods")
         ours = self.enter_context(Controller(self._rig, "latency", self._namespace, "--qps=0"))
         self._watch_jobs()
         first = nodes - len(size.job_seconds) * size.latency_samples - 1
@@ -81,7 +85,7 @@ class _Rollout(ExitStack):
 
     def _watch_jobs(self) -> None:
         factory = self.enter_context(InformerFactory(self._rig.client, gather=0))
-        jobs = factory.informer("batch/v1", "Job", namespace=self._namespace, metadata_only=True)
+        jobs = factory.informer("batch/v1", "Job", namespace=self._namespace)
         jobs.add_handler(
             on_add=lambda job: self._added.put((time.monotonic(), job)),
             on_update=lambda _, job: self._finished_at.setdefault(job.name, time.monotonic()),
@@ -103,6 +107,15 @@ class _Rollout(ExitStack):
         ours.wait("the edit", lambda: self._owner()["status"]["observedGeneration"] == generation)
 
     def _finish(self, job: Object) -> None:
+        metadata = {
+            "name": job.name,
+            "labels": {OWNER_LABEL: _NAME},
+            "annotations": {NODE_ANNOTATION: job.annotations[NODE_ANNOTATION]},
+            "ownerReferences": [owner_reference(job)],
+        }
+        spec = {"containers": [{"name": "main", "image": "task"}]}
+        self._pods.create({"metadata": metadata, "spec": spec}, self._namespace)
+        self._pods.patch_status(job.name, {"phase": "Succeeded"}, self._namespace)
         now = datetime.now(UTC).replace(microsecond=0)
         conditions = [
             {"type": kind, "status": "True", "lastTransitionTime": now}

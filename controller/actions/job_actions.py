@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import nullcontext
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from controller.actions.job_builder import JobBuilder
 from controller.actions.job_control import JobControl
@@ -25,6 +25,12 @@ _PROBE_SECONDS = 10.0
 _POLL_SECONDS = 0.05
 
 
+class _LiveRead(NamedTuple):
+    began: float
+    has_ended: Callable[[], bool]
+    finish: Callable[[], None]
+
+
 class JobActions:
     """The methods that write return their errors. `executor` replaces their threads in tests."""
 
@@ -38,9 +44,10 @@ class JobActions:
     ) -> None:
         self._control, self._cluster, self._stored = control, cluster, stored
         self._clock, self._executor = clock, executor
-        self.has_sent_a_create = False
         self.last_create: datetime | None = None
-        self._live_read: tuple[float, Callable[[], bool], Callable[[], None]] | None = None
+        #: When the last live read that has ended began.
+        self.read_at = 0.0
+        self._live_read: _LiveRead | None = None
         self._probe_at, self._probes = 0.0, 0
 
     def create(self, rollout: Rollout, starts: Sequence[Start]) -> list[Exception]:
@@ -48,13 +55,14 @@ class JobActions:
         builder = JobBuilder(rollout.owner, rollout.run.trigger)
 
         def create(start: Start) -> None:
-            self.has_sent_a_create = True
             body = builder.build(start.node, start.run, start.attempt)
             try:
                 self._cluster.expect(self._control.create(rollout.owner, body))
             except Exception as error:
                 if not _was_refused(error):
                     rollout.children.require_live_read(start.node.name)
+                elif _may_be_about_the_node(error):
+                    rollout.children.note_refusal(start.node.name)
                 raise
             self.last_create = self._clock.now()
 
@@ -84,17 +92,17 @@ class JobActions:
             return [error for error in pool.map(delete, jobs) if error]
 
     def finish_live_read(self) -> None:
-        if self._live_read and self._live_read[1]():
-            self._live_read[2]()
-            self._live_read = None
+        if self._live_read and self._live_read.has_ended():
+            self._live_read.finish()
+            self.read_at, self._live_read = self._live_read.began, None
 
     def live_read(self, children: Children) -> float:
         """Begins one unless one is under way. Returns the seconds until it is worth a look."""
-        now = self._clock.monotonic()
+        now = self._clock.now().timestamp()
         if self._live_read is None:
             finish = self._cluster.begin_live_read(children)
-            self._live_read = now, self._control.begin_live_read(children.owner), finish
-        return min(max(_POLL_SECONDS, (now - self._live_read[0]) / 8), _PROBE_SECONDS)
+            self._live_read = _LiveRead(now, self._control.begin_live_read(children.owner), finish)
+        return min(max(_POLL_SECONDS, (now - self._live_read.began) / 8), _PROBE_SECONDS)
 
     def probe(self, rollout: Rollout, *, had_events: bool) -> float:
         """Compares one running Job with the server's. Returns the seconds until the next time."""
@@ -121,6 +129,11 @@ class JobActions:
             max_workers=_CONCURRENT_WRITES,
         )
         return [each.error for each in attempts if each.error]
+
+
+def _may_be_about_the_node(error: Exception) -> bool:
+    """A quota or a rate limit would refuse any node, and each new start costs a status write."""
+    return isinstance(error, ApiError) and error.code != 429 and "quota" not in error.message
 
 
 def _was_refused(error: Exception) -> bool:

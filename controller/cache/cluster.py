@@ -43,6 +43,8 @@ class Children:
         self.pods: dict[str, tuple[PodFacts, ...]] = {}
         #: The nodes that need a live read. A new token outdates a read that is under way.
         self.unconfirmed: dict[str, object] = {}
+        #: How often in a row the server has refused a node's Job.
+        self.refusals: dict[str, int] = {}
         #: What the owner makes of a node. None while this process does not sync the owner.
         self.placement: Callable[[NodeFacts], object] | None = None
         self.selector: Selector | None = None
@@ -82,6 +84,11 @@ class Children:
     def require_live_read(self, name: str) -> None:
         with self._lock:
             self.unconfirmed[name] = object()
+            self.changed.add(name)
+
+    def note_refusal(self, name: str) -> None:
+        with self._lock:
+            self.refusals[name] = self.refusals.get(name, 0) + 1
             self.changed.add(name)
 
     def _is_ours(self, job: JobFacts) -> bool:
@@ -148,7 +155,8 @@ class Cluster:
     def on_update(self, old: Child, new: Child) -> None:
         if (old.label, old.node) != (new.label, new.node):
             self.on_delete(old)
-        if old != new:
+        # An orphan that looks unchanged may have been adopted here, and orphaned again since.
+        if old != new or (isinstance(new, JobFacts) and not new.owner_uid):
             self.on_add(new)
 
     def on_delete(self, child: JobFacts | PodFacts) -> None:
@@ -196,6 +204,7 @@ class Cluster:
     def _put_job(self, children: Children, job: JobFacts) -> None:
         old = _put(children.jobs, job)
         if old is None:  # What is left of the attempts before it is of no more use.
+            children.refusals.pop(job.node, None)
             order = job.run, job.attempt
             _keep(children.jobs, job.node, lambda j: not j.gone or (j.run, j.attempt) >= order)
             uids = {each.uid for each in children.jobs[job.node]}
@@ -211,8 +220,10 @@ class Cluster:
             return child.gone is None or child.gone > before
 
         for name in names or {*children.jobs, *children.pods}:
-            _keep(children.jobs, name, is_kept)
             _keep(children.pods, name, is_kept)
+            # A Pod that outlives its Job can still give that Job's result.
+            if all(pod.gone for pod in children.pods.get(name, ())):
+                _keep(children.jobs, name, is_kept)
         if not (children.jobs or children.pods or children.placement):
             del self._children[key]
 

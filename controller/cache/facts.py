@@ -63,6 +63,8 @@ class JobFacts(_Child, frozen=True, kw_only=True):
     attempt: int = 1
     completions: int = 1
     had_pod: bool = False
+    #: While it is between two Pods: the longest that the Job controller waits to make the next.
+    pod_backoff: int = 0
     finished: float | None = None
     succeeded: bool = False
     reason: str = ""
@@ -75,15 +77,21 @@ class JobFacts(_Child, frozen=True, kw_only=True):
         return self.finished is None and self.deleted is None
 
     def after(self, old: Self) -> Self:
-        """Neither a result nor a deletion is taken back by a later event."""
+        """Neither a result nor a deletion is taken back by a later event.
+
+        But a Job that comes back was not deleted. It left the watch while it lacked our label.
+        """
+        deleted = self.deleted if old.gone and not self.gone else old.deleted or self.deleted
         if old.finished is not None and self.finished is None:
-            return replace(old, deleted=old.deleted or self.deleted, gone=self.gone)
-        return replace(self, deleted=old.deleted) if old.deleted else self
+            return replace(old, deleted=deleted, gone=self.gone)
+        return replace(self, deleted=deleted)
 
 
 class PodFacts(_Child, frozen=True, kw_only=True):
     job_uid: str = ""
     phase: str = "Pending"
+    #: Whether the kubelet has reported on it, and so was alive after it was made.
+    accepted: bool = False
     #: Whether any container has run, init containers included.
     began: bool = False
     #: Since when a pending Pod has had no container running.

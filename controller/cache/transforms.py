@@ -68,6 +68,7 @@ class _Status(_Wire):
     uncounted_terminated_pods: dict[str, Any] = {}
     # A Pod's.
     phase: str = "Pending"
+    start_time: datetime | None = None
     reason: str = ""
     message: str = ""
     init_container_statuses: tuple[_Container, ...] = ()
@@ -88,6 +89,8 @@ class _Any(_Wire):
 
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 _LONGEST_MESSAGE = 300
+# The Job controller's own.
+_FIRST_POD_BACKOFF, _LONGEST_POD_BACKOFF = 10, 600
 # By the reason of a Pod's `DisruptionTarget` condition. Any other is an eviction.
 _DISRUPTIONS = {"PreemptionByScheduler": "Preempted", "DeletionByPodGC": "PodDeleted"}
 # The Jobs of a run share one.
@@ -114,10 +117,10 @@ def job_facts(job: Object) -> JobFacts:
     notes, owner, status = wire.metadata.annotations, wire.metadata.controller, wire.status
     node = notes.get(labels.NODE_ANNOTATION, "")
     ending = status.condition("Complete", "True") or status.condition("Failed", "True")
-    failure = ending if ending and ending.type == "Failed" else _Condition()
+    ending = ending or _Condition()
     created = wire.metadata.creation_timestamp
     deleted = _seconds(job.deletion_timestamp)
-    finished = _seconds(ending.last_transition_time or created) if ending else None
+    finished = _seconds(ending.last_transition_time or created) if ending.type else None
     if finished and deleted and finished >= deleted:
         finished = None  # Its Pod ended because the Job was deleted. That is no result.
     ours, uid = owner.kind == labels.KIND, notes.get(labels.NODE_UID_ANNOTATION)
@@ -142,10 +145,11 @@ def job_facts(job: Object) -> JobFacts:
             status.active + status.succeeded + status.failed + status.terminating
             or status.uncounted_terminated_pods
         ),
+        pod_backoff=0 if ending.type else _pod_backoff(status, wire.spec.completions),
         finished=finished,
-        succeeded=finished is not None and not failure.type,
-        reason=failure.reason,
-        message=failure.message[:_LONGEST_MESSAGE],
+        succeeded=finished is not None and ending.type == "Complete",
+        reason=sys.intern(ending.reason),
+        message=ending.message[:_LONGEST_MESSAGE] if ending.type == "Failed" else "",
         deleted=deleted,
     )
 
@@ -174,6 +178,7 @@ def pod_facts(pod: Object) -> PodFacts:
         namespace=pod.namespace,
         label=sys.intern(pod.labels.get(labels.OWNER_LABEL, "")),
         phase=sys.intern(status.phase),
+        accepted=began or status.start_time is not None,
         began=began,
         idle_since=_seconds(idle_since),
         finished=max([created, *ends]).timestamp() if ended and not deleted else None,
@@ -194,6 +199,13 @@ def _read_trigger(notes: dict[str, str]) -> Trigger | None:
         notes.get(labels.RERUN_ID_ANNOTATION, ""),
         _number(notes.get(labels.TICK_ANNOTATION, "")),
     )
+
+
+def _pod_backoff(status: _Status, completions: int) -> int:
+    goes_on = (status.failed or status.succeeded) and status.succeeded < completions
+    if status.active or status.terminating or not goes_on:
+        return 0
+    return min(_FIRST_POD_BACKOFF << min(max(status.failed - 1, 0), 10), _LONGEST_POD_BACKOFF)
 
 
 def _disruption(status: _Status, ended: bool) -> tuple[str, str] | None:

@@ -11,6 +11,7 @@ from controller.store.records import NodeRecord
 #: What a Job says of any Pod's failure.
 BACKOFF_LIMIT = "BackoffLimitExceeded"
 NODE_UNREACHABLE, JOB_VANISHED = "NodeUnreachable", "JobVanished"
+_SUCCESS_POLICY = "SuccessPolicy"
 #: The Pod did not fail by itself.
 DISRUPTIONS = ("Evicted", "Preempted", "PodDeleted")
 
@@ -24,8 +25,14 @@ class Cause(NamedTuple):
 
 
 def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFacts:
-    """A Job that is deleted before it has counted its Pods ends as they did."""
+    """A Job that is deleted before it has counted its Pods ends as they did.
+
+    Kubernetes completes a Job whose evicted script exits with 0 on SIGTERM. That is a failure.
+    """
     pods = observed.pods_of(job)
+    cut_short = any(pod.disruption and pod.phase != "Failed" for pod in pods)
+    if cut_short and is_success_unproven(job, observed):
+        return replace(job, succeeded=False, reason="")
     if job.finished is not None or job.deleted is None or not pods:
         return job
     successes = [pod.finished for pod in pods if pod.finished and pod.phase == "Succeeded"]
@@ -34,6 +41,15 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
     if all_pods_seen and pods[-1].phase == "Failed":
         return replace(job, finished=pods[-1].finished)
     return job
+
+
+def is_success_unproven(job: JobFacts, observed: Observed) -> bool:
+    """Whether a Job is complete, and too few of its Pods were seen to succeed by themselves."""
+    # The Go controller's Pods lack our label, and a success policy ends the Pods that remain.
+    if not (job.succeeded and job.revision) or job.reason == _SUCCESS_POLICY:
+        return False
+    pods = observed.pods_of(job)
+    return sum(bool(pod.finished) and pod.phase == "Succeeded" for pod in pods) < job.completions
 
 
 def failure_of(job: JobFacts, observed: Observed) -> Cause:
@@ -50,13 +66,13 @@ def failure_of(job: JobFacts, observed: Observed) -> Cause:
 def describe_failure(record: NodeRecord) -> str:
     """From the record alone, once the Job is gone."""
     if record.reason == JOB_VANISHED:
-        return "its Job was deleted twice before it gave a result"
+        return "its Job vanished twice before it gave a result"
     code = record.exit_code
     cause = f"exited with code {code}" if code else f"ended in {record.reason}"
     return f"attempt {record.attempts} {cause}" if record.attempts else "never started"
 
 
-def obstacle(job: JobFacts, observed: Observed) -> Cause:
+def obstacle(job: JobFacts, observed: Observed, waiting_since: float) -> Cause:
     """Why a running Job makes no progress. Empty if it does."""
     pods, found = observed.pods_of(job), []
     for pod in pods:
@@ -65,8 +81,9 @@ def obstacle(job: JobFacts, observed: Observed) -> Cause:
         elif pod.idle_since is not None and pod.live:
             message = pod.message or f"Pod {pod.name} has not started"
             found.append((pod.idle_since, pod.reason or "PodNotStarted", message))
-    if not pods and not job.had_pod:
-        found.append((job.created, "PodNotCreated", f"Job {job.name} has no Pod; see its Events"))
+    if job.pod_backoff or not (pods or job.had_pod):
+        since = waiting_since + job.pod_backoff if job.pod_backoff else job.created
+        found.append((since, "PodNotCreated", f"Job {job.name} has no Pod; see its Events"))
     if observed.node and (silent := observed.node.unreachable_since) is not None:
         since = min([max(silent, job.created), *(each[0] for each in found)])
         found = [(since, NODE_UNREACHABLE, "the node has stopped reporting")]

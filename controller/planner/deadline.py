@@ -27,4 +27,6 @@ def is_overdue(rollout: Rollout) -> bool:
     limit = deadline(rollout)
     if limit is None or limit > rollout.now:
         return False
-    return bool(rollout.unfinished) or rollout.last_finish > limit
+    states = *rollout.summary.under_way.values(), *rollout.deleted_states.values()
+    in_time = sum(0 < (each.job.finished or 0) <= limit for each in states if each.job)
+    return rollout.unfinished > in_time or rollout.last_finish > limit

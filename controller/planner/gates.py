@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from controller.planner.rollout import Rollout
-from controller.planner.run import BUDGET_EXCEEDED, OUT_OF_SERVICE, TEMPLATE_CHANGED
+from controller.planner.run import BUDGET_EXCEEDED, CREATE_REFUSED, OUT_OF_SERVICE, TEMPLATE_CHANGED
 
 
 class Hold(NamedTuple):
@@ -48,7 +48,7 @@ def _live_read(rollout: Rollout) -> Hold | None:
 
 def _refusal(rollout: Rollout) -> Hold | None:
     wait = rollout.inputs.retry_in
-    return Hold("CreateRefused", until=rollout.now + wait) if wait > 0 else None
+    return Hold(CREATE_REFUSED, until=rollout.now + wait) if wait > 0 else None
 
 
 def _budget(rollout: Rollout) -> Hold | None:

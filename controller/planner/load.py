@@ -2,14 +2,17 @@
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from api.types import DaemonSetJob
 from controller import store
 from controller.cache.cluster import Children
 from controller.cache.facts import JobFacts, Trigger
 from controller.planner.eligibility import Placement
 from controller.planner.rollout import Rollout
-from controller.planner.run import Event, Inputs, Run
+from controller.planner.run import CREATE_REFUSED, Event, Inputs, Run
 from controller.planner.triggers import chosen_nodes
+from controller.store.records import NodePhase
 
 
 def load(children: Children, placement: Placement, inputs: Inputs, now: datetime) -> Rollout:
@@ -19,6 +22,13 @@ def load(children: Children, placement: Placement, inputs: Inputs, now: datetime
         run, records = Run.stored_in(owner.status, record), store.decode(record)
     else:
         run, records = _first_run(owner, children.newest_job()), {}
+    if any(each.reason == CREATE_REFUSED for each in owner.status.conditions or ()):
+        # These starts are known to have made no Job, so they are as good as this process's own.
+        records |= {
+            key: replace(each, process=inputs.process)
+            for key, each in records.items()
+            if each.phase is NodePhase.STARTING
+        }
     rollout = Rollout(children, placement, run, records)
     rollout.observe(inputs, now)
     if record is None and run.number:

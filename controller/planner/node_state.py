@@ -1,14 +1,12 @@
 """A node's state machine: from its record and what is observed, to its state."""
 
-import math
-
 import msgspec
 from msgspec.structs import replace
 
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes
 from controller.planner.causes import Cause
-from controller.planner.node_view import EXPECTATION_SECONDS, NodeView, Policy
+from controller.planner.node_view import NodeView, Policy
 from controller.planner.run import TEARDOWNS
 from controller.planner.transitions import is_blocked, transition
 from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
@@ -44,9 +42,11 @@ class NodeState(msgspec.Struct, frozen=True, gc=False):
     wake: float | None = None
 
 
-def next_state(record: NodeRecord, observed: Observed, policy: Policy, now: float) -> NodeState:
+def next_state(
+    record: NodeRecord, observed: Observed, policy: Policy, now: float, read_at: float
+) -> NodeState:
     """Pure. Given its own result's record, it returns that record."""
-    node = NodeView(observed, policy, now)
+    node = NodeView(observed, policy, now, read_at, record.waiting_since)
     out_of_service = node.went_down_under_our_pod or (
         record.out_of_service and node.unreachable_since is not None
     )
@@ -54,12 +54,14 @@ def next_state(record: NodeRecord, observed: Observed, policy: Policy, now: floa
     while record.phase is not before:
         before = record.phase
         record = transition(replace(record, out_of_service=out_of_service), node)
-    waits = is_blocked(record, node) or (node.is_unwanted and record.phase not in FINISHED)
+    job_waits = node.is_unwanted or (node.running and node.running.pod_backoff)
+    waits = is_blocked(record, node) or (job_waits and record.phase not in FINISHED)
     record = replace(
         record,
         out_of_service=out_of_service,
         retry_at=record.retry_at if record.retry_at > now else 0,
-        waiting_since=(record.waiting_since or math.ceil(now)) if waits else 0,
+        waiting_since=node.waiting_since if waits else 0,
+        process=record.process if record.phase is Phase.STARTING else 0,
     )
 
     job = node.current_job(record)
@@ -83,8 +85,7 @@ def next_state(record: NodeRecord, observed: Observed, policy: Policy, now: floa
         out_of_service=out_of_service and node.timed_out(node.unreachable_since),
         excluded=excluded,
         ready=status == PENDING and not (busy or held_back or left_since),
-        needs_live_read=observed.needs_live_read
-        or any(j.expected and j.expected + EXPECTATION_SECONDS <= now for j in observed.jobs),
+        needs_live_read=node.needs_live_read(record),
         deletes=tuple(each for each in unwanted if each.owner_uid),
         adopts=tuple(each for each in observed.jobs if not (each.owner_uid or each.deleted)),
         terminating=len(unwanted) + sum(bool(j.deleted and not j.gone) for j in observed.jobs),
@@ -99,14 +100,15 @@ def _must_go(job: JobFacts, current: JobFacts | None, record: NodeRecord, node: 
     if job.finished is not None:
         expired = policy.job_ttl is not None and job.finished + policy.job_ttl <= node.now
         superseded = record.phase in FINISHED and not is_current
-        return expired or superseded or not node.eligibility.keeps
+        recorded = not (is_current and record.phase in UNDER_WAY)
+        return recorded and (expired or superseded or not node.eligibility.keeps)
     # A deadline, an abort, a stuck node and a duplicate Job all end here.
     if job is not node.running or record.phase in (*FINISHED, Phase.TERMINATING):
         return True
     # A Job of an earlier run is left to finish, if it can.
     hopeless = node.is_stuck or causes.cannot_begin(job, node.observed)
     stopped = policy.spec.abort or bool(policy.teardown)
-    return not is_current and (hopeless or stopped or node.gives_up_unwanted(record))
+    return not is_current and (hopeless or stopped or node.gives_up_unwanted)
 
 
 def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple[str, Cause]:
@@ -116,7 +118,7 @@ def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple
             return SUCCEEDED, Cause()
         case Phase.FAILED:
             return FAILED, _failure(record, job, node)
-        case Phase.RUNNING if job is None or job.running:
+        case Phase.RUNNING if job is None or job.running or job.finished:
             return ACTIVE, node.obstacle
     if eligibility.reason:
         status = PENDING if record.reason else SKIPPED if eligibility.selected else ""

@@ -1,5 +1,7 @@
 """One node at one moment, and the questions that its state machine asks of it."""
 
+import math
+
 import msgspec
 
 from api.types import Spec
@@ -8,8 +10,8 @@ from controller.planner import causes
 from controller.planner.eligibility import UNSELECTED, Placement
 from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
 
-#: A script that relabels its node can be seen to do so before its Pod is seen to run.
-RELABEL_GRACE = 5
+#: How long a Pod's event is awaited after the Node's or the Job's, before a live read.
+POD_GRACE = 5
 #: How long a created Job may go unseen by the watch before a live read looks for it.
 EXPECTATION_SECONDS = 60
 
@@ -21,10 +23,12 @@ class Policy(msgspec.Struct, frozen=True):
     placement: Placement
     job_ttl: int | None
     invalid: bool
-    may_start: bool
     caught_up: bool
+    process: int
     run: int
     is_open: bool
+    #: The run is open, and the spec lets Jobs begin.
+    starts_nodes: bool
     #: The outcome, if it is one that deletes unfinished Jobs.
     teardown: str
     #: A Job counts if it is of run `base` or later, and was made for this revision and `runId`.
@@ -36,9 +40,16 @@ class Policy(msgspec.Struct, frozen=True):
 
 
 class NodeView:
-    def __init__(self, observed: Observed, policy: Policy, now: float) -> None:
+    """A wait ends only once a live read has begun after its time, since a watch may be behind."""
+
+    def __init__(
+        self, observed: Observed, policy: Policy, now: float, read_at: float, waiting_since: int
+    ) -> None:
         node = observed.node
         self.observed, self.policy, self.now = observed, policy, now
+        self._read_at = min(now, read_at)
+        #: When the wait began, if the node waits.
+        self.waiting_since = waiting_since or math.ceil(now)
         self.eligibility = policy.placement(node) if node else UNSELECTED
         self.is_deleted = node is None
         self.unreachable_since = node.unreachable_since if node else None
@@ -46,7 +57,9 @@ class NodeView:
         self.jobs = [job for job in observed.jobs if self._is_of_this_machine(job)]
         #: Of two, the older stays.
         self.running = next((job for job in self.jobs if job.running), None)
-        self.obstacle = causes.obstacle(self.running, observed) if self.running else causes.Cause()
+        self.obstacle = causes.Cause()
+        if self.running:
+            self.obstacle = causes.obstacle(self.running, observed, self.waiting_since)
         #: Whether every Job and Pod on the node is known to be among the observed.
         self.all_seen = policy.caught_up and not observed.needs_live_read
 
@@ -80,17 +93,25 @@ class NodeView:
         job = self.running
         return bool(job and not self.eligibility.keeps and not causes.has_begun(job, self.observed))
 
-    def gives_up_unwanted(self, record: NodeRecord) -> bool:
-        if not (self.running and self.is_unwanted):
-            return False
-        waited = 0 < record.waiting_since <= self.now - RELABEL_GRACE
-        return waited or causes.cannot_begin(self.running, self.observed)
+    @property
+    def gives_up_unwanted(self) -> bool:
+        """A script that relabels its node can be seen to do so before its Pod is seen to run."""
+        return self.is_unwanted and self.waiting_since + POD_GRACE <= self._read_at
+
+    def awaits_pods(self, job: JobFacts) -> bool:
+        """Of a complete Job: an event may yet show that its Pod was cut short."""
+        unproven = causes.is_success_unproven(job, self.observed)
+        return unproven and self._read_at < (job.finished or 0) + POD_GRACE
+
+    def is_inherited(self, record: NodeRecord) -> bool:
+        """Of a start: another process stored it, so its Job may have come and gone unseen."""
+        return self.policy.process not in (0, record.process)
 
     @property
     def went_down_under_our_pod(self) -> bool:
         silent, observed = self.unreachable_since, self.observed
         return silent is not None and (
-            any(pod.live and pod.began and pod.created <= silent for pod in observed.pods)
+            any(pod.live and pod.accepted and pod.created <= silent for pod in observed.pods)
             or any(
                 job.had_pod and job.running and job.created <= silent and not observed.pods_of(job)
                 for job in self.jobs
@@ -106,27 +127,40 @@ class NodeView:
 
     @property
     def is_stuck(self) -> bool:
-        """Of the running Job. A watch that is known to be behind proves nothing."""
-        trusted = self.all_seen and not (self.running and self.running.expected)
-        return trusted and self.timed_out(self.obstacle.since)
+        """Of the running Job."""
+        return self.timed_out(self.obstacle.since)
 
     def timed_out(self, since: float | None) -> bool:
         timeout = self.policy.spec.stuck_timeout_seconds
-        return bool(since and timeout and since + timeout <= self.now)
+        return bool(since and timeout and since + timeout <= self._read_at)
+
+    def needs_live_read(self, record: NodeRecord) -> bool:
+        unseen = (job.expected for job in self.observed.jobs if job.expected)
+        return (
+            self.observed.needs_live_read
+            or any(since + EXPECTATION_SECONDS <= self.now for since in unseen)
+            or any(self._read_at < end <= self.now for end in self._ends_of_waits(record))
+        )
 
     def next_change(self, record: NodeRecord) -> float | None:
         """When one of the answers above can change by itself."""
-        moments: list[float] = [record.retry_at, record.waiting_since + RELABEL_GRACE]
-        if timeout := self.policy.spec.stuck_timeout_seconds:
-            silent = self.unreachable_since if record.out_of_service else None
-            starts = record.waiting_since, self.obstacle.since, self.leftovers_since, silent
-            moments += [since + timeout for since in starts if since]
+        moments = [record.retry_at, *self._ends_of_waits(record)]
         for job in self.observed.jobs:
             if job.expected:
                 moments.append(job.expected + EXPECTATION_SECONDS)
             if job.finished and not job.deleted and self.policy.job_ttl is not None:
                 moments.append(job.finished + self.policy.job_ttl)
         return min((each for each in moments if self.now < each < float("inf")), default=None)
+
+    def _ends_of_waits(self, record: NodeRecord) -> list[float]:
+        ends: list[float] = [self.waiting_since + POD_GRACE] if self.is_unwanted else []
+        if record.phase in UNDER_WAY and (job := self.current_job(record)) and job.finished:
+            ends.append(job.finished + POD_GRACE)
+        if timeout := self.policy.spec.stuck_timeout_seconds:
+            silent = self.unreachable_since if record.out_of_service else None
+            starts = record.waiting_since, self.obstacle.since, self.leftovers_since, silent
+            ends += [since + timeout for since in starts if since]
+        return ends
 
     def _is_of_this_machine(self, job: JobFacts) -> bool:
         node = self.observed.node

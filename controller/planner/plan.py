@@ -17,14 +17,14 @@ from controller.store.records import NodePhase
 # These bound how long one object holds a worker. The writes bring the pass that does the rest.
 MOST_WRITES = 500
 MOST_ADOPTIONS = 100  # Each costs three requests.
+# A start is repeated once. If this process is stopped in turn, few should be stored and unsent.
+_MOST_REPEATS = 16
 
 
 class Start(msgspec.Struct, frozen=True):
     node: NodeFacts
     run: int
     attempt: int
-    #: This start was stored before, and no Job came of it.
-    repeated: bool = False
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -65,6 +65,7 @@ def plan(rollout: Rollout) -> Plan:
         rollout.now + max(wait, 1e-3) for wait in (inputs.write_in, inputs.retry_in) if wait > 0
     ]
     moments += [wake for wake, _ in summary.timers[:1]]
+    moments += [state.wake for state in rollout.deleted_states.values()]
     timers = [each for each in moments if each and each > rollout.now]
     timers += filter(
         None, [next_tick_due(rollout)]
@@ -75,7 +76,8 @@ def plan(rollout: Rollout) -> Plan:
         sorted(deletes, key=lambda job: job.finished is not None)[:MOST_WRITES],
         [job for state in states for job in state.adopts][:MOST_ADOPTIONS],
         expired=expiry is not None and expiry <= rollout.now,
-        needs_live_read=bool(summary.needs_live_read or (waits and not inputs.caught_up)),
+        needs_live_read=bool(summary.needs_live_read or (waits and not inputs.caught_up))
+        or any(state.needs_live_read for state in rollout.deleted_states.values()),
         held_by=hold.reason if len(summary.ready) > len(starts) else "",
         wake=min(timers, default=None),
     )
@@ -105,7 +107,7 @@ def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFact
         observed = rollout.nodes[turn.name].observed
         if jobs := [job for job in observed.jobs if not job.gone]:
             finished += [job for job in jobs if job.owner_uid]
-        elif observed.node:
+        elif observed.node and len(rollout.repeated) < _MOST_REPEATS:
             starts.append(_start(rollout, observed.node))
     return starts, finished
 
@@ -120,8 +122,11 @@ def _start(rollout: Rollout, node: NodeFacts) -> Start:
     if not repeated:
         attempt = record.attempts + 1
         record = replace(record, phase=NodePhase.STARTING, attempts=attempt, run=run.number)
-        rollout.start(node.name, record)
-    return Start(node, record.run, record.attempts, repeated)
+    elif record.process != rollout.inputs.process:  # Its Job may have come and gone.
+        record = replace(record, repeated=True)
+        rollout.repeated.append(node.name)
+    rollout.start(node.name, replace(record, process=rollout.inputs.process))
+    return Start(node, record.run, record.attempts)
 
 
 def _expiry(rollout: Rollout) -> float | None:

@@ -62,23 +62,29 @@ class Rollout:
         self.summary = RolloutSummary()
         #: The ids of deleted nodes whose last Job is not accounted for yet, with their names.
         self.deleted: dict[str, str] = {}
+        self.deleted_states: dict[str, NodeState] = {}
         #: The latest end among the results that were recorded.
         self.last_finish = 0.0
         # What has happened since the status was last stored.
         self.events: list[Event] = []
         self.unstored: set[str] = set()
         self.vanished: list[str] = []
+        self.repeated: list[str] = []
         #: A result is nowhere but here, because its Job is deleted.
         self.result_at_risk = False
         self._placement = placement
         self._policy: Policy | None = None
+        self._read_at = 0.0
+        self._saw_success = False
 
     def observe(self, inputs: Inputs, now: datetime) -> None:
-        """Judges the nodes that events have marked, and those whose timers are due."""
+        """Judges the nodes that events have marked, and those whose timer or live read is over."""
         self.inputs, self.now, self.time = inputs, now.timestamp(), now
         timers = self.summary.timers
         due = timers[: bisect.bisect(timers, self.now, key=lambda timer: timer[0])]
-        self._judge([*self.children.take_changed(), *(name for _, name in due)])
+        read = self.summary.needs_live_read if inputs.read_at != self._read_at else ()
+        self._read_at = inputs.read_at
+        self._judge([*self.children.take_changed(), *(name for _, name in due), *read])
 
     def update(self, **fields: Any) -> None:
         self.run = replace(self.run, **fields)
@@ -109,7 +115,8 @@ class Rollout:
         self._judge(())
 
     def mark_stored(self) -> None:
-        self.events, self.unstored, self.vanished, self.result_at_risk = [], set(), [], False
+        self.events, self.vanished, self.repeated = [], [], []
+        self.unstored, self.result_at_risk = set(), False
 
     @property
     def stamp(self) -> datetime:
@@ -152,7 +159,7 @@ class Rollout:
 
     @property
     def lost_too_many(self) -> bool:
-        run, nodes = self.run, self.desired + self.run.nodes_lost
+        run, nodes = self.run, self.desired + self.run.nodes_lost + len(self.deleted)
         return run.nodes_lost_in_a_row > self._scaled(self.spec.max_failed, nodes, round_up=False)
 
     def _scaled(self, limit: int | str | None, nodes: int, *, round_up: bool) -> float:
@@ -173,8 +180,17 @@ class Rollout:
             self.deleted = {key: self.deleted.get(key, "") for key in self.records.keys() - present}
             for name in names:
                 self._name_deleted(name)
+        self._restart_count_of_losses()
+        self.deleted_states = {}
         for key in sorted(self.deleted):
             self._judge_deleted(key, policy)
+            self._restart_count_of_losses()
+
+    def _restart_count_of_losses(self) -> None:
+        """After a success. It waits until the totals are whole, as a percentage needs them."""
+        if self._saw_success and not self.lost_too_many:
+            self.run = replace(self.run, nodes_lost_in_a_row=0)
+        self._saw_success = False
 
     def _judge_name(self, name: str, observed: Observed, policy: Policy) -> None:
         node = observed.node
@@ -187,14 +203,17 @@ class Rollout:
         is_bare = record is _NO_RECORD and observed == Observed(node)
         if is_bare and not (node and policy.placement(node).selected):
             return
-        state = next_state(record, observed, policy, self.now)
+        state = next_state(record, observed, policy, self.now, self._read_at)
         turn = None
         if node:
             self._record(key, name, record, state)
             if state.ready:
-                is_first_try = state.record.phase is not Phase.STARTING
                 turn = Turn(
-                    not state.record.reason, is_first_try, bool(node.unreachable_since), name
+                    is_new=not state.record.reason,
+                    refusals=self.children.refusals.get(name, 0),
+                    is_first_try=state.record.phase is not Phase.STARTING,
+                    is_unreachable=bool(node.unreachable_since),
+                    name=name,
                 )
         self.nodes[name] = Judged(observed, state, turn)
         self.summary.count(name, state, turn, policy.run, 1)
@@ -213,9 +232,10 @@ class Rollout:
             observed = self.children.observe(name)
             jobs = tuple(job for job in observed.jobs if job.node_id in (key, ""))
             observed = replace(observed, node=None, jobs=jobs)
-        state = next_state(record, observed, policy, self.now)
+        state = next_state(record, observed, policy, self.now, self._read_at)
         self._record(key, name, record, state)
         if state.under_way:
+            self.deleted_states[key] = state
             return
         del self.deleted[key]
         self._put(key, _NO_RECORD)
@@ -236,8 +256,7 @@ class Rollout:
             self.vanished.append(name)
         if job and job.finished and after.phase is not before.phase:
             self.last_finish = max(self.last_finish, job.finished)
-            if job.succeeded and not self.lost_too_many:
-                self.run = replace(self.run, nodes_lost_in_a_row=0)
+            self._saw_success |= after.phase is Phase.SUCCEEDED
         if key in self.unstored and (after.reason or after.phase is Phase.SUCCEEDED):
             self.result_at_risk |= job is None or job.deleted is not None
         if state.status == FAILED and name:
@@ -262,10 +281,11 @@ class Rollout:
             placement=self._placement,
             job_ttl=None if inputs.problems else self.owner.job_spec.get("ttlSecondsAfterFinished"),
             invalid=bool(inputs.problems),
-            may_start=self.may_start,
             caught_up=inputs.caught_up,
+            process=inputs.process,
             run=run.number,
             is_open=run.is_open,
+            starts_nodes=run.is_open and self.may_start,
             teardown=run.outcome if run.outcome in TEARDOWNS else "",
             base=run.base,
             revision=run.revision,

@@ -1,5 +1,6 @@
 """The state of a run, apart from its nodes."""
 
+import math
 from datetime import datetime
 
 import msgspec
@@ -17,6 +18,9 @@ ABORTED = "Aborted"
 TEMPLATE_CHANGED = "TemplateChanged"
 #: Some nodes were rerun before the schedule's first tick, which the others still wait for.
 SCHEDULED = "Scheduled"
+
+#: Not an outcome, but the reason that a status shows while the server refuses Jobs.
+CREATE_REFUSED = "CreateRefused"
 
 #: The outcomes that delete unfinished Jobs.
 TEARDOWNS = (ABORTED, DEADLINE_EXCEEDED)
@@ -79,6 +83,10 @@ class Inputs(msgspec.Struct, frozen=True):
     checked: bool = True
     #: False from reading a status that this process did not write, until a live read.
     caught_up: bool = True
+    #: When the last live read that has ended began. Infinity where the caches are new.
+    read_at: float = math.inf
+    #: Tells this process's starts from those of the one before it. Zero if it starts nothing.
+    process: int = 0
     #: The server's last refusal of a create or a dry run, and the seconds until it is asked again.
     refusal: str = ""
     retry_in: float = 0.0

@@ -74,8 +74,9 @@ def status_of(rollout: Rollout, stored: Status) -> Status:
 
 def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
     events = list(rollout.events)
-    if rollout.vanished:
-        events.append(vanished(rollout.vanished))
+    if again := rollout.vanished + rollout.repeated:
+        message = f"No Job and no result are left on {_some(again, len(again))}; starting again"
+        events.append(Event("JobVanished", message, warning=True))
     known = {each.id for each in stored.failed_nodes or ()}
     if new := [each for each in status.failed_nodes or () if each.id not in known]:
         failures = [f"{each.name} ({each.reason}: {each.message})" for each in new]
@@ -89,11 +90,6 @@ def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
             reason = "Completed" if now.type == "Complete" else now.reason
             events.append(Event(reason, now.message, warning=now.type == "Failed"))
     return events
-
-
-def vanished(nodes: list[str]) -> Event:
-    message = f"No Job and no result are left on {_some(nodes, len(nodes))}; starting again"
-    return Event("JobVanished", message, warning=True)
 
 
 def duration(seconds: float) -> str:
@@ -118,11 +114,11 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
     if spec.suspend:
         return _Headline("Suspended", "Suspended", "Nothing starts while spec.suspend is true")
     if not inputs.checked:
-        return _Headline("Pending", "CreateRefused", inputs.refusal)
+        return _Headline("Pending", outcomes.CREATE_REFUSED, inputs.refusal)
     if not run.is_open:
         return _Headline("Scheduled", "", "")
     if inputs.refusal and rollout.pending:
-        return _Headline("Running", "CreateRefused", inputs.refusal)
+        return _Headline("Running", outcomes.CREATE_REFUSED, inputs.refusal)
     return _Headline("Running", "Running", f"Run {run.number} is under way")
 
 

@@ -9,9 +9,13 @@ from controller.planner.node_state import FAILED, SKIPPED, NodeState
 
 
 class Turn(NamedTuple):
-    """Sorts ready nodes: retries, then starts that made no Job, and unreachable nodes last."""
+    """Sorts ready nodes: retries, then starts that made no Job, and unreachable nodes last.
+
+    A node whose Job was refused goes behind the others, or it would hold them all up.
+    """
 
     is_new: bool
+    refusals: int
     is_first_try: bool
     is_unreachable: bool
     name: str
@@ -25,7 +29,6 @@ class RolloutSummary:
     out_of_service: int = 0
     excluded: int = 0
     terminating: int = 0
-    needs_live_read: int = 0
     #: Nodes that failed in this run, and those that await or run a retry.
     failed_in_run: int = 0
     retrying: int = 0
@@ -35,6 +38,7 @@ class RolloutSummary:
     # These are by node name.
     under_way: dict[str, NodeState] = field(default_factory=dict)
     with_actions: dict[str, NodeState] = field(default_factory=dict)
+    needs_live_read: dict[str, NodeState] = field(default_factory=dict)
     skipped: dict[str, NodeState] = field(default_factory=dict)
 
     def count(self, name: str, state: NodeState, turn: Turn | None, run: int, sign: int) -> None:
@@ -45,7 +49,6 @@ class RolloutSummary:
         self.out_of_service += sign * state.out_of_service
         self.excluded += sign * state.excluded
         self.terminating += sign * state.terminating
-        self.needs_live_read += sign * state.needs_live_read
         self.failed_in_run += sign * (failed and state.record.run == run)
         self.retrying += sign * (not failed and bool(state.record.reason))
         if turn:
@@ -55,6 +58,7 @@ class RolloutSummary:
         for members, is_member in (
             (self.under_way, state.under_way),
             (self.with_actions, state.deletes or state.adopts),
+            (self.needs_live_read, state.needs_live_read),
             (self.skipped, state.status == SKIPPED),
         ):
             if is_member and sign > 0:

@@ -18,21 +18,24 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
     policy, job = node.policy, node.current_job(record)
     # The Job will give no result: it is deleted, and no Pod of it may yet finish.
     no_result = node.all_seen and not (job and _may_finish(job, node))
+    ran_again = record.vanished or record.repeated
     match record.phase:
         case Phase.PENDING | Phase.RETRYING | Phase.STARTING if job:
             return replace(
                 record, phase=Phase.RUNNING, run=job.run, attempts=job.attempt, retry_at=0
             )
         case Phase.RUNNING | Phase.TERMINATING if job and job.finished:
-            return _finish(record, job, job.finished, node)
+            return record if node.awaits_pods(job) else _finish(record, job, job.finished, node)
         case Phase.FAILED if job and job.finished and record.reason == causes.BACKOFF_LIMIT:
             return _with_cause(record, job, node)  # The Pod's event can come after the Job's.
 
         case Phase.RETRYING if not _may_retry(record, node):
             return replace(record, phase=Phase.FAILED, run=policy.run, retry_at=0)
 
-        case Phase.STARTING if node.all_seen and (node.is_ruled_out or not policy.is_open):
+        case Phase.STARTING if node.all_seen and (node.is_ruled_out or not policy.starts_nodes):
             return _requeue(replace(record, attempts=record.attempts - 1))  # It made no Job.
+        case Phase.STARTING if node.all_seen and node.is_inherited(record) and ran_again:
+            return _fail(record, node, causes.JOB_VANISHED)
         case Phase.STARTING | Phase.RUNNING if policy.teardown and not node.is_deleted:
             return _fail(record, node, policy.teardown)
         case Phase.PENDING if policy.teardown and node.running and not node.is_ruled_out:
@@ -41,11 +44,11 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
         case Phase.RUNNING if node.is_deleted and no_result:
             never_ran = job and causes.cannot_begin(job, node.observed)
             return _requeue(record) if never_ran else _lose(record)
-        case Phase.RUNNING if job and job.running and node.gives_up_unwanted(record):
+        case Phase.RUNNING if job and job.running and node.gives_up_unwanted:
             return replace(record, phase=Phase.TERMINATING)
         case Phase.RUNNING if job and job.running and node.is_stuck:
             return _fail(record, node, node.obstacle.reason, stuck=True)
-        case Phase.RUNNING if no_result and record.vanished:
+        case Phase.RUNNING if no_result and ran_again:
             return _fail(record, node, causes.JOB_VANISHED)
         case Phase.RUNNING if no_result:
             return _requeue(replace(record, vanished=1))
@@ -62,7 +65,7 @@ def is_blocked(record: NodeRecord, node: NodeView) -> bool:
     if record.phase in FINISHED or node.running or record.retry_at > node.now:
         return False
     owed = record.phase in (Phase.RUNNING, Phase.TERMINATING) or not node.eligibility.reason
-    may_start = node.policy.is_open and node.policy.may_start and not node.is_excluded(record)
+    may_start = node.policy.starts_nodes and not node.is_excluded(record)
     return owed and may_start and bool(causes.blocker(record, node.observed).reason)
 
 

@@ -63,7 +63,7 @@ def _follow_edits(rollout: Rollout) -> None:
     consumed = {"run_id": spec.run_id, "rerun_id": rerun.id if rerun else run.rerun_id}
     if spec.run_id != run.run_id:
         cause, rerun = "runId changed", None
-    elif rollout.revision != run.revision and not spec.schedule:
+    elif (rollout.revision != run.revision or run.partly_outdated) and not spec.schedule:
         cause, rerun = "the template changed", None
     elif rerun:
         cause = f"rerun {rerun.id}"
@@ -78,8 +78,7 @@ def _run_without_schedule(rollout: Rollout) -> None:
     """Removing the schedule before its first tick runs the nodes that were waiting for it."""
     run = rollout.run
     if not run.held and (run.number == 0 or SCHEDULED in (run.outcome, run.returns_to)):
-        newest = rollout.children.newest_job()
-        number = max(run.number, newest.run if newest else 1)
+        number = max(1, _latest_run(rollout))
         rollout.update(number=number, **_opening(rollout))
         rollout.events.append(Event("RunStarted", f"Run {number} started"))
 
@@ -120,18 +119,27 @@ def _drop(rollout: Rollout, tick: datetime, why: str) -> None:
 
 
 def _begin(rollout: Rollout, cause: str, rerun: Rerun | None = None, **fields: Any) -> None:
-    newest = rollout.children.newest_job()
-    number = max(rollout.run.number, newest.run if newest else 0) + 1
+    run, number = rollout.run, _latest_run(rollout) + 1
     chosen = chosen_nodes(rollout, rerun) if rerun else None
     fields |= _opening(rollout) | {"number": number, "revision": rollout.revision, "retries": 0}
-    fields |= {"failed_and_gone": 0, "failed_and_gone_in_run": 0}
-    fields |= {"nodes_lost": 0, "nodes_lost_in_a_row": 0}
+    fields |= {"failed_and_gone_in_run": 0, "nodes_lost_in_a_row": 0}
     if chosen is None:
-        fields["base"] = number
-    elif rerun and rerun.nodes:
+        fields |= {"base": number, "partly_outdated": False}
+    elif run.number and rollout.revision != run.revision:
+        fields["partly_outdated"] = True
+    if rerun and rerun.nodes:
         fields["only_from"], fields["returns_to"] = _confinement(rollout, number)
+    else:  # Deleted nodes cannot run again, so only this lets the next run succeed.
+        fields |= {"failed_and_gone": 0, "nodes_lost": 0}
     rollout.reset(chosen, **fields)
     rollout.events.append(Event("RunStarted", f"Run {number} started: {cause}"))
+
+
+def _latest_run(rollout: Rollout) -> int:
+    """After a status was lost, Jobs and the records made from them can be ahead of its count."""
+    newest = rollout.children.newest_job()
+    recorded = (record.run for record in rollout.records.values())
+    return max(rollout.run.number, newest.run if newest else 0, *recorded)
 
 
 def _confinement(rollout: Rollout, number: int) -> tuple[int, str]:

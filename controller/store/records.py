@@ -88,6 +88,9 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
     #: Attempts that gave no result, and so use no retry.
     vanished: int = 0
     terminated: int = 0
+    #: The process that stored a start, and whether one has had to repeat another's.
+    process: int = 0
+    repeated: bool = False
 
 
 def node_id(uid: str) -> str:

@@ -127,3 +127,59 @@ def test_adoption_is_bounded_in_each_pass_and_an_edit_cuts_into_it():
     sim.react()
     assert adopted() == MOST_ADOPTIONS + 1
     assert (sim.settle().started, adopted()) == (sorted(nodes), len(nodes))
+
+
+def test_crash_loop_beside_a_cleaner_repeats_a_start_only_once():
+    sim = Simulation(["a"])
+    sim.cleaner = "job"
+    for runs in 1, 2:
+        while len(sim.created) < runs:
+            sim.react()
+        sim.stalled = {"controller"}
+        sim.complete().restart().stalled.clear()
+    assert (sim.complete().started, sim.failures) == (["a", "a"], {"a": "JobVanished"})
+
+
+def test_restarts_while_a_quota_refuses_the_job_do_not_count_as_its_vanishing():
+    sim = Simulation(["a"])
+    sim.quota_is_full = True
+    for _ in range(3):
+        sim.advance(1).restart()
+    sim.quota_is_full = False
+    assert (sim.complete().counts, sim.events("JobVanished")) == ({"succeeded": 1}, [])
+
+
+def test_job_that_lost_its_label_for_a_while_keeps_its_slot_and_can_be_aborted():
+    sim = Simulation(["a", "b"], maxParallel=1).settle()
+    sim.cluster.on_delete(sim.job_on("a"))
+    sim.react()
+    sim.cluster.on_add(sim.job_on("a"))
+    assert sim.advance(1000).counts == {"active": 1, "pending": 1}
+    assert sim.edit(abort=True).settle().jobs == {}
+
+
+def test_pod_that_outlives_its_job_by_hours_gives_the_result():
+    sim = Simulation(["a", "b"], stuckTimeoutSeconds=0).settle()
+    pods = sim.pod_on("a"), sim.pod_on("b")
+    sim.delete_job(sim.job_on("a"), background=True)
+    sim.steps = lambda scripts_end: []  # As with --cascade=orphan.
+    sim.advance(10_000).pods.remove(pods[1])  # Any deletion sweeps the cache.
+    sim.settle().end_pod(pods[0], 0)
+    assert (sim.settle().status.succeeded, sim.started) == (1, ["a", "b"])
+
+
+def test_job_that_is_adopted_and_orphaned_again_within_a_relist_still_counts():
+    sim = Simulation(["a"]).complete()
+    sim.lose_status(replaced=True).deliver("jobs")
+    sim.stalled = {"jobs"}
+    sim.settle().lose_status(replaced=True).relist("jobs")
+    sim.stalled.clear()
+    assert sim.complete().started == ["a"]
+
+
+def test_run_after_a_lost_status_does_not_take_the_number_of_a_job_that_has_vanished():
+    sim = Simulation(["a", "b"], maxParallel=1).settle()
+    sim.edit(schedule="@yearly").lose_status().settle().stalled = {"controller"}
+    sim.delete_job(sim.job_on("a"))
+    sim.settle().restart().stalled.clear()
+    assert sim.edit(rerun={"id": "1", "nodes": ["b"]}).complete().started == ["a", "b"]

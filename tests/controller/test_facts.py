@@ -187,3 +187,25 @@ def test_pod_is_live_until_it_has_ended_and_while_it_terminates():
 def test_pod_that_is_not_bound_yet_belongs_to_the_node_that_it_is_pinned_to():
     assert pod_facts(stored(annotations={"workflow.k8s.io/node": "a"})).node == "a"
     assert pod_facts(stored({"nodeName": "b"})).node == "b"
+
+
+@pytest.mark.parametrize(
+    ("status", "seconds"),
+    [
+        ({}, 0),
+        ({"failed": 1}, 10),
+        ({"failed": 4}, 80),
+        ({"failed": 50}, 600),
+        ({"succeeded": 1}, 10),
+        ({"succeeded": 2}, 0),
+        ({"failed": 1, "active": 1}, 0),
+        ({"failed": 1, **condition("Failed")}, 0),
+    ],
+)
+def test_job_between_two_pods_has_a_backoff(status, seconds):
+    assert job_facts(stored({"completions": 2}, status)).pod_backoff == seconds
+
+
+def test_pod_is_accepted_once_the_kubelet_has_given_it_a_start_time():
+    assert not pod_facts(stored()).accepted
+    assert pod_facts(stored(status={"startTime": at(1)})).accepted

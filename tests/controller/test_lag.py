@@ -3,7 +3,7 @@
 import pytest
 
 from controller.cache.facts import Taint
-from tests.support.simulation import CACHES, Simulation
+from tests.support.simulation import CACHES, Simulation, template
 
 
 def with_unseen_job(nodes=("a", "b"), **spec):
@@ -127,3 +127,43 @@ def test_failure_gets_its_cause_when_the_pod_is_seen_after_the_job():
     [failure] = sim.settle().status.failed_nodes
     assert (failure.reason, failure.message) == ("Error", "container main exited with code 3")
     assert sim.state("a").record.exit_code == 3
+
+
+def test_script_that_relabels_its_node_unseen_is_left_to_finish():
+    pool = {"matchExpressions": [{"key": "done", "operator": "DoesNotExist"}]}
+    sim = Simulation(["a"], nodeSelector=pool)
+    sim.stalled = {"jobs", "pods"}
+    sim.settle().change_node("a", labels={"done": "yes"})
+    assert sim.advance(100).job_on("a").running
+    sim.stalled.clear()
+    assert (sim.complete().counts, sim.started) == ({"succeeded": 1}, ["a"])
+
+
+def test_pod_that_started_unseen_after_a_failed_pull_is_not_stuck():
+    sim = Simulation(["a"], stuckTimeoutSeconds=60)
+    sim.cannot_pull.add("a")
+    sim.settle().stalled = {"pods"}
+    sim.cannot_pull.clear()
+    assert sim.advance(100).failures == {}
+    sim.stalled.clear()
+    assert sim.complete().counts == {"succeeded": 1}
+
+
+@pytest.mark.parametrize("pod_events", ["on time", "late", "all late"])
+def test_evicted_script_that_exits_with_zero_has_failed(pod_events):
+    sim = Simulation(["a"], jobTemplate=template(job={"ttlSecondsAfterFinished": 0}))
+    sim.stalled, sim.lingering = {"pods"} if pod_events == "all late" else set(), {"a"}
+    sim.settle().stalled = set() if pod_events == "on time" else {"pods"}
+    sim.evict(sim.pod_on("a"))
+    sim.finish("a").lingering.clear()
+    sim.advance(100).stalled.clear()
+    assert sim.settle().failures == {"a": "Evicted"}
+
+
+def test_job_that_completed_in_time_counts_though_its_pod_was_collected_unseen():
+    sim = Simulation(["a"], activeDeadlineSeconds=60).settle()
+    sim.stalled = {"controller"}
+    pod = sim.pod_on("a")
+    sim.finish("a").pods.remove(pod)
+    sim.advance(100).restart().stalled.clear()
+    assert sim.settle().verdict == ("Complete", "AllNodesSucceeded")

@@ -65,6 +65,7 @@ VERSION_1 = {
 }
 VERSION_2 = VERSION_1 | {
     "version": 2,
+    "partlyOutdated": False,
     "nodesLost": 0,
     "nodesLostInARow": 0,
     "onlyFrom": 0,
@@ -166,7 +167,7 @@ def test_any_records_survive_being_stored(nodes):
     ("version", "word"),
     [
         *((1, word) for word in ("", "X1", "J1", "S1,x", "S1,1,1,1,1,1,1,1,1,1")),
-        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1p2", "Fk7")),
+        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1z2", "Fk7")),
     ],
 )
 def test_damaged_or_later_word_is_not_taken_for_a_node_that_never_ran(version, word):

@@ -250,3 +250,29 @@ def test_job_ttl_removes_finished_jobs_on_time_and_nothing_runs_again():
     assert not sim.advance(1).jobs
     sim.restart()
     assert (sim.advance(600).counts, len(sim.created)) == ({"succeeded": 3}, 3)
+
+
+@pytest.mark.parametrize("slots", [1, 3, None])
+def test_node_whose_job_is_denied_holds_no_other_node_up(slots):
+    sim = Simulation(list("abcd"), maxParallel=slots)
+    sim.denied = {"a"}
+    sim.advance(100, scripts_end=True)
+    assert (sim.started, sim.verdict) == (list("bcd"), ("Running", "CreateRefused"))
+    sim.denied.clear()
+    assert sim.advance(30, scripts_end=True).counts == {"succeeded": 4}
+
+
+@pytest.mark.parametrize("budget", [1, "10%"])
+def test_losses_with_a_success_between_them_do_not_fail_the_run(budget):
+    sim = Simulation(list("abcdefghij"), maxParallel=1, maxFailed=budget)
+    sim.settle().remove_node("a")
+    sim.settle().finish("b").remove_node("c")
+    assert sim.complete().verdict == ("Complete", "NodesLost")
+
+
+def test_script_that_cuts_its_node_off_before_it_is_reported_running_takes_one_node_down():
+    sim = Simulation(maxParallel=1)
+    sim.cannot_pull.add("a")
+    sim.settle().pods.put(sim.pod_on("a"), reason="")
+    sim.set_dead("a")
+    assert (sim.advance(2000).started, sim.verdict) == (["a"], ("Failed", "NodesOutOfService"))

@@ -59,6 +59,7 @@ class Anything(RuleBasedStateMachine):
         spec |= {"nodeSelector": SELECTOR, "jobTemplate": template(job=self.job)}
         self.sim = Simulation(NAMES[:3], stuckTimeoutSeconds=stuck, **spec)
         self.sim.failing, self.sim.stalled, self.sim.cleaner = failing, set(stalled), cleaner
+        self.sim.trapping = set(NAMES[::2])
 
     @invariant()
     def the_controller_reacts_and_no_node_has_two_jobs(self):

@@ -182,3 +182,12 @@ def test_object_that_is_invalid_or_holds_a_run_back_does_not_expire(edit):
     sim = Simulation(ttlSecondsAfterFinished=100).complete().edit(**edit).advance(200)
     sim.sync()
     assert not sim.owner_deleted
+
+
+def test_job_whose_next_pod_never_comes_is_stuck_once_its_backoff_is_over_too():
+    sim = Simulation(["a"], stuckTimeoutSeconds=60).advance(1000)
+    sim.steps = lambda scripts_end: []
+    sim.pods.remove(sim.pod_on("a"))
+    sim.jobs.put(sim.job_on("a"), pod_backoff=80)
+    assert sim.advance(100).restart().advance(39).failures == {}
+    assert sim.advance(1).failures == {"a": "PodNotCreated"}

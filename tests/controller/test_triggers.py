@@ -198,7 +198,7 @@ def test_job_that_has_not_started_goes_when_its_node_stops_matching():
     sim = Simulation(["a"], nodeSelector=IN_POOL)
     sim.cannot_pull.add("a")
     sim.settle().change_node("a", labels={"out": "yes"})
-    assert (sim.settle().verdict, sim.jobs) == (("Complete", "NoMatchingNodes"), {})
+    assert (sim.advance(5).verdict, sim.jobs) == (("Complete", "NoMatchingNodes"), {})
 
 
 def test_no_schedule_taint_stops_no_job_and_erases_no_result():
@@ -210,3 +210,19 @@ def test_no_schedule_taint_stops_no_job_and_erases_no_result():
     assert "c has the untolerated taint drain=now:NoSchedule" in sim.status.conditions[0].message
     sim.change_node("c", taints=())
     assert sim.complete().started == ["a", "b", "c"]
+
+
+def test_only_a_rerun_that_names_no_nodes_forgets_the_failure_of_a_deleted_node():
+    sim = Simulation(maxParallel=1).settle().finish("a", exit_code=1)
+    sim.remove_node("a")
+    sim.settle().edit(rerun={"id": "1", "nodes": ["c"]})
+    assert sim.complete().verdict == ("Failed", "NodesFailed")
+    assert sim.edit(rerun={"id": "2", "failedOnly": True}).complete().status.phase == "Complete"
+
+
+def test_template_that_only_a_named_node_has_run_reaches_all_when_the_schedule_is_removed():
+    sim = Simulation(["a", "b"], schedule="@hourly").advance(3601, scripts_end=True)
+    sim.created.clear()
+    sim.edit(jobTemplate=template("v2"), rerun={"id": "1", "nodes": ["a"]}).complete()
+    assert sim.started == ["a"]
+    assert sorted(sim.edit(schedule="").complete().restart().complete().started) == ["a", "a", "b"]

@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 
 from informers import InformerFactory
 from kubeclient import Client, NotFound
-from kubesandbox import Outcome
-from tests.support.fleet import ShiftedClock, condition, job_template, node_of
+from tests.support.fleet import ShiftedClock, condition, job_template
 from tests.support.waiting import eventually
 
 
@@ -166,8 +165,10 @@ def test_more_dead_nodes_than_slots_do_not_keep_the_rollout_from_the_healthy(fle
     """The nodes hang without anyone noticing, so they take the slots first."""
     nodes = fleet.nodes.add(5)
     dead, healthy = nodes[:3], nodes[3:]
-    hung = Outcome(waiting="ContainerCreating", termination_seconds=None)
-    fleet.nodes.behaviour = lambda pod: hung if node_of(pod) in dead else Outcome()
+    for node in dead:
+        fleet.nodes.set_ready(node, False)
+        ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+        fleet.client.resource("v1", "Node").patch_status(node, ready)
     clock = ShiftedClock()
     fleet.start_controller(clock=clock)
     anywhere = job_template(tolerations=[{"operator": "Exists"}])

@@ -65,14 +65,16 @@ class Cluster:
         self.nodes, self.jobs, self.pods = Store(), Store(), Store()
         #: The nodes on which Pods cannot start, never end by themselves, or do not go away.
         self.cannot_pull, self.endless, self.lingering = set(), set(), set()
-        #: The nodes on which the script fails.
-        self.failing = set()
+        #: The nodes on which the script fails, and those on which it exits with 0 on SIGTERM.
+        self.failing, self.trapping = set(), set()
         #: Whether a cleaner deletes each Job once it has finished ("job") or its Pod has ("pod").
         self.cleaner = None
         #: Every Job there ever was, in order, and the exit code of those whose Pod ended by itself.
         self.history, self.exit_codes = {}, {}
         self.owner_uid = "owner-uid"
         self._serial = itertools.count()
+        #: The Jobs whose Pod exited with 0, even on SIGTERM. Kubernetes completes them.
+        self.had_a_success = set()
 
     @property
     def stamp(self):
@@ -116,6 +118,7 @@ class Cluster:
             message = f"container main exited with code {exit_code}"
             self.pods.put(pod, phase="Failed", reason="Error", message=message, exit_code=exit_code)
         else:
+            self.had_a_success.add(pod.job_uid)
             self.pods.put(pod, phase="Succeeded")
 
     def evict(self, pod, reason="Evicted"):
@@ -153,6 +156,8 @@ class Cluster:
         frozen = node.unreachable_since is not None
         if pod.deleted is not None:
             stays = frozen or pod.node in self.lingering
+            if not stays and pod.phase == "Running" and pod.node in self.trapping:
+                return partial(self.end_pod, pod, 0)
             return None if stays else partial(self.pods.remove, pod)
         if job is None or job.deleted is not None:
             delete = partial(self.pods.put, pod, deleted=self.stamp)
@@ -160,10 +165,11 @@ class Cluster:
         if frozen:
             return None
         if pod.phase == "Pending" and pod.node in self.cannot_pull:
-            return None if pod.reason else partial(self.pods.put, pod, reason="ImagePullBackOff")
+            waiting = {"accepted": True, "reason": "ImagePullBackOff"}
+            return None if pod.reason else partial(self.pods.put, pod, **waiting)
         if pod.phase == "Pending":
             running = {"phase": "Running", "began": True, "idle_since": None, "reason": ""}
-            return partial(self.pods.put, pod, **running)
+            return partial(self.pods.put, pod, accepted=True, **running)
         if pod.phase == "Running" and scripts_end and pod.node not in self.endless:
             return partial(self.end_pod, pod, int(pod.node in self.failing))
         return None
@@ -177,7 +183,7 @@ class Cluster:
         self.jobs.put(job, had_pod=True)
 
     def _finish(self, job):
-        if self.exit_codes.get(job.uid) == 0:
+        if job.uid in self.had_a_success:
             self.jobs.put(job, finished=self.stamp, succeeded=True)
         else:
             self.jobs.put(job, finished=self.stamp, reason="BackoffLimitExceeded")

@@ -45,6 +45,8 @@ class JobControl(Writer):
         def effect():
             if sim.quota_is_full:
                 raise Forbidden("exceeded quota", code=403)
+            if sent.node in sim.denied:
+                raise Forbidden("denied by a policy", code=403)
             if sent.name not in sim.jobs:
                 sim.audit.create(sent)
                 facts = msgspec.structs.asdict(sent)

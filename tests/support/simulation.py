@@ -65,8 +65,11 @@ class Simulation(Cluster):
         #: The fates of the next requests, each None or one of `FAULTS`.
         self.faults = []
         self.quota_is_full, self.dry_run_refusal, self.owner_deleted = False, "", False
+        #: The nodes whose Jobs an admission policy denies.
+        self.denied = set()
         #: Every Job that the controller created, every Event, and every request's time and verb.
         self.created, self.emitted, self.requests = [], [], []
+        self.process = 0
         self.restart()
 
     @property
@@ -171,7 +174,7 @@ class Simulation(Cluster):
     def restart(self):
         """A new process lists everything, and has no memory."""
         self.audit.events_lost()
-        self.handler, self.live_read = None, None
+        self.handler, self.live_read, self.process = None, None, self.process + 1
         self.timer, self.queued, self.backing_off = math.inf, True, False
         self.cluster = cluster.Cluster(self.nodes.cache, self.clock, enqueue=self._enqueue)
         for store in (getattr(self, cache) for cache in CACHES):
@@ -217,7 +220,9 @@ class Simulation(Cluster):
         obj = self.owners.cache["task"]
         if self.handler is None or self.handler.uid != obj.uid:
             writers = JobControl(self), StatusWriter(self)
-            context = Context(self.cluster, *writers, self.clock, self._enqueue, executor=InOrder())
+            context = Context(
+                self.cluster, *writers, self.clock, self._enqueue, self.process, executor=InOrder()
+            )
             self.handler = Handler(obj, context)
         try:
             self.handler.sync(obj)

@@ -20,12 +20,15 @@ class Audit:
         self._records, self._inherited = {}, set()
         #: The Jobs whose end the controller cannot know, and those that count for nothing.
         self._unknowable, self._lapsed = set(), set()
+        #: The Jobs that are taken at their word, since their Pod's eviction may have gone unseen.
+        self._trusted = set()
         self._last_create = -math.inf
 
     def events_lost(self):
         """After a restart or a relist, only a finished Job that still exists tells its result."""
         there = {job.uid for job in self._sim.jobs.values() if job.deleted is None}
         self._unknowable |= self._sim.history.keys() - there
+        self._trusted |= self._sim.had_a_success - {pod.job_uid for pod in self._sim.pods.values()}
         # Until its Job has finished, the Pod's event may be the only evidence.
         self._unknowable |= self._sim.exit_codes.keys() - {
             job.uid for job in self._sim.jobs.values() if job.finished is not None
@@ -128,7 +131,7 @@ class Audit:
         spec, was, before = owner.spec, self._honoured, owner.status
         self._honoured = status.record
         ticked = status.last_schedule_time != before.last_schedule_time
-        revised = spec.revision != was.revision and not spec.schedule
+        revised = (spec.revision != was.revision or was.partly_outdated) and not spec.schedule
         rerun = spec.rerun if spec.rerun and spec.rerun.id != was.rerun_id else None
         if ticked or revised or spec.run_id != was.run_id:
             rerun = None
@@ -173,7 +176,8 @@ class Audit:
         return [(job.uid, codes[job.uid]) for job in self._jobs_for(key) if job.uid in codes]
 
     def _succeeded(self, key):
-        return key in self._inherited or any(code == 0 for _, code in self._ends(key))
+        trusted = any(job.uid in self._trusted for job in self._jobs_for(key))
+        return trusted or key in self._inherited or any(code == 0 for _, code in self._ends(key))
 
     def _still_running(self):
         running = {job.uid for job in self._sim.jobs.values() if job.running}
