@@ -183,3 +183,12 @@ def test_run_after_a_lost_status_does_not_take_the_number_of_a_job_that_has_vani
     sim.delete_job(sim.job_on("a"))
     sim.settle().restart().stalled.clear()
     assert sim.edit(rerun={"id": "1", "nodes": ["b"]}).complete().started == ["a", "b"]
+
+
+def test_restart_while_suspended_does_not_fail_a_node_whose_second_start_was_refused():
+    sim = Simulation(["a"]).settle()
+    sim.quota_is_full = True
+    sim.delete_job(sim.job_on("a"))
+    sim.settle().edit(suspend=True).settle().restart().settle()
+    sim.quota_is_full = False
+    assert sim.edit(suspend=False).complete().counts == {"succeeded": 1}
