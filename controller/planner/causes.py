@@ -35,7 +35,7 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
         return replace(job, succeeded=False, reason="")
     if job.finished is not None or job.deleted is None or not pods:
         return job
-    successes = [pod.finished for pod in pods if pod.finished and pod.phase == "Succeeded"]
+    successes = _successes(job, observed)
     if len(successes) >= job.completions:
         return replace(job, finished=max(successes, default=job.deleted), succeeded=True)
     if all_pods_seen and pods[-1].phase == "Failed":
@@ -48,8 +48,13 @@ def is_success_unproven(job: JobFacts, observed: Observed) -> bool:
     # The Go controller's Pods lack our label, and a success policy ends the Pods that remain.
     if not (job.succeeded and job.revision) or job.reason == _SUCCESS_POLICY:
         return False
+    return len(_successes(job, observed)) < job.completions
+
+
+def _successes(job: JobFacts, observed: Observed) -> list[float]:
+    """When each of its Pods succeeded by itself."""
     pods = observed.pods_of(job)
-    return sum(bool(pod.finished) and pod.phase == "Succeeded" for pod in pods) < job.completions
+    return [pod.finished for pod in pods if pod.finished and pod.phase == "Succeeded"]
 
 
 def failure_of(job: JobFacts, observed: Observed) -> Cause:

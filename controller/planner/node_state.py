@@ -74,6 +74,7 @@ def next_state(
     left_since = node.leftovers_since
     holds_slot = busy or (left_since is not None and not node.timed_out(left_since))
     held_back = excluded or record.retry_at or node.eligibility.reason or out_of_service
+    ends_of_waits = node.ends_of_waits(record, job)
     return NodeState(
         record,
         status,
@@ -85,11 +86,11 @@ def next_state(
         out_of_service=out_of_service and node.timed_out(node.unreachable_since),
         excluded=excluded,
         ready=status == PENDING and not (busy or held_back or left_since),
-        needs_live_read=node.needs_live_read(record),
+        needs_live_read=node.needs_live_read(ends_of_waits),
         deletes=tuple(each for each in unwanted if each.owner_uid),
         adopts=tuple(each for each in observed.jobs if not (each.owner_uid or each.deleted)),
         terminating=len(unwanted) + sum(bool(j.deleted and not j.gone) for j in observed.jobs),
-        wake=node.next_change(record),
+        wake=node.next_change(record, ends_of_waits),
     )
 
 

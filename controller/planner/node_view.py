@@ -134,33 +134,34 @@ class NodeView:
         timeout = self.policy.spec.stuck_timeout_seconds
         return bool(since and timeout and since + timeout <= self._read_at)
 
-    def needs_live_read(self, record: NodeRecord) -> bool:
-        unseen = (job.expected for job in self.observed.jobs if job.expected)
-        return (
-            self.observed.needs_live_read
-            or any(since + EXPECTATION_SECONDS <= self.now for since in unseen)
-            or any(self._read_at < end <= self.now for end in self._ends_of_waits(record))
-        )
-
-    def next_change(self, record: NodeRecord) -> float | None:
-        """When one of the answers above can change by itself."""
-        moments = [record.retry_at, *self._ends_of_waits(record)]
-        for job in self.observed.jobs:
-            if job.expected:
-                moments.append(job.expected + EXPECTATION_SECONDS)
-            if job.finished and not job.deleted and self.policy.job_ttl is not None:
-                moments.append(job.finished + self.policy.job_ttl)
-        return min((each for each in moments if self.now < each < float("inf")), default=None)
-
-    def _ends_of_waits(self, record: NodeRecord) -> list[float]:
+    def ends_of_waits(self, record: NodeRecord, job: JobFacts | None) -> list[float]:
+        """`job` is the record's current one."""
         ends: list[float] = [self.waiting_since + POD_GRACE] if self.is_unwanted else []
-        if record.phase in UNDER_WAY and (job := self.current_job(record)) and job.finished:
+        if record.phase in UNDER_WAY and job and job.finished:
             ends.append(job.finished + POD_GRACE)
         if timeout := self.policy.spec.stuck_timeout_seconds:
             silent = self.unreachable_since if record.out_of_service else None
             starts = record.waiting_since, self.obstacle.since, self.leftovers_since, silent
             ends += [since + timeout for since in starts if since]
         return ends
+
+    def needs_live_read(self, ends_of_waits: list[float]) -> bool:
+        unseen = (job.expected for job in self.observed.jobs if job.expected)
+        return (
+            self.observed.needs_live_read
+            or any(since + EXPECTATION_SECONDS <= self.now for since in unseen)
+            or any(self._read_at < end <= self.now for end in ends_of_waits)
+        )
+
+    def next_change(self, record: NodeRecord, ends_of_waits: list[float]) -> float | None:
+        """When one of the answers above can change by itself."""
+        moments = [record.retry_at, *ends_of_waits]
+        for job in self.observed.jobs:
+            if job.expected:
+                moments.append(job.expected + EXPECTATION_SECONDS)
+            if job.finished and not job.deleted and self.policy.job_ttl is not None:
+                moments.append(job.finished + self.policy.job_ttl)
+        return min((each for each in moments if self.now < each < float("inf")), default=None)
 
     def _is_of_this_machine(self, job: JobFacts) -> bool:
         node = self.observed.node

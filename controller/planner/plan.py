@@ -115,17 +115,17 @@ def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFact
 def _start(rollout: Rollout, node: NodeFacts) -> Start:
     """A start that made no Job is repeated under its name, so a refusal costs no status write."""
     record, run = rollout.nodes[node.name].state.record, rollout.run
-    repeated = record.phase is NodePhase.STARTING
-    if not repeated or rollout.spec.start_interval_seconds:
+    process, is_new = rollout.inputs.process, record.phase is not NodePhase.STARTING
+    if is_new or rollout.spec.start_interval_seconds:
         retries = run.retries + (record.phase is NodePhase.RETRYING)
         rollout.update(last_start=rollout.time, retries=retries)
-    if not repeated:
+    if is_new:
         attempt = record.attempts + 1
         record = replace(record, phase=NodePhase.STARTING, attempts=attempt, run=run.number)
-    elif record.process != rollout.inputs.process:  # Its Job may have come and gone.
-        record = replace(record, repeated=True)
+        rollout.start(node.name, replace(record, process=process))
+    elif record.process != process:  # Its Job may have come and gone.
+        rollout.start(node.name, replace(record, process=process, repeated=True))
         rollout.repeated.append(node.name)
-    rollout.start(node.name, replace(record, process=rollout.inputs.process))
     return Start(node, record.run, record.attempts)
 
 

@@ -62,6 +62,7 @@ class Rollout:
         self.summary = RolloutSummary()
         #: The ids of deleted nodes whose last Job is not accounted for yet, with their names.
         self.deleted: dict[str, str] = {}
+        #: Their states, by id. They are in no total of the summary.
         self.deleted_states: dict[str, NodeState] = {}
         #: The latest end among the results that were recorded.
         self.last_finish = 0.0

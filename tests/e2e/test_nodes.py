@@ -173,11 +173,22 @@ def test_evicted_pod_is_named_as_the_cause(fleet):
     fleet.start_controller()
     fleet.create()
     [pod] = fleet.running_pods(1)
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
-    fleet.client.request("POST", path, body=eviction)
+    fleet.evict(pod)
     fleet.wait(phase="Failed", failed=1)
     eventually(lambda: fleet.status()["failedNodes"][0]["reason"] == "Evicted")
+
+
+def test_evicted_script_that_exits_with_zero_has_failed_though_its_job_is_complete(fleet):
+    fleet.nodes.add(1)
+    fleet.hold_pods(termination_seconds=None)
+    fleet.start_controller()
+    fleet.create()
+    [pod] = fleet.running_pods(1)
+    fleet.evict(pod)
+    fleet.pod_api.patch_status(pod.name, {"phase": "Succeeded"}, pod.namespace)
+    [failure] = fleet.wait(phase="Failed", failed=1)["failedNodes"]
+    [job] = fleet.jobs()
+    assert (failure["reason"], job["status"]["succeeded"]) == ("Evicted", 1)
 
 
 def test_new_machine_under_an_old_name_runs_again(fleet):

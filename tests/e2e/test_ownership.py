@@ -156,22 +156,6 @@ def test_job_whose_label_was_removed_gets_it_back_and_no_twin(fleet):
     assert fleet.job_uids() == {job.uid}
 
 
-def test_evicted_script_that_exits_with_zero_has_failed_though_its_job_is_complete(fleet):
-    fleet.nodes.add(1)
-    fleet.hold_pods(termination_seconds=None)
-    fleet.start_controller()
-    fleet.create()
-    [pod] = fleet.running_pods(1)
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
-    fleet.client.request("POST", path, body=eviction)
-    pods = fleet.client.resource("v1", "Pod")
-    pods.patch_status(pod.name, {"phase": "Succeeded"}, pod.namespace)
-    [failure] = fleet.wait(phase="Failed", failed=1)["failedNodes"]
-    [job] = fleet.jobs()
-    assert (failure["reason"], job["status"]["succeeded"]) == ("Evicted", 1)
-
-
 def test_new_template_waits_for_a_running_job_and_replaces_finished_ones_failed_or_not(fleet):
     failed, succeeded, running = nodes = fleet.nodes.add(3)
     outcomes = {failed: Outcome(exit_code=1), succeeded: Outcome(), running: Outcome(seconds=None)}

@@ -168,7 +168,7 @@ def test_more_dead_nodes_than_slots_do_not_keep_the_rollout_from_the_healthy(fle
     for node in dead:
         fleet.nodes.set_ready(node, False)
         ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-        fleet.client.resource("v1", "Node").patch_status(node, ready)
+        fleet.node_api.patch_status(node, ready)
     clock = ShiftedClock()
     fleet.start_controller(clock=clock)
     anywhere = job_template(tolerations=[{"operator": "Exists"}])

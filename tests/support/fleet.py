@@ -95,6 +95,11 @@ class Fleet(ExitStack):
 
         return eventually(running)
 
+    def evict(self, pod):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+        self.client.request("POST", path, body=eviction)
+
     def requests_of(self, client):
         """A list that grows by the verb of each request of this client."""
         verbs = []
