@@ -32,7 +32,7 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
         case Phase.RETRYING if not _may_retry(record, node):
             return replace(record, phase=Phase.FAILED, run=policy.run, retry_at=0)
 
-        case Phase.STARTING if node.all_seen and (node.is_ruled_out or not policy.starts_nodes):
+        case Phase.STARTING if node.all_seen and _withdraws_start(record, node):
             return _requeue(replace(record, attempts=record.attempts - 1))  # It made no Job.
         case Phase.STARTING if node.all_seen and node.is_inherited(record) and ran_again:
             return _fail(record, node, causes.JOB_VANISHED)
@@ -67,6 +67,13 @@ def is_blocked(record: NodeRecord, node: NodeView) -> bool:
     owed = record.phase in (Phase.RUNNING, Phase.TERMINATING) or not node.eligibility.reason
     may_start = node.policy.starts_nodes and not node.is_excluded(record)
     return owed and may_start and bool(causes.blocker(record, node.observed).reason)
+
+
+def _withdraws_start(record: NodeRecord, node: NodeView) -> bool:
+    """An inherited start outlasts a suspension, so that repeating it is reported and counted."""
+    if node.is_ruled_out or not node.policy.is_open:
+        return True
+    return not node.policy.starts_nodes and not node.is_inherited(record)
 
 
 def _may_finish(job: JobFacts, node: NodeView) -> bool:

@@ -192,3 +192,13 @@ def test_restart_while_suspended_does_not_fail_a_node_whose_second_start_was_ref
     sim.settle().edit(suspend=True).settle().restart().settle()
     sim.quota_is_full = False
     assert sim.edit(suspend=False).complete().counts == {"succeeded": 1}
+
+
+def test_suspension_does_not_hide_that_an_inherited_start_is_repeated():
+    sim = Simulation(["a"])
+    sim.faults = [None, "crash"]
+    while sim.faults:
+        sim.react()
+    sim.edit(suspend=True).deliver("owners")
+    sim.settle().restart().settle().edit(suspend=False)
+    assert (sim.complete().started, len(sim.events("JobVanished"))) == (["a"], 1)
