@@ -27,6 +27,8 @@ spec:
         - {name: Failed, type: integer, jsonPath: .status.failed}
         - {name: Pending, type: integer, jsonPath: .status.pending, priority: 1}
         - {name: Skipped, type: integer, jsonPath: .status.skipped, priority: 1}
+        - {name: Stage, type: string, jsonPath: .status.stage, priority: 1}
+        - {name: Waiting, type: string, jsonPath: .status.waiting.reason, priority: 1}
         - {name: Run, type: integer, jsonPath: .status.run, priority: 1}
         - {name: Schedule, type: string, jsonPath: .spec.schedule, priority: 1}
         - {name: Duration, type: string, jsonPath: .status.runningDuration}
@@ -36,6 +38,11 @@ spec:
           description: Runs one Job on every matching node.
           type: object
           required: [spec]
+          # An older controller would ignore these fields. It stores a status before it acts.
+          x-kubernetes-validations:
+            - rule: "!(has(self.spec.maintenance) || has(self.spec.stages) || has(self.spec.topologyKey) || has(self.spec.windows) || has(self.spec.onSuccess)) || !has(self.status.record) || self.status.record.version > 1 || self.status.observedGeneration == oldSelf.status.observedGeneration"
+              fieldPath: .status.record
+              message: this controller is too old for maintenance, stages, topologyKey, windows and onSuccess
           properties:
             apiVersion: {type: string}
             kind: {type: string}
@@ -47,6 +54,9 @@ spec:
                 - rule: "!has(self.schedule) || self.schedule == '' || !has(self.ttlSecondsAfterFinished)"
                   fieldPath: .ttlSecondsAfterFinished
                   message: cannot be set together with schedule
+                - rule: "!has(self.maintenance) || has(self.maxParallel)"
+                  fieldPath: .maxParallel
+                  message: is required with maintenance
               properties:
                 jobTemplate:
                   description: The Job to run on each node. A change to its spec runs every node again.
@@ -130,7 +140,7 @@ spec:
                     - rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
                       message: must be a number from 1, or a percentage from 1% to 100%
                 maxFailed:
-                  description: Nothing new starts once more nodes than this have failed. A number or a percentage (rounded down).
+                  description: Nothing new starts once more nodes than this have failed. A number or a percentage (rounded down). 0 by default with maintenance.
                   x-kubernetes-int-or-string: true
                   x-kubernetes-validations:
                     - rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
@@ -185,7 +195,7 @@ spec:
                     - rule: "self == '' || self.matches('^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|[[:space:]]*([^[:space:]]+[[:space:]]+){4}[^[:space:]]+[[:space:]]*)$')"
                       message: must be a cron line of five fields, or a macro such as @daily
                 timeZone:
-                  description: The schedule's time zone, such as Europe/Paris. UTC by default.
+                  description: The time zone of the schedule and the windows, such as Europe/Paris. UTC by default.
                   type: string
                   maxLength: 253
                 startingDeadlineSeconds:
@@ -200,6 +210,204 @@ spec:
                   format: int32
                   minimum: 0
                   maximum: 2147483647
+                maintenance:
+                  description: Takes each node out of service for its Job. The controller must allow the namespace.
+                  type: object
+                  x-kubernetes-validations:
+                    - rule: "!has(self.reboot) || !has(self.reboot.byJob) || !self.reboot.byJob || has(self.verify)"
+                      fieldPath: .verify
+                      message: is required with reboot.byJob, as a crash looks the same
+                  properties:
+                    needed:
+                      description: Runs first. With exit code 0 the node goes on, and with 1 it is left in service.
+                      type: object
+                      required: [command]
+                      properties:
+                        command:
+                          description: Replaces the command and the arguments of the template's first container.
+                          type: array
+                          minItems: 1
+                          items: {type: string}
+                    drain:
+                      description: Evicts the node's Pods, as kubectl drain --ignore-daemonsets does.
+                      type: object
+                      properties:
+                        timeoutSeconds:
+                          description: 600 by default.
+                          type: integer
+                          format: int32
+                          minimum: 1
+                          maximum: 2147483647
+                        podSelector:
+                          description: Only these Pods are evicted.
+                          type: object
+                          x-kubernetes-map-type: atomic
+                          properties:
+                            matchLabels:
+                              type: object
+                              additionalProperties: {type: string}
+                            matchExpressions:
+                              type: array
+                              items:
+                                type: object
+                                required: [key, operator]
+                                properties:
+                                  key: {type: string}
+                                  operator:
+                                    type: string
+                                    enum: [In, NotIn, Exists, DoesNotExist]
+                                  values:
+                                    type: array
+                                    items: {type: string}
+                        deleteEmptyDirData:
+                          description: Also evict Pods that have an emptyDir volume.
+                          type: boolean
+                        force:
+                          description: Also evict Pods that have no controller.
+                          type: boolean
+                    reboot:
+                      description: After the Job, reboots the node and waits for it.
+                      type: object
+                      x-kubernetes-validations:
+                        - rule: "has(self.command) != (has(self.byJob) && self.byJob)"
+                          fieldPath: .command
+                          message: give either a command or byJob
+                      properties:
+                        command:
+                          description: Replaces the command and the arguments of the template's first container.
+                          type: array
+                          minItems: 1
+                          items: {type: string}
+                        timeoutSeconds:
+                          description: 900 by default.
+                          type: integer
+                          format: int32
+                          minimum: 1
+                          maximum: 2147483647
+                        byJob:
+                          description: The Job reboots the node by itself.
+                          type: boolean
+                    verify:
+                      description: Must succeed before the node is uncordoned.
+                      type: object
+                      required: [command]
+                      properties:
+                        command:
+                          description: Replaces the command and the arguments of the template's first container.
+                          type: array
+                          minItems: 1
+                          items: {type: string}
+                    settleSeconds:
+                      description: How long the node must then stay Ready. 0 by default.
+                      type: integer
+                      format: int32
+                      minimum: 0
+                      maximum: 2147483647
+                    lock:
+                      description: DaemonSetJobs with the same lock take turns, cluster-wide. It is "nodes" by default.
+                      type: string
+                      pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'
+                    blockedBy:
+                      description: A node is passed over while it has such a Pod.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties: {type: string}
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            required: [key, operator]
+                            properties:
+                              key: {type: string}
+                              operator:
+                                type: string
+                                enum: [In, NotIn, Exists, DoesNotExist]
+                              values:
+                                type: array
+                                items: {type: string}
+                stages:
+                  description: Groups of nodes that run one after another. The other nodes come last.
+                  type: array
+                  maxItems: 100
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        type: string
+                        pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'
+                      nodeSelector:
+                        description: The nodes that the stage may take. All of them by default.
+                        type: object
+                        x-kubernetes-map-type: atomic
+                        properties:
+                          matchLabels:
+                            type: object
+                            additionalProperties: {type: string}
+                          matchExpressions:
+                            type: array
+                            items:
+                              type: object
+                              required: [key, operator]
+                              properties:
+                                key: {type: string}
+                                operator:
+                                  type: string
+                                  enum: [In, NotIn, Exists, DoesNotExist]
+                                values:
+                                  type: array
+                                  items: {type: string}
+                      nodes:
+                        description: How many it takes, as a number or a percentage of those that match (rounded up).
+                        x-kubernetes-int-or-string: true
+                      maxParallel:
+                        description: A lower limit for this stage, as a number or a percentage of its nodes (rounded up).
+                        x-kubernetes-int-or-string: true
+                      approval:
+                        description: Wait for daemonsetjob approve.
+                        type: boolean
+                topologyKey:
+                  description: The nodes under way share one value of this label.
+                  type: string
+                  maxLength: 317
+                windows:
+                  description: Nodes begin only inside one of these.
+                  type: array
+                  maxItems: 100
+                  items:
+                    type: object
+                    required: [start, end]
+                    properties:
+                      days:
+                        description: The days on which it opens. All of them by default.
+                        type: array
+                        items:
+                          type: string
+                          enum: [Mon, Tue, Wed, Thu, Fri, Sat, Sun]
+                      start:
+                        description: A time of day, such as "22:00".
+                        type: string
+                        pattern: '^([01]?[0-9]|2[0-3]):[0-5][0-9]$'
+                      end:
+                        description: One that is not after start is on the next day.
+                        type: string
+                        pattern: '^([01]?[0-9]|2[0-3]):[0-5][0-9]$'
+                onSuccess:
+                  description: Changes to a node that has succeeded. The controller must allow the namespace.
+                  type: object
+                  properties:
+                    labels:
+                      type: object
+                      additionalProperties: {type: string}
+                    removeTaints:
+                      description: The keys of the taints to take off.
+                      type: array
+                      items: {type: string}
             status:
               type: object
               # Without this, kstatus takes an object that no controller has seen for finished.
@@ -236,6 +444,29 @@ spec:
                   type: integer
                 lastScheduleTime: {type: string, format: date-time}
                 nextScheduleTime: {type: string, format: date-time}
+                stage:
+                  description: The present stage. Unset for the nodes that no stage took.
+                  type: string
+                waiting:
+                  description: Why no node can begin.
+                  type: object
+                  properties:
+                    reason:
+                      description: Window, Approval, Lock or Blocked.
+                      type: string
+                    message: {type: string}
+                    until: {type: string, format: date-time}
+                activeNodes:
+                  description: The first 20 nodes that are in a step of maintenance.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name: {type: string}
+                      step: {type: string}
+                      message: {type: string}
+                      until: {type: string, format: date-time}
+                      id: {type: string}
                 failedNodes:
                   description: The first 20 nodes that failed.
                   type: array

@@ -16,6 +16,11 @@ BASE_RUN_ANNOTATION = "workflow.k8s.io/base-run"
 RUN_ID_ANNOTATION = "workflow.k8s.io/run-id"
 RERUN_ID_ANNOTATION = "workflow.k8s.io/rerun-id"
 TICK_ANNOTATION = "workflow.k8s.io/tick"
+STEP_ANNOTATION = "workflow.k8s.io/step"
+#: On a step's Job, which is made suspended, until the status has recorded that it exists.
+UNRECORDED_ANNOTATION = "workflow.k8s.io/unrecorded"
+#: On a Node.
+CLAIM_ANNOTATION = "workflow.k8s.io/maintenance"
 
 _LONGEST = 63
 _DIGEST = 10
@@ -33,9 +38,19 @@ def owner_label(name: str) -> str:
     return name if len(name) <= _LONGEST else _with_digest(name, name, _LONGEST)
 
 
-def job_name(owner: str, owner_uid: str, node: str, node_uid: str, run: int, attempt: int) -> str:
+def job_name(
+    owner: str, owner_uid: str, node: str, node_uid: str, run: int, attempt: int, step: str = "Run"
+) -> str:
     readable = f"{owner[:24].rstrip('.-')}-{node}".replace(".", "-")
-    return _with_digest(readable, f"{owner_uid}/{node_uid}/{run}/{attempt}", _LONGEST_JOB)
+    identity = f"{owner_uid}/{node_uid}/{run}/{attempt}"
+    if step != "Run":
+        readable, identity = f"{readable}-{step.lower()}", f"{identity}/{step}"
+    return _with_digest(readable, identity, _LONGEST_JOB)
+
+
+def approval(stage: str, owner_uid: str, run: int) -> dict[str, str]:
+    """The annotation of a DaemonSetJob that lets a stage begin. A copy of it approves nothing."""
+    return {f"approved.workflow.k8s.io/{stage}": f"{owner_uid}/{run}"}
 
 
 def _with_digest(readable: str, identity: str, longest: int) -> str:

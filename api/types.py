@@ -1,5 +1,6 @@
 """The structs. Their defaults are the resource's defaults, applied in memory."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -21,6 +22,52 @@ class Rerun(_Struct, frozen=True):
     nodes: tuple[str, ...] = ()
 
 
+class Command(_Struct, frozen=True):
+    command: tuple[str, ...] = ()
+
+
+class Drain(_Struct, frozen=True):
+    timeout_seconds: int = 600
+    pod_selector: dict[str, Any] | None = None
+    delete_empty_dir_data: bool = False
+    force: bool = False
+
+
+class Reboot(_Struct, frozen=True):
+    command: tuple[str, ...] = ()
+    timeout_seconds: int = 900
+    by_job: bool = False
+
+
+class Maintenance(_Struct, frozen=True):
+    needed: Command | None = None
+    drain: Drain | None = None
+    reboot: Reboot | None = None
+    verify: Command | None = None
+    settle_seconds: int = 0
+    lock: str = "nodes"
+    blocked_by: dict[str, Any] | None = None
+
+
+class Stage(_Struct, frozen=True):
+    name: str = ""
+    node_selector: dict[str, Any] | None = None
+    nodes: int | str | None = None
+    max_parallel: int | str | None = None
+    approval: bool = False
+
+
+class Window(_Struct, frozen=True):
+    days: tuple[str, ...] = ()
+    start: str = ""
+    end: str = ""
+
+
+class OnSuccess(_Struct, frozen=True):
+    labels: dict[str, str] = {}
+    remove_taints: tuple[str, ...] = ()
+
+
 class Spec(_Struct, frozen=True):
     job_template: dict[str, Any] = {}
     node_selector: dict[str, Any] | None = None
@@ -40,6 +87,20 @@ class Spec(_Struct, frozen=True):
     time_zone: str = ""
     starting_deadline_seconds: int = 600
     ttl_seconds_after_finished: int | None = None
+    maintenance: Maintenance | None = None
+    stages: tuple[Stage, ...] = ()
+    topology_key: str = ""
+    windows: tuple[Window, ...] = ()
+    on_success: OnSuccess | None = None
+
+    @property
+    def failure_budget(self) -> int | str | None:
+        """`maxFailed`, with its default."""
+        return 0 if self.max_failed is None and self.maintenance else self.max_failed
+
+    @property
+    def writes_nodes(self) -> bool:
+        return bool(self.maintenance or self.on_success)
 
     @property
     def revision(self) -> str:
@@ -63,6 +124,21 @@ class FailedNode(_Struct, frozen=True):
     id: str = ""
 
 
+class ActiveNode(_Struct, frozen=True):
+    name: str = ""
+    step: str = ""
+    #: What the step waits for, and when it gives up or, for `Settle`, ends.
+    message: str = ""
+    until: datetime | None = None
+    id: str = ""
+
+
+class Waiting(_Struct, frozen=True):
+    reason: str = ""
+    message: str = ""
+    until: datetime | None = None
+
+
 class Record(_Struct, frozen=True, forbid_unknown_fields=True):
     """The controller's memory. docs/stored-formats.md describes each field."""
 
@@ -83,6 +159,10 @@ class Record(_Struct, frozen=True, forbid_unknown_fields=True):
     nodes_lost_in_a_row: int = 0
     only_from: int = 0
     returns_to: str = ""
+    pinned: str = ""
+    stages: str = ""
+    furthest_stage: int = 0
+    domain: str | None = None
     nodes: str = ""
 
 
@@ -104,6 +184,9 @@ class Status(_Struct, frozen=True):
     retries: int = 0
     last_schedule_time: datetime | None = None
     next_schedule_time: datetime | None = None
+    stage: str | None = None
+    waiting: Waiting | None = None
+    active_nodes: tuple[ActiveNode, ...] | None = None
     failed_nodes: tuple[FailedNode, ...] | None = None
     conditions: tuple[Condition, ...] | None = None
     record: Record | None = None
@@ -123,6 +206,7 @@ class DaemonSetJob(_Struct, frozen=True):
     spec: Spec
     status: Status = Status()
     deleting: bool = False
+    annotations: Mapping[str, str] = {}
     #: Why the stored spec could not be read, which only an older, schemaless CRD allows.
     malformed: str = ""
     #: `jobTemplate.spec` after `with_defaults`.
@@ -165,6 +249,7 @@ def read(obj: Object) -> DaemonSetJob:
         spec=spec,
         status=_read_status(parts.status or {}),
         deleting=obj.deletion_timestamp is not None,
+        annotations=obj.annotations,
         malformed=malformed,
     )
 
@@ -188,7 +273,7 @@ def _read_status(stored: dict[str, Any]) -> Status:
         ) from None
 
 
-def describe(error: msgspec.ValidationError, root: str) -> str:
+def describe(error: msgspec.DecodeError, root: str) -> str:
     """msgspec's complaint in the API server's form, `path: problem`."""
     problem, _, path = str(error).partition(" - at `$")
     return f"{root}{path.rstrip('`')}: {problem[0].lower()}{problem[1:]}".replace("`", "")

@@ -2,19 +2,28 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
 from api.schedule import Schedule, read_zone
 from api.template import read_template
-from api.types import Spec, describe
+from api.types import Maintenance, OnSuccess, Spec, describe
+from api.windows import DAYS, TIME_OF_DAY
 from kubeclient import Selector, SelectorError
 
 _PERCENTAGE = re.compile(r"(100|[1-9]?[0-9])%")
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_RESERVED_KEY = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 
 
-def validate(spec: Spec) -> str:
+def validate(spec: Spec, may_write_nodes: bool = True) -> str:
     """The problems, each starting with its field's path; empty if there are none."""
+    if spec.writes_nodes and not may_write_nodes:
+        field = "maintenance" if spec.maintenance else "onSuccess"
+        return (
+            f"spec.{field}: the controller's --maintenance-namespace does not name this namespace"
+        )
     return "; ".join(_problems(spec))
 
 
@@ -31,11 +40,8 @@ def _problems(spec: Spec) -> Iterator[str]:
     except msgspec.ValidationError as error:
         ttl = None
         yield describe(error, "spec.jobTemplate")
-    for field, selector in (("nodeSelector", spec.node_selector), ("selector", spec.selector)):
-        try:
-            Selector.from_spec(selector)
-        except SelectorError as error:
-            yield f"spec.{field}: {error}"
+    yield from _selector_problems("nodeSelector", spec.node_selector)
+    yield from _selector_problems("selector", spec.selector)
     yield from _limit_problems("maxParallel", spec.max_parallel, least=1)
     yield from _limit_problems("maxFailed", spec.max_failed, least=0)
     for field, value in (
@@ -47,11 +53,41 @@ def _problems(spec: Spec) -> Iterator[str]:
         ("ttlSecondsAfterFinished", spec.ttl_seconds_after_finished),
         ("jobTemplate.spec.ttlSecondsAfterFinished", ttl),
     ):
-        if value is not None and not 0 <= value < 2**31:
-            yield f"spec.{field}: must be from 0 to {2**31 - 1}"
+        yield from _number_problems(field, value, least=0)
     if spec.new_nodes not in ("Run", "Ignore"):
         yield "spec.newNodes: must be Run or Ignore"
     yield from _schedule_problems(spec)
+    yield from _stage_problems(spec)
+    yield from _window_problems(spec)
+    if spec.topology_key:
+        yield from _key_problems("topologyKey", spec.topology_key)
+    if spec.on_success:
+        yield from _on_success_problems(spec.on_success)
+    if spec.maintenance:
+        if spec.max_parallel is None:
+            yield "spec.maxParallel: is required with maintenance"
+        yield from _maintenance_problems(spec.maintenance)
+
+
+def _selector_problems(field: str, selector: dict[str, Any] | None) -> Iterator[str]:
+    try:
+        Selector.from_spec(selector)
+    except SelectorError as error:
+        yield f"spec.{field}: {error}"
+
+
+def _key_problems(field: str, key: str, value: str = "") -> Iterator[str]:
+    return _selector_problems(field, {"matchLabels": {key: value}})
+
+
+def _number_problems(field: str, value: int | None, least: int) -> Iterator[str]:
+    if value is not None and not least <= value < 2**31:
+        yield f"spec.{field}: must be from {least} to {2**31 - 1}"
+
+
+def _name_problems(field: str, name: str) -> Iterator[str]:
+    if not _NAME.fullmatch(name):
+        yield f"spec.{field}: {name!r} must be up to 63 lower-case letters, digits and inner '-'"
 
 
 def _limit_problems(field: str, limit: int | str | None, least: int) -> Iterator[str]:
@@ -75,3 +111,60 @@ def _schedule_problems(spec: Spec) -> Iterator[str]:
         yield str(error)
     if spec.schedule and spec.ttl_seconds_after_finished is not None:
         yield "spec.ttlSecondsAfterFinished: cannot be set together with schedule"
+
+
+def _stage_problems(spec: Spec) -> Iterator[str]:
+    for index, stage in enumerate(spec.stages):
+        field = f"stages[{index}]"
+        yield from _name_problems(f"{field}.name", stage.name)
+        if any(earlier.name == stage.name for earlier in spec.stages[:index]):
+            yield f"spec.{field}.name: {stage.name!r} is the name of an earlier stage"
+        yield from _selector_problems(f"{field}.nodeSelector", stage.node_selector)
+        yield from _limit_problems(f"{field}.nodes", stage.nodes, least=1)
+        yield from _limit_problems(f"{field}.maxParallel", stage.max_parallel, least=1)
+
+
+def _window_problems(spec: Spec) -> Iterator[str]:
+    for index, window in enumerate(spec.windows):
+        for day in window.days:
+            if day not in DAYS:
+                yield f"spec.windows[{index}].days: {day!r} is not one of {', '.join(DAYS)}"
+        for field, text in (("start", window.start), ("end", window.end)):
+            if not re.fullmatch(TIME_OF_DAY, text):
+                yield f"spec.windows[{index}].{field}: {text!r} is not a time from 00:00 to 23:59"
+
+
+def _on_success_problems(on_success: OnSuccess) -> Iterator[str]:
+    taints = dict.fromkeys(on_success.remove_taints, "")
+    for field, keys in (("labels", on_success.labels), ("removeTaints", taints)):
+        for key, value in keys.items():
+            yield from _key_problems(f"onSuccess.{field}", key, value)
+            if _RESERVED_KEY.match(key):
+                yield f"spec.onSuccess.{field}: {key!r} is under kubernetes.io or k8s.io"
+
+
+def _maintenance_problems(maintenance: Maintenance) -> Iterator[str]:
+    drain, reboot = maintenance.drain, maintenance.reboot
+    by_job = bool(reboot and reboot.by_job)
+    for field, step in (
+        ("needed", maintenance.needed),
+        ("reboot", None if by_job else reboot),
+        ("verify", maintenance.verify),
+    ):
+        if step and not (step.command and step.command[0].strip()):
+            yield f"spec.maintenance.{field}.command: must name a program"
+    if reboot and by_job and reboot.command:
+        yield "spec.maintenance.reboot.command: cannot be set together with byJob"
+    if by_job and not maintenance.verify:
+        yield "spec.maintenance.verify: is required with reboot.byJob, as a crash looks the same"
+    for field, timed in (("drain", drain), ("reboot", reboot)):
+        seconds = timed.timeout_seconds if timed else None
+        yield from _number_problems(f"maintenance.{field}.timeoutSeconds", seconds, least=1)
+    yield from _number_problems("maintenance.settleSeconds", maintenance.settle_seconds, least=0)
+    yield from _name_problems("maintenance.lock", maintenance.lock)
+    if drain:
+        yield from _selector_problems("maintenance.drain.podSelector", drain.pod_selector)
+    if maintenance.blocked_by is not None:
+        yield from _selector_problems("maintenance.blockedBy", maintenance.blocked_by)
+        if not any(maintenance.blocked_by.values()):
+            yield "spec.maintenance.blockedBy: is empty, so every Pod would block its node"

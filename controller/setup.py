@@ -1,14 +1,16 @@
 """Wires the controller into a manager."""
 
 import random
+from collections.abc import Iterable
 from datetime import timedelta
 
 from api import labels
 from controller.actions.job_control import JobControl
+from controller.actions.node_control import NodeControl
 from controller.actions.status_writer import StatusWriter
 from controller.cache.cluster import Cluster
 from controller.cache.informers import Informers
-from controller.metrics import RunMetrics
+from controller.metrics import MaintenanceMetrics, RunMetrics
 from controller.sync import Context, Handler
 from kubeclient import Object, Selector
 from kuberuntime import Manager
@@ -21,12 +23,16 @@ def register(
     workers: int = 4,
     selector: str | Selector | None = None,
     remove_invalid: bool = False,
+    maintenance_namespaces: Iterable[str] = (),
 ) -> None:
     """Adds the controller to a manager that has not started, within that manager's namespace.
 
     Only DaemonSetJobs whose labels match `selector` are managed. With `remove_invalid`, an invalid
-    one that has never had a Job is deleted.
+    one that has never had a Job is deleted. Only those in `maintenance_namespaces` may use
+    `maintenance` and `onSuccess`.
     """
+    if isinstance(maintenance_namespaces, str):
+        raise TypeError("maintenance_namespaces must be a list of names, not a string")
     handlers: dict[str, Handler] = {}
 
     def reconcile(obj: Object) -> timedelta | None:
@@ -40,6 +46,7 @@ def register(
     def forget(key: str) -> None:
         handlers.pop(key, None)
         cluster.untrack(key)
+        context.on_gone(key)
 
     controller = manager.control(
         labels.API_VERSION,
@@ -60,13 +67,18 @@ def register(
         controller.enqueue,
     )
     informers.feed(cluster)
+    metrics = MaintenanceMetrics(owners, cluster, manager.clock)
     context = Context(
         cluster,
         JobControl(manager, informers),
+        NodeControl(manager, informers),
         StatusWriter(manager, owners),
         manager.clock,
         lambda key, seconds: controller.enqueue(key, after=seconds),
         random.randrange(1, 10**6),
         remove_invalid,
+        frozenset(maintenance_namespaces),
+        metrics.observe_step,
     )
+    manager.registry.register(metrics)
     manager.registry.register(RunMetrics(owners, manager.clock))

@@ -1,19 +1,23 @@
 """The sync handler."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
 
+from api.claim import Step
 from api.defaults import with_defaults
 from api.labels import fingerprint
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
 from controller.actions.job_actions import JobActions
 from controller.actions.job_control import JobControl
+from controller.actions.node_actions import NodeActions
+from controller.actions.node_control import NodeControl
+from controller.actions.node_writes import end_abandoned_claims
 from controller.actions.status_writer import StatusWriter
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import ANY_NODE, Children, Cluster
@@ -31,6 +35,8 @@ from workqueue import Clock, ExponentialLimiter
 
 log = structlog.get_logger("controller")
 
+_POLLED = ("Lock", "Blocked")
+
 
 @dataclass(frozen=True)
 class Context:
@@ -38,6 +44,7 @@ class Context:
 
     cluster: Cluster
     job_control: JobControl
+    node_control: NodeControl
     status_writer: StatusWriter
     clock: Clock
     #: Takes a key and a delay in seconds.
@@ -45,7 +52,15 @@ class Context:
     #: Not zero, and not that of the process before.
     process: int
     remove_invalid: bool = False
+    #: Those whose DaemonSetJobs may change Nodes.
+    maintenance_namespaces: Collection[str] = ()
+    observe_step: Callable[[Step, float], None] = lambda step, seconds: None
     executor: Executor | None = None
+
+    def on_gone(self, key: str) -> None:
+        """There is no finalizer: the claims tell what a deleted DaemonSetJob has left."""
+        if key.partition("/")[0] in self.maintenance_namespaces:
+            end_abandoned_claims(self.node_control, self.cluster, key)
 
 
 class Handler:
@@ -63,6 +78,11 @@ class Handler:
         self._jobs = JobActions(
             context.job_control, context.cluster, self._stored, self._clock, context.executor
         )
+        self._nodes = NodeActions(
+            context.node_control, context.cluster, self._stored, self._clock, self._look_again
+        )
+        self._allowed = obj.namespace in context.maintenance_namespaces
+        self._started = self._clock.now().timestamp()
         #: What the dry run found wrong, by the hash of the template.
         self._verdict: dict[str, str] = {}
         # The queue's own backoff will not do: any event brings a pass before it has run out.
@@ -77,8 +97,10 @@ class Handler:
             if self._stored.follow(obj) or self.rollout is None:
                 self.rollout = None
                 self._dsj = with_defaults(read(self._stored.obj))
-                self._problems = self._dsj.malformed or validate(self._dsj.spec)
-            if not self._dsj.deleting and (rollout := self._observe(self._dsj, self._problems)):
+                self._problems = self._dsj.malformed or validate(self._dsj.spec, self._allowed)
+            if self._dsj.deleting:
+                self._context.on_gone(obj.key)
+            elif rollout := self._observe(self._dsj, self._problems):
                 begin_run(rollout)
                 enforce_deadline(rollout)
                 self.manage_daemonset_job(rollout)
@@ -129,6 +151,8 @@ class Handler:
         children = self._context.cluster.track(dsj, judge)
         if self._stored.loaded(dsj.status) or (self._is_new and (children.jobs or children.pods)):
             children.require_live_read(ANY_NODE)
+        if self._is_new and (waiting := dsj.status.waiting) and waiting.reason in _POLLED:
+            self._nodes.no_lock = waiting  # Until it is asked again, so a restart changes nothing.
         self._is_new = False
         if dsj.status.record is None and ANY_NODE in children.unconfirmed:
             self._look_again(self._jobs.live_read(children))
@@ -146,6 +170,10 @@ class Handler:
             retry_in=self._retry_at - self._clock.monotonic(),
             last_create=self._jobs.last_create,
             write_in=self._stored.write_at - self._clock.monotonic(),
+            allowed=self._allowed,
+            has_lock=self._nodes.has_lock,
+            no_lock=self._nodes.no_lock,
+            started=self._started,
         )
 
     def _dry_run(self, dsj: DaemonSetJob, rollout: Rollout | None) -> str | None:
@@ -165,7 +193,7 @@ class Handler:
         stored = self._stored
         status = status_of(rollout, stored.status)
         events = events_of(rollout, stored.status, status)
-        acts = remove or planned.starts or planned.deletes
+        acts = remove or planned.starts or planned.deletes or planned.resumes or planned.on_nodes
         if status != stored.status or rollout.unstored:
             before, wait = stored.status, stored.progress_at - self._clock.monotonic()
             progress_only = (status.observed_generation, status.conditions) == (
@@ -178,6 +206,8 @@ class Handler:
             stored.write(status, rollout)
         elif acts:
             stored.confirm()
+        for step, seconds in rollout.ended_steps:
+            self._context.observe_step(step, seconds)
         rollout.mark_stored()
         for event in events:
             self._writer.emit(stored.obj, event)
@@ -191,20 +221,26 @@ class Handler:
             self._report("FailedDelete", jobs.delete(planned.deletes))
         if planned.adopts and self._may_retry():
             self._note_refusals(jobs.adopt(rollout.children, planned.adopts))
-        if planned.starts:
-            self._note_refusals(jobs.create(rollout, planned.starts))
+        if planned.starts or planned.resumes or planned.on_nodes:
+            errors = jobs.create(rollout, planned.starts) if planned.starts else []
+            reason = "FailedCreate" if errors else "FailedMaintenance"
+            errors += jobs.resume(rollout, planned.resumes) if planned.resumes else []
+            self._note_refusals(errors + self._nodes.act(rollout, planned.on_nodes), reason)
         if planned.needs_live_read:
             self._look_again(jobs.live_read(rollout.children))
         if rollout.summary.under_way:
             self._look_again(jobs.probe(rollout, had_events=self._had_events))
+        self._nodes.seek_turn(rollout, planned.wants_lock)
 
     def _should_remove(self, rollout: Rollout) -> bool:
         if not (self._context.remove_invalid and rollout.inputs.problems):
             return False
+        if rollout.spec.writes_nodes and not self._allowed:
+            return False  # The object may be sound.
         return rollout.run.last_start is None and rollout.children.newest_job() is None
 
-    def _note_refusals(self, errors: Sequence[Exception]) -> None:
-        self._report("FailedCreate", errors)
+    def _note_refusals(self, errors: Sequence[Exception], reason: str = "FailedCreate") -> None:
+        self._report(reason, errors)
         if errors:
             delay = self._backoff.when(self.uid)
             self._refusal, self._retry_at = str(errors[0]), self._clock.monotonic() + delay

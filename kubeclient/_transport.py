@@ -94,6 +94,8 @@ def _may_retry(request: Request, error: BaseException) -> bool:
     if isinstance(error, TransportError):
         return not (request.is_write and error.sent)
     if isinstance(error, ApiError):
+        if any(cause.reason == "DisruptionBudget" for cause in error.causes):
+            return False  # This 429 is the answer to an eviction, and no sign of overload.
         # A 429 was not processed. After a 5xx, even one with Retry-After, a write may have been.
         return error.code == 429 or (not request.is_write and error.code in (500, 502, 503, 504))
     return False

@@ -9,6 +9,7 @@
 
 from kuberuntime._conditions import find_condition, remove_condition, set_condition
 from kuberuntime._controller import Controller, Watches, generation_changed
+from kuberuntime._drain import DrainBlocked, Drainer, evict
 from kuberuntime._election import LeaderElection
 from kuberuntime._errors import LeadershipLost, ManagerError, NotLeader, OwnerGone, TerminalError
 from kuberuntime._events import EventRecorder
@@ -22,6 +23,8 @@ from kuberuntime._slow_start import Attempt, slow_start
 __all__ = [
     "Attempt",
     "Controller",
+    "DrainBlocked",
+    "Drainer",
     "EventRecorder",
     "Expectations",
     "LeaderElection",
@@ -35,6 +38,7 @@ __all__ = [
     "add_finalizer",
     "adopt",
     "controller_of",
+    "evict",
     "find_condition",
     "generation_changed",
     "owner_reference",

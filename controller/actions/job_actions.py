@@ -6,12 +6,15 @@ from contextlib import nullcontext
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from api.defaults import with_defaults
 from controller.actions.job_builder import JobBuilder
 from controller.actions.job_control import JobControl
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import Children, Cluster
 from controller.cache.facts import JobFacts
-from controller.planner.plan import Start
+from controller.planner.actions import Resume, Start
 from controller.planner.rollout import Rollout
 from kubeclient import ApiError, KubeError, TransportError
 from kuberuntime import slow_start
@@ -52,10 +55,14 @@ class JobActions:
 
     def create(self, rollout: Rollout, starts: Sequence[Start]) -> list[Exception]:
         """Stops after the first batch with an error."""
-        builder = JobBuilder(rollout.owner, rollout.run.trigger)
+        owner = rollout.owner
+        if starts[0].step:  # No other node starts while one is in maintenance with other settings.
+            owner = with_defaults(replace(owner, spec=rollout.pinned))
+        builder = JobBuilder(owner, rollout.run.trigger)
 
         def create(start: Start) -> None:
-            body = builder.build(start.node, start.run, start.attempt)
+            place = start.node, start.run, start.attempt
+            body = builder.build_step(*place, start.step) if start.step else builder.build(*place)
             try:
                 self._cluster.expect(self._control.create(rollout.owner, body))
             except Exception as error:
@@ -64,9 +71,20 @@ class JobActions:
                 elif _may_be_about_the_node(error):
                     rollout.children.note_refusal(start.node.name)
                 raise
-            self.last_create = self._clock.now()
+            if not start.step:
+                self.last_create = self._clock.now()
 
         return self._in_batches(starts, create)
+
+    def resume(self, rollout: Rollout, resumes: Sequence[Resume]) -> list[Exception]:
+        """A template that is itself suspended is left to whoever resumes it, such as a queue."""
+        stays_suspended = bool(rollout.pinned.job_template["spec"].get("suspend"))
+
+        def resume(action: Resume) -> None:
+            self._control.resume(action.job, stays_suspended=stays_suspended)
+            self._cluster.amend(action.job, unrecorded=False)
+
+        return self._in_batches(resumes, resume)
 
     def adopt(self, children: Children, jobs: Sequence[JobFacts]) -> list[Exception]:
         def adopt(job: JobFacts) -> None:
@@ -101,7 +119,8 @@ class JobActions:
         now = self._clock.now().timestamp()
         if self._live_read is None:
             finish = self._cluster.begin_live_read(children)
-            self._live_read = _LiveRead(now, self._control.begin_live_read(children.owner), finish)
+            has_ended = self._control.begin_live_read(children.owner, nodes=children.follows_nodes)
+            self._live_read = _LiveRead(now, has_ended, finish)
         return min(max(_POLL_SECONDS, (now - self._live_read.began) / 8), _PROBE_SECONDS)
 
     def probe(self, rollout: Rollout, *, had_events: bool) -> float:

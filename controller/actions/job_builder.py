@@ -6,9 +6,16 @@ from typing import Any
 import msgspec
 
 from api import labels
+from api.claim import Step
 from api.template import read_template
-from api.types import DaemonSetJob
+from api.types import DaemonSetJob, Maintenance
 from controller.cache.facts import NodeFacts, Trigger
+
+# A kubelet can start a Pod again after a reboot, whatever its restart policy.
+_ONCE_A_BOOT = (
+    "read -r boot </proc/sys/kernel/random/boot_id || exit; "
+    '[ "$boot" != "$DSJ_BOOT_ID" ] || exec "$@"'
+)
 
 
 class JobBuilder:
@@ -76,6 +83,26 @@ class JobBuilder:
             "spec": {**self._spec, "template": pod},
         }
 
+    def build_step(self, node: NodeFacts, run: int, attempt: int, step: Step) -> dict[str, Any]:
+        """It is suspended, and runs whatever labels and taints the node has by then."""
+        owner, job = self._owner, copy.deepcopy(self.build(node, run, attempt))
+        settings, pod = owner.spec.maintenance or Maintenance(), job["spec"]["template"]["spec"]
+        pod.pop("nodeSelector", None)
+        pod["tolerations"] = [{"operator": "Exists"}]
+        if step is not Step.RUN:
+            job["spec"] = _command_job(job["spec"], _command(step, settings))
+        by_job = step is Step.RUN and settings.reboot and settings.reboot.by_job
+        if node.claim and (by_job or step is Step.REBOOT):
+            boot_id = {"name": "DSJ_BOOT_ID", "value": node.claim.boot_id}
+            for container in (*(pod.get("initContainers") or ()), *pod["containers"]):
+                container["env"] = [*(container.get("env") or ()), boot_id]
+        name = labels.job_name(owner.name, owner.uid, node.name, node.uid, run, attempt, step)
+        job["metadata"]["name"] = name
+        job["metadata"]["annotations"][labels.STEP_ANNOTATION] = step.value
+        job["metadata"]["annotations"][labels.UNRECORDED_ANNOTATION] = "true"
+        job["spec"]["suspend"] = True
+        return job
+
     def specimen(self) -> dict[str, Any]:
         """A Job for a dry run. It keeps the template's own affinity, so that is checked too."""
         job = self.build(NodeFacts("dry-run", "", ""), run=0, attempt=0)
@@ -88,6 +115,24 @@ class JobBuilder:
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         return {**affinity, "nodeAffinity": {**(affinity.get("nodeAffinity") or {}), **required}}
+
+
+def _command(step: Step, settings: Maintenance) -> list[str]:
+    if step is Step.REBOOT and settings.reboot:
+        return ["sh", "-c", _ONCE_A_BOOT, "reboot", *settings.reboot.command]
+    given = settings.needed if step is Step.CHECK else settings.verify
+    return list(given.command if given else ())
+
+
+def _command_job(spec: dict[str, Any], command: list[str]) -> dict[str, Any]:
+    """One try of the first container alone. The template's Pod is changed in place."""
+    pod = spec["template"]["spec"]
+    first = {key: value for key, value in pod["containers"][0].items() if key != "args"}
+    pod.pop("initContainers", None)
+    pod |= {"containers": [first | {"command": command}], "restartPolicy": "Never"}
+    kept = {key: spec[key] for key in ("template", "activeDeadlineSeconds") if key in spec}
+    once = {"completions": 1, "parallelism": 1, "backoffLimit": 0}
+    return kept | once | {"podReplacementPolicy": "Failed"}
 
 
 def _tolerations(template: dict[str, Any]) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from controller.actions.dry_run import check_template
 from controller.cache.facts import JobFacts
 from controller.cache.informers import Informers
 from controller.cache.transforms import job_facts
-from kubeclient import AlreadyExists, Conflict, NotFound, Object, Resource, Selector
+from kubeclient import AlreadyExists, Conflict, Invalid, NotFound, Object, Resource, Selector
 from kuberuntime import Manager, adopt, controller_of
 
 _PROBE_SECONDS = 5.0
@@ -35,6 +35,24 @@ class JobControl:
         self._informers.jobs.expect(job)
         return job_facts(job)
 
+    def resume(self, job: JobFacts, *, stays_suspended: bool) -> None:
+        """The patch fits only once, so it never undoes a later suspension."""
+        annotation = labels.UNRECORDED_ANNOTATION.replace("/", "~1")
+        patch: list[dict[str, Any]] = [
+            {"op": "test", "path": "/metadata/uid", "value": job.uid},
+            {"op": "remove", "path": f"/metadata/annotations/{annotation}"},
+            {"op": "add", "path": "/spec/suspend", "value": stays_suspended},
+        ]
+        try:
+            resumed = self._jobs.patch(job.name, patch, job.namespace, strategy="json")
+            self._informers.jobs.expect(resumed)
+        except Invalid:
+            with suppress(NotFound):
+                if (live := self.read(job)).unrecorded and live.uid == job.uid:
+                    raise
+        except NotFound:
+            pass  # The watch will show it.
+
     def delete(self, job: JobFacts) -> None:
         with suppress(NotFound, Conflict):  # Gone already, which the watch will show.
             self._jobs.delete(job.name, job.namespace, uid=job.uid, propagation="Foreground")
@@ -53,7 +71,7 @@ class JobControl:
             self._jobs.get(name, namespace, timeout=_PROBE_SECONDS, cancel=self._cancel)
         )
 
-    def begin_live_read(self, owner: DaemonSetJob) -> Callable[[], bool]:
+    def begin_live_read(self, owner: DaemonSetJob, *, nodes: bool) -> Callable[[], bool]:
         """Returns a function that says whether the watches have shown all that was so just now."""
         # To the watch, a Job whose label was taken off is deleted.
         unlabelled = f"!{labels.OWNER_LABEL}"
@@ -62,7 +80,7 @@ class JobControl:
         ):
             for job in page:
                 self._relabel(owner, job)
-        return self._informers.catch_up()
+        return self._informers.catch_up(nodes=nodes)
 
     def _relabel(self, owner: DaemonSetJob, job: Object) -> bool:
         """False for a Job that is not the owner's."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from api.labels import owner_label
 from api.types import DaemonSetJob
-from controller.cache.facts import JobFacts, NodeFacts, Observed, PodFacts
+from controller.cache.facts import DrainProgress, JobFacts, NodeFacts, Observed, PodFacts
 from kubeclient import Selector, SelectorError
 from workqueue import Clock, SystemClock
 
@@ -45,6 +45,11 @@ class Children:
         self.unconfirmed: dict[str, object] = {}
         #: How often in a row the server has refused a node's Job.
         self.refusals: dict[str, int] = {}
+        #: What no watch shows: the Pods that a drain waits for, and those that `blockedBy` matches.
+        self.drains: dict[str, DrainProgress] = {}
+        self.blockers: dict[str, str] = {}
+        #: Whether any change to a Node may matter, and not only one to its eligibility.
+        self.follows_nodes = False
         #: What the owner makes of a node. None while this process does not sync the owner.
         self.placement: Callable[[NodeFacts], object] | None = None
         self.selector: Selector | None = None
@@ -74,7 +79,8 @@ class Children:
             foreign = {job.uid for job in jobs if job.owner_uid and job.owner_key != self.owner.key}
             pods = tuple(pod for pod in pods if pod.job_uid not in foreign)
             jobs = tuple(filter(self._is_ours, jobs))
-        return Observed(self._nodes.get(name), jobs, pods, needs_live_read)
+        drain, blocked_by = self.drains.get(name), self.blockers.get(name, "")
+        return Observed(self._nodes.get(name), jobs, pods, needs_live_read, drain, blocked_by)
 
     def newest_job(self) -> JobFacts | None:
         with self._lock:
@@ -90,6 +96,19 @@ class Children:
         with self._lock:
             self.refusals[name] = self.refusals.get(name, 0) + 1
             self.changed.add(name)
+
+    def note_drain(self, name: str, progress: DrainProgress) -> None:
+        with self._lock:
+            self.drains[name] = progress
+            self.changed.add(name)
+
+    def note_blockers(self, blockers: dict[str, str]) -> bool:
+        """Returns whether they have changed."""
+        changed = {name for name, _ in blockers.items() ^ self.blockers.items()}
+        with self._lock:
+            self.blockers = blockers
+            self.changed |= changed
+        return bool(changed)
 
     def _is_ours(self, job: JobFacts) -> bool:
         """An orphan that will be adopted counts already."""
@@ -119,6 +138,9 @@ class Cluster:
         with self._lock:
             children = self._under(owner.namespace, owner_label(owner.name))
             children.owner, children.placement = owner, placement
+            spec, record = owner.spec, owner.status.record
+            ordered, pinned = spec.stages or spec.topology_key, record and record.pinned
+            children.follows_nodes = bool(spec.writes_nodes or ordered or pinned)
             try:
                 children.selector = Selector.from_spec(owner.spec.selector)
             except SelectorError:
@@ -131,17 +153,25 @@ class Cluster:
             self._under(namespace, owner_label(name)).placement = None
             self._drop_gone((namespace, owner_label(name)), before=self._now())
 
+    def claimed_nodes(self) -> list[NodeFacts]:
+        nodes = (self._nodes.get(name) for name in self._nodes.keys())  # noqa: SIM118
+        return [node for node in nodes if node and node.claim]
+
     def on_node(self, old: NodeFacts | None, new: NodeFacts | None) -> None:
         """A change of labels or taints wakes only the owners whose verdict it changes."""
         if old == new or not (node := new or old):
             return
+        claimants = {each.claim.owner for each in (old, new) if each and each.claim}
         with self._lock:
             for children in self._children.values():
                 if (judge := children.placement) is None:
                     continue
+                follows = children.follows_nodes or children.owner.key in claimants
                 verdicts = [each and (judge(each), each.unreachable_since) for each in (old, new)]
-                if verdicts[0] != verdicts[1]:
+                if follows or verdicts[0] != verdicts[1]:
                     self._mark(children, node.name)
+        for key in claimants:  # One that is gone has its claims ended.
+            self._enqueue(key)
 
     def on_add(self, child: JobFacts | PodFacts) -> None:
         with self._lock:

@@ -9,6 +9,8 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
+from api.claim import Claim, Step
+
 
 class Taint(msgspec.Struct, frozen=True, gc=False):
     key: str = ""
@@ -25,6 +27,15 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     labels: Mapping[str, str] = {}
     taints: tuple[Taint, ...] = ()
     unreachable_since: float | None = None
+    #: None while it is not `Ready`.
+    ready_since: float | None = 0.0
+    boot_id: str = ""
+    unschedulable: bool = False
+    claim: Claim | None = None
+
+    @property
+    def ready(self) -> bool:
+        return self.ready_since is not None
 
 
 class Trigger(msgspec.Struct, frozen=True, gc=False):
@@ -61,6 +72,9 @@ class JobFacts(_Child, frozen=True, kw_only=True):
     trigger: Trigger | None = None
     run: int = 1
     attempt: int = 1
+    step: Step | None = None
+    #: Of a step: it is suspended until the status has recorded it.
+    unrecorded: bool = False
     completions: int = 1
     had_pod: bool = False
     #: While it is between two Pods: the longest that the Job controller waits to make the next.
@@ -84,7 +98,7 @@ class JobFacts(_Child, frozen=True, kw_only=True):
         deleted = self.deleted if old.gone and not self.gone else old.deleted or self.deleted
         if old.finished is not None and self.finished is None:
             return replace(old, deleted=deleted, gone=self.gone)
-        return replace(self, deleted=deleted)
+        return replace(self, deleted=deleted, unrecorded=self.unrecorded and old.unrecorded)
 
 
 class PodFacts(_Child, frozen=True, kw_only=True):
@@ -118,6 +132,18 @@ class PodFacts(_Child, frozen=True, kw_only=True):
         return replace(self, disruption=disruption, job_uid=self.job_uid or old.job_uid)
 
 
+class DrainProgress(msgspec.Struct, frozen=True, gc=False):
+    """What one round of evictions found."""
+
+    #: The run and the start of the step that it belongs to.
+    of: tuple[int, int]
+    at: float
+    #: Empty once the Pods are gone.
+    remaining: str = ""
+    #: Waiting will not help.
+    refused: bool = False
+
+
 class Observed(msgspec.Struct, frozen=True, gc=False):
     """One DaemonSetJob's Jobs and Pods under one node name, those that are gone included."""
 
@@ -128,6 +154,9 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
     pods: tuple[PodFacts, ...] = ()
     #: There may be a Job or a Pod here that the watches have not shown.
     needs_live_read: bool = False
+    drain: DrainProgress | None = None
+    #: A Pod on the node that matches `maintenance.blockedBy`.
+    blocked_by: str = ""
 
     def pods_of(self, job: JobFacts) -> list[PodFacts]:
         return [pod for pod in self.pods if pod.job_uid == job.uid]

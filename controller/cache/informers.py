@@ -23,7 +23,7 @@ class Informers:
         )
 
     def feed(self, cluster: Cluster) -> None:
-        self.nodes.add_handler(
+        self._node_handler = self.nodes.add_handler(
             on_add=lambda node: cluster.on_node(None, node),
             on_update=cluster.on_node,
             on_delete=lambda node: cluster.on_node(node, None),
@@ -41,7 +41,7 @@ class Informers:
     def has_synced(self) -> bool:
         return all(handler.has_synced for handler in self._handlers)
 
-    def catch_up(self) -> Callable[[], bool]:
-        """Returns a function that says whether the cluster has had every Job and Pod event."""
-        events = [handler.catch_up() for handler in self._handlers]
+    def catch_up(self, *, nodes: bool) -> Callable[[], bool]:
+        """Returns a function that says whether the cluster has had every event up to now."""
+        events = [handler.catch_up() for handler in self._handlers + [self._node_handler] * nodes]
         return lambda: all(event.is_set() for event in events)

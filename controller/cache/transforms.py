@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from api import labels
+from api.claim import Step, read_claim
 from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Taint, Trigger
 from controller.store.records import node_id
 from kubeclient import Object, OwnerReference
@@ -38,6 +39,7 @@ class _Condition(_Wire):
 class _Spec(_Wire):
     node_name: str = ""
     taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
     completions: int = 1
     template: "_Template | None" = None
 
@@ -58,8 +60,14 @@ class _Container(_Wire):
     state: dict[str, _State] = {}
 
 
+class _NodeInfo(_Wire):
+    boot_id: str = msgspec.field(default="", name="bootID")
+
+
 class _Status(_Wire):
     conditions: tuple[_Condition, ...] = ()
+    # A Node's.
+    node_info: _NodeInfo | None = None
     # A Job's.
     active: int = 0
     succeeded: int = 0
@@ -93,6 +101,7 @@ _LONGEST_MESSAGE = 300
 _FIRST_POD_BACKOFF, _LONGEST_POD_BACKOFF = 10, 600
 # By the reason of a Pod's `DisruptionTarget` condition. Any other is an eviction.
 _DISRUPTIONS = {"PreemptionByScheduler": "Preempted", "DeletionByPodGC": "PodDeleted"}
+_STEPS = {step.value: step for step in Step}
 # The Jobs of a run share one.
 _trigger = lru_cache(64)(Trigger)
 
@@ -100,7 +109,7 @@ _trigger = lru_cache(64)(Trigger)
 def node_facts(node: Object) -> NodeFacts:
     wire = node.view(_Any)
     created = wire.metadata.creation_timestamp
-    silence = wire.status.condition("Ready", "Unknown")
+    silence, ready = (wire.status.condition("Ready", status) for status in ("Unknown", "True"))
     return NodeFacts(
         name=sys.intern(node.name),
         uid=node.uid,
@@ -109,6 +118,10 @@ def node_facts(node: Object) -> NodeFacts:
         labels={key: sys.intern(value) for key, value in node.labels.items()},
         taints=wire.spec.taints,
         unreachable_since=_seconds(silence.last_transition_time or created) if silence else None,
+        ready_since=_seconds(ready.last_transition_time or created) if ready else None,
+        boot_id=wire.status.node_info.boot_id if wire.status.node_info else "",
+        unschedulable=wire.spec.unschedulable,
+        claim=read_claim(wire.metadata.annotations),
     )
 
 
@@ -140,6 +153,8 @@ def job_facts(job: Object) -> JobFacts:
         trigger=_read_trigger(notes),
         run=_number(notes.get(labels.RUN_ANNOTATION, "")) or 1,
         attempt=_number(notes.get(labels.ATTEMPT_ANNOTATION, "")) or 1,
+        step=_STEPS.get(notes.get(labels.STEP_ANNOTATION, "")),
+        unrecorded=labels.UNRECORDED_ANNOTATION in notes,
         completions=wire.spec.completions,
         had_pod=bool(
             status.active + status.succeeded + status.failed + status.terminating
@@ -240,7 +255,10 @@ def _ending(container: str, end: _State) -> _State:
     # containerd's words for a container that was running when the machine went down. A script's
     # own 255 is an `Error`.
     if (end.reason, end.exit_code) == ("Unknown", 255):
-        return _State("NodeRebooted", f"the script in {container} was cut off by a reboot")
+        advice = "to reboot on purpose, use maintenance.reboot"
+        return _State(
+            "NodeRebooted", f"the script in {container} was cut off by a reboot; {advice}"
+        )
     if end.reason == "StartError":  # Its exit code is made up, and its message is the runtime's.
         why = end.message.rpartition("unable to start container process: ")[2]
         return _State(end.reason, f"{container} could not start: {why}")

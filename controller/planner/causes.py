@@ -11,6 +11,7 @@ from controller.store.records import NodeRecord
 #: What a Job says of any Pod's failure.
 BACKOFF_LIMIT = "BackoffLimitExceeded"
 NODE_UNREACHABLE, JOB_VANISHED = "NodeUnreachable", "JobVanished"
+NODE_REBOOTED, POD_NOT_CREATED = "NodeRebooted", "PodNotCreated"
 _SUCCESS_POLICY = "SuccessPolicy"
 #: The Pod did not fail by itself.
 DISRUPTIONS = ("Evicted", "Preempted", "PodDeleted")
@@ -88,7 +89,7 @@ def obstacle(job: JobFacts, observed: Observed, waiting_since: float) -> Cause:
             found.append((pod.idle_since, pod.reason or "PodNotStarted", message))
     if job.pod_backoff or not (pods or job.had_pod):
         since = waiting_since + job.pod_backoff if job.pod_backoff else job.created
-        found.append((since, "PodNotCreated", f"Job {job.name} has no Pod; see its Events"))
+        found.append((since, POD_NOT_CREATED, f"Job {job.name} has no Pod; see its Events"))
     if observed.node and (silent := observed.node.unreachable_since) is not None:
         since = min([max(silent, job.created), *(each[0] for each in found)])
         found = [(since, NODE_UNREACHABLE, "the node has stopped reporting")]

@@ -28,5 +28,6 @@ def is_overdue(rollout: Rollout) -> bool:
     if limit is None or limit > rollout.now:
         return False
     states = *rollout.summary.under_way.values(), *rollout.deleted_states.values()
-    in_time = sum(0 < (each.job.finished or 0) <= limit for each in states if each.job)
+    last_jobs = [each.job for each in states if each.job and not each.in_maintenance]
+    in_time = sum(0 < (job.finished or 0) <= limit for job in last_jobs)
     return rollout.unfinished > in_time or rollout.last_finish > limit

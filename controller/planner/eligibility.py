@@ -25,6 +25,8 @@ class Eligibility(msgspec.Struct, frozen=True, gc=False):
         return self is not UNSELECTED
 
 
+_CONDITION_TAINTS = "node.kubernetes.io/"
+
 ELIGIBLE = Eligibility(keeps=True)
 UNSELECTED = Eligibility("NotSelected", "does not match spec.nodeSelector")
 #: Stands in while a spec is too broken to say where it runs: nothing starts, nothing is removed.
@@ -34,6 +36,7 @@ _OTHER_LABELS = Eligibility("NodeSelector", "does not match the template's nodeS
 _OTHER_AFFINITY = Eligibility(
     "NodeAffinity", "does not match the template's required node affinity"
 )
+_NOT_READY = Eligibility("NotReady", "is not Ready", keeps=True)
 
 
 Placement = Callable[[NodeFacts], Eligibility]
@@ -49,6 +52,7 @@ def placement(spec: Spec) -> Placement:
     labels = (pod.node_selector or {}).items()
     terms = None if pod.required_terms is None else list(_usable(pod.required_terms))
     tolerations = (pod.tolerations or ()) + pod.added_tolerations
+    needs_ready = bool(spec.maintenance or spec.stages)
 
     def judge(node: NodeFacts) -> Eligibility:
         if not selector.matches(node.labels):
@@ -59,7 +63,11 @@ def placement(spec: Spec) -> Placement:
             return _OTHER_LABELS
         if terms is not None and not any(_matches(node, *term) for term in terms):
             return _OTHER_AFFINITY
-        return _judge_taints(node.taints, tolerations) if node.taints else ELIGIBLE
+        if spec.maintenance and node.claim:  # Its present state is its maintenance, and will pass.
+            own = tuple(each for each in node.taints if not each.key.startswith(_CONDITION_TAINTS))
+            return _judge_taints(own, tolerations)
+        verdict = _judge_taints(node.taints, tolerations) if node.taints else ELIGIBLE
+        return _NOT_READY if needs_ready and not (verdict.reason or node.ready) else verdict
 
     return judge
 

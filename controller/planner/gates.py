@@ -1,25 +1,38 @@
 """What may hold a start back. A pass makes as many as the strictest gate allows."""
 
 import bisect
+import heapq
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from api.labels import approval
+from api.windows import next_opening
 from controller.planner.rollout import Rollout
 from controller.planner.run import BUDGET_EXCEEDED, CREATE_REFUSED, OUT_OF_SERVICE, TEMPLATE_CHANGED
 
 
 class Hold(NamedTuple):
     reason: str
-    #: How many of the ready nodes may start all the same.
+    #: How many of the nodes next in line may start all the same.
     room: float = 0
     #: When to look again. None if only an event can change the answer.
     until: float | None = None
+    #: Set for the reasons of `status.waiting`.
+    message: str = ""
 
 
 def strictest_hold(rollout: Rollout) -> Hold:
+    """Of all gates but the lock, which is asked for only when these are open."""
     holds = filter(None, (gate(rollout) for gate in _GATES))
     return min(holds, key=lambda hold: hold.room, default=Hold("", math.inf))
+
+
+def lock_hold(rollout: Rollout) -> Hold | None:
+    if not rollout.spec.maintenance or rollout.inputs.has_lock:
+        return None
+    why = rollout.inputs.no_lock
+    return Hold(why.reason, message=why.message) if why else Hold("Lock")
 
 
 def why_stopped(rollout: Rollout) -> str:
@@ -34,11 +47,56 @@ def why_stopped(rollout: Rollout) -> str:
 
 
 def _suspension(rollout: Rollout) -> Hold | None:
-    return None if rollout.run.is_open and rollout.may_start else Hold("NotRunning")
+    is_running = rollout.run.is_open and rollout.may_start and not rollout.run.held
+    return None if is_running else Hold("NotRunning")
 
 
 def _stop(rollout: Rollout) -> Hold | None:
     return Hold(reason) if (reason := why_stopped(rollout)) else None
+
+
+def _edit(rollout: Rollout) -> Hold | None:
+    """One set of settings is pinned at a time."""
+    is_edited = rollout.summary.in_maintenance and rollout.pinned != rollout.settings
+    return Hold("SettingsChanged") if is_edited else None
+
+
+def _approval(rollout: Rollout) -> Hold | None:
+    stage, owner = rollout.stage, rollout.owner
+    if not (stage and stage.approval and rollout.pending):
+        return None
+    if approval(stage.name, owner.uid, rollout.run.number).items() <= owner.annotations.items():
+        return None
+    command = f"daemonsetjob approve {owner.name} {stage.name} -n {owner.namespace}"
+    return Hold("Approval", message=f"Stage {stage.name} waits for: {command}")
+
+
+def _blocked(rollout: Rollout) -> Hold | None:
+    """Only names the nodes. They are not in line, so they need no holding back."""
+    blocked, stage = rollout.summary.blocked, rollout.stage_number
+    if not blocked or rollout.next_in_line or rollout.summary.under_way:
+        return None
+    names = [name for name, state in blocked.items() if state.group.stage == stage]
+    if not names:
+        return None
+    first = heapq.nsmallest(3, names)
+    message = "; ".join(f"{name} {blocked[name].message}" for name in first)
+    message += f"; and {len(names) - len(first)} more" * (len(names) > len(first))
+    if rollout.stage:
+        message = f"Stage {rollout.stage.name} waits for its nodes: {message}"
+    return Hold("Lock" if blocked[first[0]].reason == "Lock" else "Blocked", message=message)
+
+
+def _window(rollout: Rollout) -> Hold | None:
+    """A node that has begun goes on to its end, so a retry needs no window."""
+    spec = rollout.spec
+    if not (spec.windows and rollout.pending) or rollout.inputs.problems:
+        return None
+    opens = next_opening(spec.windows, spec.time_zone, rollout.time)
+    if opens <= rollout.time:
+        return None
+    room = 0 if spec.maintenance else _retries_in_line(rollout)
+    return Hold("Window", room, opens.timestamp(), "No window is open")
 
 
 def _live_read(rollout: Rollout) -> Hold | None:
@@ -53,10 +111,13 @@ def _refusal(rollout: Rollout) -> Hold | None:
 
 def _budget(rollout: Rollout) -> Hold | None:
     """Each retry may yet fail. Until the budget could bear that, only retries start."""
-    summary = rollout.summary
-    if summary.retrying <= rollout.failures_left:
+    if rollout.summary.retrying <= rollout.failures_left:
         return None
-    return Hold("Retries", room=bisect.bisect(summary.ready, False, key=lambda turn: turn.is_new))
+    return Hold("Retries", room=_retries_in_line(rollout))
+
+
+def _retries_in_line(rollout: Rollout) -> int:
+    return bisect.bisect(rollout.next_in_line, False, key=lambda turn: turn.is_new)
 
 
 def _limit(rollout: Rollout) -> Hold:
@@ -71,9 +132,14 @@ def _interval(rollout: Rollout) -> Hold | None:
     return Hold("StartInterval", until=until) if until > rollout.now else Hold("StartInterval", 1)
 
 
+#: Of two that are equally strict, the first is the one that is shown.
 _GATES: tuple[Callable[[Rollout], Hold | None], ...] = (
     _suspension,
     _stop,
+    _edit,
+    _approval,
+    _blocked,
+    _window,
     _live_read,
     _refusal,
     _budget,

@@ -45,6 +45,8 @@ def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
     What an object is created with is no trigger, and a schedule always waits for its next tick.
     """
     spec, number = owner.spec, newest.run if newest else 1
+    if newest and newest.step:
+        number += 1  # Its nodes begin again, and their Jobs need other names.
     rerun_id = spec.rerun.id if spec.rerun else ""
     # A Job of version 1 does not say what began its run. If anything may have, earlier ones lapse.
     ran_all_again = spec.run_id or (spec.rerun and not (spec.rerun.failed_only or spec.rerun.nodes))

@@ -1,19 +1,36 @@
 """A node's state machine: from its record and what is observed, to its state."""
 
+from typing import Any, NamedTuple
+
 import msgspec
 from msgspec.structs import replace
 
 from controller.cache.facts import JobFacts, Observed
-from controller.planner import causes
+from controller.planner import causes, step_state, steps
+from controller.planner.actions import Action
 from controller.planner.causes import Cause
 from controller.planner.node_view import NodeView, Policy
 from controller.planner.run import TEARDOWNS
+from controller.planner.step_view import StepView
 from controller.planner.transitions import is_blocked, transition
 from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
 from controller.store.records import NodePhase as Phase
+from kubeclient import Selector
 
 # The counts of the status.
 PENDING, ACTIVE, SUCCEEDED, FAILED, SKIPPED = "Pending", "Active", "Succeeded", "Failed", "Skipped"
+
+
+class Group(NamedTuple):
+    """The nodes that may be under way together."""
+
+    #: From 1. Nodes that were left out of service come first, as stage 0.
+    stage: int = 1
+    #: The value of the label that `topologyKey` names.
+    domain: str = ""
+
+
+_ALL_NODES = Group()
 
 
 class NodeState(msgspec.Struct, frozen=True, gc=False):
@@ -27,7 +44,7 @@ class NodeState(msgspec.Struct, frozen=True, gc=False):
     #: A Job may be at work, whose result the run waits for.
     under_way: bool = False
     holds_slot: bool = False
-    #: It has held its slot for the stuck timeout, unreachable.
+    #: It keeps its slot, and nothing that this run does will free that.
     out_of_service: bool = False
     #: Pending, and left out of a rerun of named nodes.
     excluded: bool = False
@@ -40,13 +57,37 @@ class NodeState(msgspec.Struct, frozen=True, gc=False):
     terminating: int = 0
     #: When the state can change without an event.
     wake: float | None = None
+    group: Group = _ALL_NODES
+    #: Skipped, and its stage waits for it.
+    holds_stage: bool = False
+    #: Pending, and passed over for another owner's claim or for a Pod.
+    passed_over: bool = False
+    is_claimed: bool = False
+    #: In a step, or the Node does not show its end yet. A new run waits for that.
+    in_maintenance: bool = False
+    #: When its step's time is up.
+    until: float | None = None
+    actions: tuple[Action, ...] = ()
 
 
 def next_state(
     record: NodeRecord, observed: Observed, policy: Policy, now: float, read_at: float
 ) -> NodeState:
     """Pure. Given its own result's record, it returns that record."""
-    node = NodeView(observed, policy, now, read_at, record.waiting_since)
+    node = NodeView(record, observed, policy, now, read_at)
+    if record.step or node.claim:
+        record = replace(steps.advance(record, node), stage=record.stage)
+        node = NodeView(record, observed, policy, now, read_at)
+    state = _in_step(record, node) if record.in_step else _with_job(record, node)
+    spec = policy.spec
+    if not record.in_step and (node.claim or spec.writes_nodes or state.record.awaits_on_success):
+        state = _around_maintenance(state, node)
+    return _placed(state, node) if node.claim or spec.stages or spec.topology_key else state
+
+
+def _with_job(record: NodeRecord, node: NodeView) -> NodeState:
+    """Of a node that is in no step of maintenance."""
+    observed, now, stage = node.observed, node.now, record.stage
     out_of_service = node.went_down_under_our_pod or (
         record.out_of_service and node.unreachable_since is not None
     )
@@ -62,6 +103,8 @@ def next_state(
         retry_at=record.retry_at if record.retry_at > now else 0,
         waiting_since=node.waiting_since if waits else 0,
         process=record.process if record.phase is Phase.STARTING else 0,
+        stage=stage,
+        awaits_on_success=record.awaits_on_success and step_state.lacks_on_success(node),
     )
 
     job = node.current_job(record)
@@ -87,11 +130,76 @@ def next_state(
         excluded=excluded,
         ready=status == PENDING and not (busy or held_back or left_since),
         needs_live_read=node.needs_live_read(ends_of_waits),
-        deletes=tuple(each for each in unwanted if each.owner_uid),
-        adopts=tuple(each for each in observed.jobs if not (each.owner_uid or each.deleted)),
-        terminating=len(unwanted) + sum(bool(j.deleted and not j.gone) for j in observed.jobs),
         wake=node.next_change(record, ends_of_waits),
+        **_housekeeping(observed, unwanted),
     )
+
+
+def _in_step(record: NodeRecord, node: NodeView) -> NodeState:
+    observed, waits = node.observed, node.running and node.running.pod_backoff
+    record = replace(record, waiting_since=node.waiting_since if waits else 0, process=0)
+    view = StepView(record, node)
+    unwanted = [j for j in observed.jobs if not j.deleted and step_state.must_go(j, view)]
+    is_clear = not (unwanted or node.running or node.leftovers_since)
+    action, cause = step_state.step_action(view, is_clear), step_state.awaited(view)
+    ends_of_waits = view.ends_of_waits()
+    return NodeState(
+        record,
+        ACTIVE,
+        cause.reason,
+        cause.message,
+        view.job,
+        under_way=True,
+        holds_slot=True,
+        needs_live_read=node.needs_live_read(ends_of_waits),
+        wake=node.next_change(record, ends_of_waits),
+        is_claimed=bool(node.claim),
+        in_maintenance=True,
+        until=None if view.is_tentative else view.until,
+        actions=(action,) if action else (),
+        **_housekeeping(observed, unwanted),
+    )
+
+
+def _housekeeping(observed: Observed, unwanted: list[JobFacts]) -> dict[str, Any]:
+    return {
+        "deletes": tuple(job for job in unwanted if job.owner_uid),
+        "adopts": tuple(job for job in observed.jobs if not (job.owner_uid or job.deleted)),
+        "terminating": len(unwanted) + sum(bool(j.deleted and not j.gone) for j in observed.jobs),
+    }
+
+
+def _around_maintenance(state: NodeState, node: NodeView) -> NodeState:
+    """Before a node's steps and after them, its claim or someone else's decides what it may do."""
+    record, claim, is_due = state.record, node.claim, state.status == PENDING and not state.excluded
+    state = replace(state, is_claimed=bool(claim))
+    if record.awaits_on_success or (claim and not claim.reason):
+        actions = step_state.closing_actions(record, node, Cause(state.reason, state.message))
+        busy = {"under_way": True, "holds_slot": True, "in_maintenance": True}
+        return replace(state, ready=False, actions=actions, **busy)
+    if claim and not is_due:
+        return replace(state, holds_slot=True, out_of_service=True)
+    if is_due and not state.under_way and (cause := step_state.passed_over(node)).reason:
+        why = {"reason": cause.reason, "message": cause.message}
+        return replace(state, ready=False, passed_over=True, **why)
+    return state
+
+
+def _placed(state: NodeState, node: NodeView) -> NodeState:
+    spec, facts, record = node.policy.spec, node.observed.node, state.record
+    if facts is None:
+        return state
+    last = len(spec.stages) + 1
+    stage = min(record.stage or last, last)
+    waited_for = state.status == SKIPPED and stage < last and not node.is_excluded(record)
+    holds_stage = (
+        waited_for
+        and not node.policy.invalid
+        and Selector.from_spec(spec.stages[stage - 1].node_selector).matches(facts.labels)
+    )
+    is_taken_up = node.claim and state.status == PENDING
+    group = Group(0 if is_taken_up else stage, facts.labels.get(spec.topology_key, ""))
+    return replace(state, group=group, holds_stage=holds_stage)
 
 
 def _must_go(job: JobFacts, current: JobFacts | None, record: NodeRecord, node: NodeView) -> bool:
@@ -100,11 +208,12 @@ def _must_go(job: JobFacts, current: JobFacts | None, record: NodeRecord, node: 
         return True
     if job.finished is not None:
         expired = policy.job_ttl is not None and job.finished + policy.job_ttl <= node.now
-        superseded = record.phase in FINISHED and not is_current
+        earlier = step_state.is_superseded(job, record) if record.step else not is_current
+        superseded = record.phase in FINISHED and earlier
         recorded = not (is_current and record.phase in UNDER_WAY)
         return recorded and (expired or superseded or not node.eligibility.keeps)
     # A deadline, an abort, a stuck node and a duplicate Job all end here.
-    if job is not node.running or record.phase in (*FINISHED, Phase.TERMINATING):
+    if job.unrecorded or job is not node.running or record.phase in (*FINISHED, Phase.TERMINATING):
         return True
     # A Job of an earlier run is left to finish, if it can.
     hopeless = node.is_stuck or causes.cannot_begin(job, node.observed)
@@ -116,7 +225,9 @@ def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple
     eligibility = node.eligibility
     match record.phase:
         case Phase.SUCCEEDED:
-            return SUCCEEDED, Cause()
+            return SUCCEEDED, Cause("NotNeeded" if record.not_needed else "")
+        case Phase.FAILED if record.step:
+            return FAILED, step_state.step_failure(record, job, node)
         case Phase.FAILED:
             return FAILED, _failure(record, job, node)
         case Phase.RUNNING if job is None or job.running or job.finished:

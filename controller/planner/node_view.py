@@ -4,10 +4,10 @@ import math
 
 import msgspec
 
-from api.types import Spec
+from api.types import OnSuccess, Spec
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes
-from controller.planner.eligibility import UNSELECTED, Placement
+from controller.planner.eligibility import ELIGIBLE, UNSELECTED, Eligibility, Placement
 from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
 
 #: How long a Pod's event is awaited after the Node's or the Job's, before a live read.
@@ -37,20 +37,35 @@ class Policy(msgspec.Struct, frozen=True):
     run_id: str
     #: In a rerun of named nodes, only those whose record is of this run or later may start.
     only_from: int
+    #: The owner's key and UID.
+    owner: str
+    uid: str
+    #: What the nodes in maintenance began with.
+    pinned: Spec
+    on_success: OnSuccess | None
+    #: Whether a node that has begun may go on to be cordoned.
+    may_claim: bool
+    started: float
 
 
 class NodeView:
     """A wait ends only once a live read has begun after its time, since a watch may be behind."""
 
     def __init__(
-        self, observed: Observed, policy: Policy, now: float, read_at: float, waiting_since: int
+        self, record: NodeRecord, observed: Observed, policy: Policy, now: float, read_at: float
     ) -> None:
         node = observed.node
         self.observed, self.policy, self.now = observed, policy, now
         self._read_at = min(now, read_at)
+        self.stuck_timeout = (
+            policy.pinned if record.in_step else policy.spec
+        ).stuck_timeout_seconds
         #: When the wait began, if the node waits.
-        self.waiting_since = waiting_since or math.ceil(now)
-        self.eligibility = policy.placement(node) if node else UNSELECTED
+        self.waiting_since = record.waiting_since or math.ceil(now)
+        claim = node and node.claim
+        #: The Node's claim, if it is ours.
+        self.claim = claim if claim and claim.owner == policy.owner else None
+        self.eligibility = self._eligibility()
         self.is_deleted = node is None
         self.unreachable_since = node.unreachable_since if node else None
         #: Not those of a former machine of the same name.
@@ -67,12 +82,17 @@ class NodeView:
         """The Job of the record's attempt or, for a node that awaits one, any that counts."""
         if not self.jobs:
             return None
-        if record.phase in UNDER_WAY:
-            jobs = [j for j in self.jobs if (j.run, j.attempt) == (record.run, record.attempts)]
+        jobs = [job for job in self.jobs if job.step is record.step]
+        if record.step or record.phase in UNDER_WAY:
+            jobs = [
+                job
+                for job in jobs
+                if (job.run, job.attempt) == (record.run, record.attempt_of(job.step))
+            ]
         elif record.phase in FINISHED:
-            jobs = [job for job in self.jobs if job.attempt == record.attempts]
+            jobs = [job for job in jobs if job.attempt == record.attempts]
         else:
-            jobs = [job for job in self.jobs if self._counts(job, record)]
+            jobs = [job for job in jobs if self._counts(job, record)]
         jobs = [causes.with_result(job, self.observed, self.all_seen) for job in jobs]
         return max(
             jobs, key=lambda j: (j.run, j.attempt, bool(j.finished), j.running), default=None
@@ -98,6 +118,11 @@ class NodeView:
         """A script that relabels its node can be seen to do so before its Pod is seen to run."""
         return self.is_unwanted and self.waiting_since + POD_GRACE <= self._read_at
 
+    def may_finish(self, job: JobFacts) -> bool:
+        """Pods outlive a Job that is deleted in the background, or with `--cascade=orphan`."""
+        pods = () if self.is_deleted else self.observed.pods_of(job)
+        return job.deleted is None or any(pod.live and pod.deleted is None for pod in pods)
+
     def awaits_pods(self, job: JobFacts) -> bool:
         """Of a complete Job: an event may yet show that its Pod was cut short."""
         unproven = causes.is_success_unproven(job, self.observed)
@@ -110,6 +135,8 @@ class NodeView:
     @property
     def went_down_under_our_pod(self) -> bool:
         silent, observed = self.unreachable_since, self.observed
+        if self.policy.spec.maintenance or any(job.step for job in self.jobs):
+            return False  # The claim holds the slot, and `release` frees it.
         return silent is not None and (
             any(pod.live and pod.accepted and pod.created <= silent for pod in observed.pods)
             or any(
@@ -131,15 +158,17 @@ class NodeView:
         return self.timed_out(self.obstacle.since)
 
     def timed_out(self, since: float | None) -> bool:
-        timeout = self.policy.spec.stuck_timeout_seconds
-        return bool(since and timeout and since + timeout <= self._read_at)
+        return bool(since and self.stuck_timeout and self.is_past(since + self.stuck_timeout))
+
+    def is_past(self, moment: float) -> bool:
+        return moment <= self._read_at
 
     def ends_of_waits(self, record: NodeRecord, job: JobFacts | None) -> list[float]:
         """`job` is the record's current one."""
         ends: list[float] = [self.waiting_since + POD_GRACE] if self.is_unwanted else []
         if record.phase in UNDER_WAY and job and job.finished:
             ends.append(job.finished + POD_GRACE)
-        if timeout := self.policy.spec.stuck_timeout_seconds:
+        if timeout := self.stuck_timeout:
             silent = self.unreachable_since if record.out_of_service else None
             starts = record.waiting_since, self.obstacle.since, self.leftovers_since, silent
             ends += [since + timeout for since in starts if since]
@@ -163,6 +192,17 @@ class NodeView:
                 moments.append(job.finished + self.policy.job_ttl)
         return min((each for each in moments if self.now < each < float("inf")), default=None)
 
+    def _eligibility(self) -> Eligibility:
+        """A node that we have claimed is ours to finish, whatever its labels and taints."""
+        if not (node := self.observed.node):
+            return UNSELECTED
+        if not (self.claim and self.claim.reason):
+            return ELIGIBLE if self.claim else self.policy.placement(node)
+        if node.ready and self.policy.spec.maintenance:
+            return ELIGIBLE
+        why = f"was left out of service in {self.claim.step} ({self.claim.reason})"
+        return Eligibility("OutOfService", why + (", and is not Ready" * (not node.ready)), True)
+
     def _is_of_this_machine(self, job: JobFacts) -> bool:
         node = self.observed.node
         return not node or (job.node_id == node.id if job.node_id else job.created >= node.created)
@@ -171,6 +211,7 @@ class NodeView:
         policy = self.policy
         return (
             not self.is_deleted
+            and not policy.spec.maintenance  # No one Job proves a maintenance.
             and job.run >= max(policy.base, record.run)
             and job.attempt > record.attempts
             and job.revision in ("", policy.revision)

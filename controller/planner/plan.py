@@ -1,16 +1,22 @@
 """The plan of one pass: whether the run ends, and which Jobs to create, delete and adopt."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import msgspec
 from msgspec.structs import replace
 
+from api.types import Maintenance, Waiting
 from controller.cache.facts import JobFacts, NodeFacts
+from controller.planner import steps
+from controller.planner.actions import NodeAction, Resume, Start
 from controller.planner.deadline import deadline
-from controller.planner.gates import Hold, strictest_hold, why_stopped
+from controller.planner.gates import Hold, lock_hold, strictest_hold, why_stopped
 from controller.planner.node_state import SUCCEEDED
+from controller.planner.pinning import pin
 from controller.planner.rollout import Rollout
-from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED
+from controller.planner.run import COMPLETE, NODES_FAILED, OUT_OF_SERVICE, SCHEDULED
+from controller.planner.stages import assign_stages
 from controller.planner.triggers import next_tick_due, takes_late_nodes
 from controller.store.records import NodePhase
 
@@ -21,18 +27,16 @@ MOST_ADOPTIONS = 100  # Each costs three requests.
 _MOST_REPEATS = 16
 
 
-class Start(msgspec.Struct, frozen=True):
-    node: NodeFacts
-    run: int
-    attempt: int
-
-
 class Plan(msgspec.Struct, frozen=True):
     """The status must be stored before any of this is done."""
 
     starts: Sequence[Start] = ()
     deletes: Sequence[JobFacts] = ()
     adopts: Sequence[JobFacts] = ()
+    resumes: Sequence[Resume] = ()
+    on_nodes: Sequence[NodeAction] = ()
+    #: Nodes would begin their maintenance, given the lock.
+    wants_lock: bool = False
     #: The owner's own TTL has passed.
     expired: bool = False
     needs_live_read: bool = False
@@ -50,16 +54,24 @@ def plan(rollout: Rollout) -> Plan:
     # The stored time was taken before its create was sent, and the interval counts from after.
     if rollout.spec.start_interval_seconds and inputs.last_create and rollout.run.last_start:
         rollout.update(last_start=max(rollout.run.last_start, inputs.last_create))
+    assign_stages(rollout)
     _end_if_finished(rollout)
+    _keep_settings(rollout)
 
-    may_write = inputs.write_in <= 0
-    hold = strictest_hold(rollout) if may_write else Hold("StatusRate")
-    starts, deletes = _fill_slots(rollout, int(min(hold.room, MOST_WRITES)))
-    if starts:
-        hold = strictest_hold(rollout) if rollout.spec.start_interval_seconds else hold
+    may_write, hold = inputs.write_in <= 0, strictest_hold(rollout)
+    wants_lock = False
+    if hold.room and rollout.next_in_line and (locked_out := lock_hold(rollout)):
+        wants_lock, hold = True, locked_out
+    starts, deletes = _fill_slots(rollout, int(min(hold.room, MOST_WRITES)) * may_write)
+    if hold.room and rollout.spec.start_interval_seconds:
+        hold = strictest_hold(rollout)
+    rollout.waiting = _waiting(hold)
     summary, expiry = rollout.summary, _expiry(rollout)
     states = summary.with_actions.values() if may_write else ()
     deletes += [job for state in states for job in state.deletes]
+    may_act = inputs.allowed and inputs.retry_in <= 0
+    actions = [action for state in states for action in state.actions if may_act][:MOST_WRITES]
+    starts += [action for action in actions if isinstance(action, Start)]
     moments = [deadline(rollout), expiry, hold.until]
     moments += [
         rollout.now + max(wait, 1e-3) for wait in (inputs.write_in, inputs.retry_in) if wait > 0
@@ -75,10 +87,13 @@ def plan(rollout: Rollout) -> Plan:
         starts,
         sorted(deletes, key=lambda job: job.finished is not None)[:MOST_WRITES],
         [job for state in states for job in state.adopts][:MOST_ADOPTIONS],
+        [action for action in actions if isinstance(action, Resume)],
+        [action for action in actions if not isinstance(action, Start | Resume)],
+        wants_lock,
         expired=expiry is not None and expiry <= rollout.now,
         needs_live_read=bool(summary.needs_live_read or (waits and not inputs.caught_up))
         or any(state.needs_live_read for state in rollout.deleted_states.values()),
-        held_by=hold.reason if len(summary.ready) > len(starts) else "",
+        held_by=hold.reason if len(rollout.next_in_line) > len(starts) else "",
         wake=min(timers, default=None),
     )
 
@@ -96,20 +111,55 @@ def _end_if_finished(rollout: Rollout) -> None:
         rollout.end(run.returns_to)
     elif rollout.summary.excluded and takes_late_nodes(rollout):
         rollout.update(only_from=0)  # These came late, and would reopen the run at once.
+    elif rollout.failed:
+        rollout.end(NODES_FAILED)
     else:
-        rollout.end(NODES_FAILED if rollout.failed else COMPLETE)
+        rollout.end(OUT_OF_SERVICE if rollout.summary.claimed else COMPLETE)
+
+
+def _keep_settings(rollout: Rollout) -> None:
+    """Pins the settings while a node is in maintenance, and stops those not claimed yet."""
+    run, at_work = rollout.run, rollout.summary.in_maintenance.values()
+    if not at_work and run.pinned and (not run.is_open or rollout.pinned != rollout.settings):
+        rollout.update(pinned="")
+    if any(state.record.in_step for state in at_work):
+        pinned = run.pinned or pin(rollout.settings)
+        rollout.update(pinned=pinned, stopped=bool(why_stopped(rollout)))
+    elif run.stopped:
+        rollout.update(stopped=False)
+
+
+def _waiting(hold: Hold) -> Waiting | None:
+    if hold.room or not hold.message:
+        return None
+    until = None if hold.until is None else datetime.fromtimestamp(hold.until, UTC)
+    return Waiting(hold.reason, hold.message, until)
 
 
 def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFacts]]:
     """Gives each slot to a node, which starts or first loses its finished Jobs."""
     starts, finished = [], []
-    for turn in rollout.summary.ready[:slots]:
-        observed = rollout.nodes[turn.name].observed
-        if jobs := [job for job in observed.jobs if not job.gone]:
+    for turn in rollout.next_in_line[:slots]:
+        observed, group = rollout.nodes[turn.name].observed, rollout.nodes[turn.name].state.group
+        if rollout.spec.stages:
+            rollout.update(furthest_stage=max(rollout.run.furthest_stage, group.stage))
+        if rollout.spec.topology_key:
+            rollout.update(domain=group.domain)
+        if observed.node and rollout.spec.maintenance:
+            _begin_maintenance(rollout, observed.node, rollout.spec.maintenance)
+        elif jobs := [job for job in observed.jobs if not job.gone]:
             finished += [job for job in jobs if job.owner_uid]
         elif observed.node and len(rollout.repeated) < _MOST_REPEATS:
             starts.append(_start(rollout, observed.node))
     return starts, finished
+
+
+def _begin_maintenance(rollout: Rollout, node: NodeFacts, settings: Maintenance) -> None:
+    record, run = rollout.nodes[node.name].state.record, rollout.run
+    rollout.update(last_start=rollout.time, pinned=run.pinned or pin(rollout.settings))
+    rollout.put(
+        node.name, steps.begin(record, node, settings, run.revision, run.number, rollout.now)
+    )
 
 
 def _start(rollout: Rollout, node: NodeFacts) -> Start:
@@ -122,9 +172,9 @@ def _start(rollout: Rollout, node: NodeFacts) -> Start:
     if is_new:
         attempt = record.attempts + 1
         record = replace(record, phase=NodePhase.STARTING, attempts=attempt, run=run.number)
-        rollout.start(node.name, replace(record, process=process))
+        rollout.put(node.name, replace(record, process=process))
     elif record.process != process:  # Its Job may have come and gone.
-        rollout.start(node.name, replace(record, process=process, repeated=True))
+        rollout.put(node.name, replace(record, process=process, repeated=True))
         rollout.repeated.append(node.name)
     return Start(node, record.run, record.attempts)
 
@@ -132,5 +182,7 @@ def _start(rollout: Rollout, node: NodeFacts) -> Start:
 def _expiry(rollout: Rollout) -> float | None:
     ttl, run = rollout.spec.ttl_seconds_after_finished, rollout.run
     if ttl is None or run.completion_time is None or run.held or rollout.inputs.problems:
+        return None
+    if rollout.summary.claimed or rollout.summary.in_maintenance:
         return None
     return run.completion_time.timestamp() + ttl

@@ -2,21 +2,32 @@
 
 import bisect
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from api.claim import Step
 from api.labels import fingerprint
-from api.types import FailedNode
+from api.types import FailedNode, Spec, Stage, Waiting
 from api.validation import scaled
 from controller.cache.cluster import Children
 from controller.cache.facts import Observed
 from controller.planner.causes import BACKOFF_LIMIT
 from controller.planner.eligibility import Placement
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, NodeState, next_state
+from controller.planner.node_state import (
+    ACTIVE,
+    FAILED,
+    PENDING,
+    SKIPPED,
+    Group,
+    NodeState,
+    next_state,
+)
 from controller.planner.node_view import Policy
+from controller.planner.pinning import read_pinned, settings_of
 from controller.planner.run import TEARDOWNS, Event, Inputs, Run
 from controller.planner.summary import RolloutSummary, Turn
 from controller.store.records import NodePhase as Phase
@@ -36,6 +47,10 @@ class Judged(NamedTuple):
         """Empty if no Node has this name."""
         return self.observed.node.id if self.observed.node else ""
 
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.observed.node.labels if self.observed.node else {}
+
 
 class Rollout:
     """Built from the stored status, and then kept up to date by `observe` and `update`.
@@ -54,6 +69,7 @@ class Rollout:
         self.children, self.owner, self.spec, self.run = children, owner, owner.spec, run
         self.revision = owner.spec.revision
         self.template_hash = fingerprint(owner.spec.job_template)
+        self.settings = settings_of(owner.spec)
         #: By node id.
         self.records = records
         self.failed_nodes = {each.id: each for each in owner.status.failed_nodes or ()}
@@ -66,11 +82,16 @@ class Rollout:
         self.deleted_states: dict[str, NodeState] = {}
         #: The latest end among the results that were recorded.
         self.last_finish = 0.0
+        #: `summary.members` when the nodes were last given their stages.
+        self.assigned: Counter[int] | None = None
+        #: Why no node can begin, by the last plan.
+        self.waiting: Waiting | None = None
         # What has happened since the status was last stored.
         self.events: list[Event] = []
         self.unstored: set[str] = set()
         self.vanished: list[str] = []
         self.repeated: list[str] = []
+        self.ended_steps: list[tuple[Step, float]] = []
         #: A result is nowhere but here, because its Job is deleted.
         self.result_at_risk = False
         self._placement = placement
@@ -91,7 +112,7 @@ class Rollout:
         self.run = replace(self.run, **fields)
         self._judge(())
 
-    def start(self, name: str, record: NodeRecord) -> None:
+    def put(self, name: str, record: NodeRecord) -> None:
         judged = self.nodes[name]
         self._put(judged.id, record)
         self._judge_name(name, judged.observed, self._current_policy())
@@ -116,7 +137,7 @@ class Rollout:
         self._judge(())
 
     def mark_stored(self) -> None:
-        self.events, self.vanished, self.repeated = [], [], []
+        self.events, self.vanished, self.repeated, self.ended_steps = [], [], [], []
         self.unstored, self.result_at_risk = set(), False
 
     @property
@@ -131,6 +152,38 @@ class Rollout:
         return usable and not self.spec.suspend and not self.spec.abort
 
     @property
+    def may_begin_run(self) -> bool:
+        return self.may_start and not self.summary.in_maintenance
+
+    @property
+    def pinned(self) -> Spec:
+        """The settings that the nodes in maintenance began with."""
+        return read_pinned(self.run.pinned) if self.run.pinned else self.settings
+
+    @property
+    def stage_number(self) -> int:
+        unfinished = (stage for stage, nodes in self.summary.unfinished.items() if nodes)
+        return min(unfinished, default=len(self.spec.stages) + 1)
+
+    @property
+    def stage(self) -> Stage | None:
+        """The present one, unless that is for the nodes that no stage took."""
+        stages = self.spec.stages
+        return stages[n - 1] if stages and 0 < (n := self.stage_number) <= len(stages) else None
+
+    @property
+    def next_in_line(self) -> Sequence[Turn]:
+        """The ready nodes of the present stage and topology domain."""
+        summary, stage, domain = self.summary, self.stage_number, self.run.domain
+        if not self.spec.topology_key:
+            return summary.ready.get(Group(stage), ())
+        present = None if domain is None else Group(stage, domain)
+        is_busy = summary.under_way or summary.slots_held > summary.out_of_service
+        if not (is_busy or (present and (present in summary.ready or summary.delayed[present]))):
+            present = min((each for each in summary.ready if each.stage == stage), default=None)
+        return summary.ready.get(present, ()) if present else ()
+
+    @property
     def failed(self) -> int:
         return self.summary.counts[FAILED] + self.run.failed_and_gone
 
@@ -142,7 +195,10 @@ class Rollout:
     @property
     def pending(self) -> int:
         """The nodes that this run has yet to start."""
-        return self.summary.counts[PENDING] - self.summary.excluded
+        summary = self.summary
+        return (
+            summary.counts[PENDING] - summary.excluded + summary.holding_stages * self.run.is_open
+        )
 
     @property
     def unfinished(self) -> int:
@@ -150,18 +206,23 @@ class Rollout:
 
     @property
     def max_parallel(self) -> float:
-        return self._scaled(self.spec.max_parallel, self.desired, round_up=True)
+        limit = self._scaled(self.spec.max_parallel, self.desired, round_up=True)
+        if stage := self.stage:
+            members = max(1, self.summary.members[self.stage_number])
+            return min(limit, self._scaled(stage.max_parallel, members, round_up=True))
+        return limit
 
     @property
     def failures_left(self) -> float:
         """Below zero once the failure budget is exceeded."""
         failed = self.summary.failed_in_run + self.run.failed_and_gone_in_run
-        return self._scaled(self.spec.max_failed, self.desired, round_up=False) - failed
+        return self._scaled(self.spec.failure_budget, self.desired, round_up=False) - failed
 
     @property
     def lost_too_many(self) -> bool:
         run, nodes = self.run, self.desired + self.run.nodes_lost + len(self.deleted)
-        return run.nodes_lost_in_a_row > self._scaled(self.spec.max_failed, nodes, round_up=False)
+        budget = self._scaled(self.spec.failure_budget, nodes, round_up=False)
+        return run.nodes_lost_in_a_row > budget
 
     def _scaled(self, limit: int | str | None, nodes: int, *, round_up: bool) -> float:
         if limit is None or self.inputs.problems:
@@ -178,7 +239,9 @@ class Rollout:
             self._judge_name(name, self.children.observe(name), policy)
         if rebuild:
             present = {each.id for each in self.nodes.values()}
-            self.deleted = {key: self.deleted.get(key, "") for key in self.records.keys() - present}
+            known = {each.id: each.name for each in self.owner.status.active_nodes or ()}
+            known |= self.deleted
+            self.deleted = {key: known.get(key, "") for key in self.records.keys() - present}
             for name in names:
                 self._name_deleted(name)
         self._restart_count_of_losses()
@@ -202,7 +265,7 @@ class Rollout:
                 self.deleted[old.id] = name
         record = self.records.get(key, _NO_RECORD)
         is_bare = record is _NO_RECORD and observed == Observed(node)
-        if is_bare and not (node and policy.placement(node).selected):
+        if is_bare and not (node and (node.claim or policy.placement(node).selected)):
             return
         state = next_state(record, observed, policy, self.now, self._read_at)
         turn = None
@@ -211,7 +274,7 @@ class Rollout:
             if state.ready:
                 turn = Turn(
                     is_new=not state.record.reason,
-                    refusals=self.children.refusals.get(name, 0),
+                    refusals=self.children.refusals.get(name, 0) + state.record.withdrawn,
                     is_first_try=state.record.phase is not Phase.STARTING,
                     is_unreachable=bool(node.unreachable_since),
                     name=name,
@@ -255,7 +318,9 @@ class Rollout:
         self._put(key, after)
         if after.vanished > before.vanished:
             self.vanished.append(name)
-        if job and job.finished and after.phase is not before.phase:
+        if before.in_step:
+            self._record_step(before, after)
+        elif job and job.finished and after.phase is not before.phase:
             self.last_finish = max(self.last_finish, job.finished)
             self._saw_success |= after.phase is Phase.SUCCEEDED
         if key in self.unstored and (after.reason or after.phase is Phase.SUCCEEDED):
@@ -265,6 +330,14 @@ class Rollout:
             says_more = known is not None and known.reason == BACKOFF_LIMIT != state.reason
             if says_more or (known is None and len(self.failed_nodes) < _MOST_FAILED_NODES):
                 self.failed_nodes[key] = FailedNode(name, state.reason, state.message, key)
+
+    def _record_step(self, before: NodeRecord, after: NodeRecord) -> None:
+        if before.step and (after.step is not before.step or not after.in_step):
+            self.ended_steps.append((before.step, max(0, math.ceil(self.now) - before.since)))
+        if before.phase is Phase.RETRYING and after.attempts > before.attempts:
+            self.run = replace(self.run, retries=self.run.retries + 1)
+        if not after.in_step:
+            self.last_finish = self.now
 
     def _put(self, key: str, record: NodeRecord) -> None:
         if record == self.records.get(key, _NO_RECORD):
@@ -276,9 +349,12 @@ class Rollout:
             self.records[key] = record
 
     def _current_policy(self) -> Policy:
-        run, inputs = self.run, self.inputs
+        run, inputs, spec, pinned = self.run, self.inputs, self.spec, self.pinned
+        # Labels that were edited along with a trigger describe the next run's work.
+        is_this_runs = (self.revision, spec.run_id) == (run.revision, run.run_id)
+        began_with = pinned.on_success if run.pinned else None
         return Policy(
-            spec=self.spec,
+            spec=spec,
             placement=self._placement,
             job_ttl=None if inputs.problems else self.owner.job_spec.get("ttlSecondsAfterFinished"),
             invalid=bool(inputs.problems),
@@ -292,4 +368,13 @@ class Rollout:
             revision=run.revision,
             run_id=run.run_id,
             only_from=run.only_from,
+            owner=self.owner.key,
+            uid=self.owner.uid,
+            pinned=pinned,
+            on_success=spec.on_success if is_this_runs else began_with,
+            may_claim=bool(pinned.maintenance)
+            and run.is_open
+            and self.may_start
+            and not (run.held or run.stopped),
+            started=inputs.started,
         )

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from api.types import RECORD_VERSION, Record, Status
+from api.types import RECORD_VERSION, Record, Status, Waiting
 from controller.cache.facts import Trigger
 
 # The values of `Run.outcome`.
@@ -21,6 +21,9 @@ SCHEDULED = "Scheduled"
 
 #: Not an outcome, but the reason that a status shows while the server refuses Jobs.
 CREATE_REFUSED = "CreateRefused"
+
+#: Nor is this. It stands in for `InvalidSpec` in a namespace that may not change Nodes.
+NOT_ALLOWED = "MaintenanceNotAllowed"
 
 #: The outcomes that delete unfinished Jobs.
 TEARDOWNS = (ABORTED, DEADLINE_EXCEEDED)
@@ -43,6 +46,8 @@ class Run(Record, frozen=True):
     next_tick: datetime | None = None
     #: The spec asks for a run that cannot begin yet, so the last outcome is out of date.
     held: bool = False
+    #: It will start no more nodes, as when the failure budget is exceeded.
+    stopped: bool = False
 
     @classmethod
     def stored_in(cls, status: Status, record: Record) -> "Run":
@@ -94,6 +99,13 @@ class Inputs(msgspec.Struct, frozen=True):
     last_create: datetime | None = None
     #: The seconds until the status may be written for the sake of an action.
     write_in: float = 0.0
+    #: Whether the object's namespace may change Nodes.
+    allowed: bool = True
+    #: Whether nodes may begin their maintenance in this pass, or else why the last try failed.
+    has_lock: bool = False
+    no_lock: Waiting | None = None
+    #: When this process began to sync the object.
+    started: float = 0.0
 
 
 class Event(msgspec.Struct, frozen=True):

@@ -1,17 +1,19 @@
 """The status that a pass stores, and the Events for what is new in it."""
 
 import heapq
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from api.types import Condition, Status
+from api.types import ActiveNode, Condition, Status
 from controller.planner import run as outcomes
 from controller.planner.node_state import ACTIVE, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import Rollout
 from controller.planner.run import Event
 
 _NAMED = 3
+_MOST_ACTIVE_NODES = 20
 _LONGEST_MESSAGE = 2000
 
 
@@ -66,6 +68,9 @@ def status_of(rollout: Rollout, stored: Status) -> Status:
         retries=run.retries,
         last_schedule_time=run.last_tick,
         next_schedule_time=run.next_tick,
+        stage=stage.name if run.is_open and (stage := rollout.stage) else None,
+        waiting=rollout.waiting,
+        active_nodes=_active_nodes(rollout) or None,
         failed_nodes=tuple(rollout.failed_nodes.values()) or None,
         conditions=tuple(_condition(rollout, stored, kind, headline) for kind in kinds) or None,
         record=run.record,
@@ -84,7 +89,7 @@ def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
     if now := status.condition(status.phase):  # Complete, Failed or Suspended.
         before = stored.condition(status.phase)
         repeated = before and (now.type == "Complete" or before.reason == now.reason)
-        if now.reason == "InvalidSpec":
+        if now.reason in ("InvalidSpec", outcomes.NOT_ALLOWED):
             repeated = before and before.message == now.message
         if not repeated or status.completion_time != stored.completion_time:
             reason = "Completed" if now.type == "Complete" else now.reason
@@ -101,12 +106,28 @@ def duration(seconds: float) -> str:
     )
 
 
+def _active_nodes(rollout: Rollout) -> tuple[ActiveNode, ...]:
+    states = rollout.summary.in_maintenance
+    names = heapq.nsmallest(_MOST_ACTIVE_NODES, (n for n in states if states[n].record.in_step))
+    return tuple(
+        ActiveNode(
+            name,
+            str(states[name].record.step),
+            ": ".join(filter(None, [states[name].reason, states[name].message])),
+            datetime.fromtimestamp(int(until), UTC) if (until := states[name].until) else None,
+            rollout.nodes[name].id,
+        )
+        for name in names
+    )
+
+
 def _headline(rollout: Rollout, late: int) -> _Headline:
     spec, inputs, run = rollout.spec, rollout.inputs, rollout.run
     stopped = run.outcome in outcomes.TEARDOWNS
     stopped_since_last_edit = stopped and run.ended_generation == rollout.owner.generation
     if inputs.problems and not stopped_since_last_edit:
-        return _Headline("Failed", "InvalidSpec", inputs.problems)
+        reason = "InvalidSpec" if inputs.allowed or not spec.writes_nodes else outcomes.NOT_ALLOWED
+        return _Headline("Failed", reason, inputs.problems)
     if run.outcome not in ("", outcomes.SCHEDULED) and (not run.held or stopped_since_last_edit):
         return (_success if run.outcome == outcomes.COMPLETE else _failure)(rollout, late)
     if spec.abort:
@@ -115,9 +136,12 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
         return _Headline("Suspended", "Suspended", "Nothing starts while spec.suspend is true")
     if not inputs.checked:
         return _Headline("Pending", outcomes.CREATE_REFUSED, inputs.refusal)
+    if run.held and rollout.summary.in_maintenance:
+        message = "The next run waits for the nodes that are in maintenance"
+        return _Headline("Running", "WaitingForNodes", message)
     if not run.is_open:
         return _Headline("Scheduled", "", "")
-    if inputs.refusal and rollout.pending:
+    if inputs.refusal and (rollout.pending or rollout.summary.in_maintenance):
         return _Headline("Running", outcomes.CREATE_REFUSED, inputs.refusal)
     return _Headline("Running", "Running", f"Run {run.number} is under way")
 
@@ -139,12 +163,23 @@ def _success(rollout: Rollout, late: int) -> _Headline:
 def _failure(rollout: Rollout, late: int) -> _Headline:
     outcome, pending = rollout.run.outcome, rollout.summary.counts[PENDING] - late
     parts = [_CAUSES.get(outcome, "")]
+    if outcome == outcomes.OUT_OF_SERVICE and rollout.summary.claimed:
+        parts = ["Nodes that were left out of service keep their slots"]
     if rollout.failed:
         failed = [f"{each.name} ({each.reason})" for each in rollout.failed_nodes.values()]
         names = f": {_some(failed, rollout.failed)}" if failed else ""
         parts.append(f"{rollout.failed} of {_nodes(rollout.desired - late)} failed{names}")
-    parts += [_losses(rollout), f"{pending} never started" if pending else ""]
+    parts += [_losses(rollout), f"{pending} never started" if pending else "", _left_out(rollout)]
     return _Headline("Failed", outcome, "; ".join(filter(None, [*parts, rollout.inputs.problems])))
+
+
+def _left_out(rollout: Rollout) -> str:
+    if not rollout.summary.claimed:
+        return ""
+    states = ((name, judged.state) for name, judged in rollout.nodes.items())
+    names = sorted(name for name, state in states if state.is_claimed and not state.in_maintenance)
+    advice = "until a rerun verifies them, or daemonsetjob release"
+    return f"out of service {advice}: {_some(names, len(names))}" if names else ""
 
 
 def _losses(rollout: Rollout) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from controller.planner.node_state import FAILED, SKIPPED, NodeState
+from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, Group, NodeState
 
 
 class Turn(NamedTuple):
@@ -32,14 +32,23 @@ class RolloutSummary:
     #: Nodes that failed in this run, and those that await or run a retry.
     failed_in_run: int = 0
     retrying: int = 0
+    claimed: int = 0
+    holding_stages: int = 0
+    # These two are by stage: the nodes that use its room, and those that it waits for.
+    members: Counter[int] = field(default_factory=Counter)
+    unfinished: Counter[int] = field(default_factory=Counter)
+    #: Pending nodes that will be ready by themselves, such as after a backoff.
+    delayed: Counter[Group] = field(default_factory=Counter)
     # These two are sorted.
-    ready: list[Turn] = field(default_factory=list)
+    ready: dict[Group, list[Turn]] = field(default_factory=dict)
     timers: list[tuple[float, str]] = field(default_factory=list)
     # These are by node name.
     under_way: dict[str, NodeState] = field(default_factory=dict)
     with_actions: dict[str, NodeState] = field(default_factory=dict)
     needs_live_read: dict[str, NodeState] = field(default_factory=dict)
     skipped: dict[str, NodeState] = field(default_factory=dict)
+    blocked: dict[str, NodeState] = field(default_factory=dict)
+    in_maintenance: dict[str, NodeState] = field(default_factory=dict)
 
     def count(self, name: str, state: NodeState, turn: Turn | None, run: int, sign: int) -> None:
         """Adds a node to the totals, or with a `sign` of -1 takes it out."""
@@ -51,20 +60,37 @@ class RolloutSummary:
         self.terminating += sign * state.terminating
         self.failed_in_run += sign * (failed and state.record.run == run)
         self.retrying += sign * (not failed and bool(state.record.reason))
-        if turn:
-            _sort_in(self.ready, turn, sign)
+        self.claimed += sign * state.is_claimed
+        self._count_in_order(state, turn, sign)
         if state.wake:
             _sort_in(self.timers, (state.wake, name), sign)
         for members, is_member in (
             (self.under_way, state.under_way),
-            (self.with_actions, state.deletes or state.adopts),
+            (self.with_actions, state.deletes or state.adopts or state.actions),
             (self.needs_live_read, state.needs_live_read),
             (self.skipped, state.status == SKIPPED),
+            (self.blocked, state.holds_stage or state.passed_over),
+            (self.in_maintenance, state.in_maintenance),
         ):
             if is_member and sign > 0:
                 members[name] = state
             elif is_member:
                 del members[name]
+
+    def _count_in_order(self, state: NodeState, turn: Turn | None, sign: int) -> None:
+        group, is_due = state.group, state.status == PENDING and not state.excluded
+        is_unfinished = is_due or state.status == ACTIVE or state.under_way or state.holds_stage
+        self.holding_stages += sign * state.holds_stage
+        self.members[state.record.stage] += sign * bool(
+            state.status and not state.record.not_needed
+        )
+        self.unfinished[group.stage] += sign * is_unfinished
+        if turn:
+            _sort_in(self.ready.setdefault(group, []), turn, sign)
+            if not self.ready[group]:
+                del self.ready[group]
+        elif is_due and not state.passed_over:
+            self.delayed[group] += sign
 
 
 def _sort_in(items: list[Any], item: Any, sign: int) -> None:

@@ -17,7 +17,7 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
     """Takes the first step that applies, or returns the record in the phase that it has."""
     policy, job = node.policy, node.current_job(record)
     # The Job will give no result: it is deleted, and no Pod of it may yet finish.
-    no_result = node.all_seen and not (job and _may_finish(job, node))
+    no_result = node.all_seen and not (job and node.may_finish(job))
     ran_again = record.vanished or record.repeated
     match record.phase:
         case Phase.PENDING | Phase.RETRYING | Phase.STARTING if job:
@@ -76,18 +76,15 @@ def _withdraws_start(record: NodeRecord, node: NodeView) -> bool:
     return not node.policy.starts_nodes and not node.is_inherited(record)
 
 
-def _may_finish(job: JobFacts, node: NodeView) -> bool:
-    """Pods outlive a Job that is deleted in the background, or with `--cascade=orphan`."""
-    pods = () if node.is_deleted else node.observed.pods_of(job)
-    return job.deleted is None or any(pod.live and pod.deleted is None for pod in pods)
+def retry_time(attempt: int, finished: float) -> int:
+    return math.ceil(finished + min(_FIRST_BACKOFF << min(attempt - 1, 10), _LONGEST_BACKOFF))
 
 
 def _finish(record: NodeRecord, job: JobFacts, finished: float, node: NodeView) -> NodeRecord:
     seconds = max(0, int(finished - job.created))
     if job.succeeded:
-        return NodeRecord(Phase.SUCCEEDED, job.attempt, seconds)
-    backoff = min(_FIRST_BACKOFF * 2 ** min(job.attempt - 1, 10), _LONGEST_BACKOFF)
-    retry_at = math.ceil(finished + backoff)
+        return NodeRecord(Phase.SUCCEEDED, job.attempt, seconds, awaits_on_success=True)
+    retry_at = retry_time(job.attempt, finished)
     failed = replace(record, phase=Phase.RETRYING, seconds=seconds, retry_at=retry_at)
     failed = _with_cause(failed, job, node)
     return _lose(record) if node.is_deleted and failed.reason in causes.DISRUPTIONS else failed

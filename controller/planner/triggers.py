@@ -41,7 +41,7 @@ def next_tick_due(rollout: Rollout) -> float | None:
     spec, tick = rollout.spec, rollout.run.next_tick
     if tick is None or rollout.inputs.problems:
         return None
-    if tick.timestamp() > rollout.now or (rollout.may_start and not rollout.run.is_open):
+    if tick.timestamp() > rollout.now or (rollout.may_begin_run and not rollout.run.is_open):
         return tick.timestamp()
     following = Schedule(spec.schedule, spec.time_zone).after(tick)
     return min(_too_late(rollout, tick), following.timestamp())
@@ -69,8 +69,8 @@ def _follow_edits(rollout: Rollout) -> None:
         cause = f"rerun {rerun.id}"
     else:
         return
-    rollout.update(held=not rollout.may_start)
-    if rollout.may_start:
+    rollout.update(held=not rollout.may_begin_run)
+    if not rollout.run.held:
         _begin(rollout, cause, rerun, **consumed)
 
 
@@ -103,7 +103,7 @@ def _follow_schedule(rollout: Rollout) -> None:
     rollout.update(next_tick=schedule.after(tick))
     if _too_late(rollout, tick) <= rollout.now:
         _drop(rollout, tick, f"it could not start within {spec.starting_deadline_seconds} s")
-    elif rollout.may_start and not run.is_open:
+    elif rollout.may_begin_run and not run.is_open:
         _begin(rollout, f"the tick of {tick:%Y-%m-%dT%H:%M:%SZ}", last_tick=tick)
     else:
         rollout.update(next_tick=tick)
@@ -123,6 +123,7 @@ def _begin(rollout: Rollout, cause: str, rerun: Rerun | None = None, **fields: A
     chosen = chosen_nodes(rollout, rerun) if rerun else None
     fields |= _opening(rollout) | {"number": number, "revision": rollout.revision, "retries": 0}
     fields |= {"failed_and_gone_in_run": 0, "nodes_lost_in_a_row": 0}
+    fields |= {"furthest_stage": 0, "domain": None, "stopped": False}
     if chosen is None:
         fields |= {"base": number, "partly_outdated": False}
     elif run.number and rollout.revision != run.revision:

@@ -6,6 +6,8 @@ from enum import Enum
 
 import msgspec
 
+from api.claim import Step
+
 ID_LENGTH = 11
 
 
@@ -67,7 +69,14 @@ REASONS = (
     "NodeAffinity",
     "SysctlForbidden",
     "UnexpectedAdmissionError",
+    "DrainBlocked",
+    "RebootTimedOut",
+    "VerifyFailed",
+    "NodeNotReady",
+    "NodeLost",
+    "Released",
 )
+STEPS = (None, *Step)
 
 
 class NodeRecord(msgspec.Struct, frozen=True, gc=False):
@@ -91,6 +100,24 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
     #: The process that stored a start, and whether one has had to repeat another's.
     process: int = 0
     repeated: bool = False
+    #: From 1. Zero until the node is given one, and without `stages`.
+    stage: int = 0
+    #: The step of maintenance that it is in or that it ended in, and when that began.
+    step: Step | None = None
+    since: int = 0
+    #: How often it has begun in this run and gone back, before it was claimed.
+    withdrawn: int = 0
+    not_needed: bool = False
+    #: It has succeeded, and `onSuccess` is not seen on the Node yet.
+    awaits_on_success: bool = False
+
+    @property
+    def in_step(self) -> bool:
+        return self.step is not None and self.phase not in FINISHED
+
+    def attempt_of(self, step: Step | None) -> int:
+        """The number of the latest Job of this step. Only `Run` is retried."""
+        return self.attempts if step in (None, Step.RUN) else self.withdrawn + 1
 
 
 def node_id(uid: str) -> str:

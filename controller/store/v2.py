@@ -4,26 +4,30 @@ import re
 
 import msgspec
 
-from controller.store.records import REASONS, NodeRecord, reason_at
+from controller.store.records import REASONS, STEPS, NodeRecord, reason_at
 
 # One for each field of `NodeRecord` after the phase.
-_TAGS = "asrcxktwovdpe"
+_TAGS = "asrcxktwovdpegmbunl"
 _FIELD = re.compile(rf"([{_TAGS}])(-?[0-9]+)")
 
 
 def parse(text: str) -> NodeRecord:
-    """Raises `ValueError`, also for a phase or a tag that a later release has added."""
+    """Raises `ValueError`, also for a phase, a tag or a step that a later release has added."""
     if _FIELD.sub("", text[1:]):
         raise ValueError(text)
     numbers = dict.fromkeys(_TAGS, 0) | {tag: int(n) for tag, n in _FIELD.findall(text[1:])}
-    fields = [text[:1], *(numbers | {"c": reason_at(numbers["c"])}).values()]
+    if numbers["m"] not in range(len(STEPS)):
+        raise ValueError(text)
+    listed = {"c": reason_at(numbers["c"]), "m": STEPS[numbers["m"]]}
+    fields = [text[:1], *(numbers | listed).values()]
     named = dict(zip(NodeRecord.__struct_fields__, fields, strict=True))
     return msgspec.convert(named, NodeRecord, strict=False)
 
 
 def spell(record: NodeRecord) -> str:
     values = msgspec.structs.astuple(record)[1:]
-    numbers = dict(zip(_TAGS, values, strict=True)) | {"c": REASONS.index(record.reason)}
+    listed = {"c": REASONS.index(record.reason), "m": STEPS.index(record.step)}
+    numbers = dict(zip(_TAGS, values, strict=True)) | listed
     return record.phase.value + "".join(
         f"{tag}{number:d}" for tag, number in numbers.items() if number
     )

@@ -54,7 +54,7 @@ def test_schema_and_struct_have_the_same_fields(struct, schema, ignored):
 
 def test_printer_columns_name_fields_that_exist():
     for column in VERSION["additionalPrinterColumns"]:
-        _, part, field = column["jsonPath"].split(".")
+        _, part, field, *_ = column["jsonPath"].split(".")
         assert part == "metadata" or field in {"spec": SPEC, "status": STATUS}[part]["properties"]
 
 

@@ -129,7 +129,7 @@ def test_failed_pod_gives_its_exit_code_but_not_the_scripts_own_words():
 @pytest.mark.parametrize(
     ("end", "reason", "exit_code", "words"),
     [
-        ({"exitCode": 255, "reason": "Unknown"}, "NodeRebooted", 0, "cut off by a reboot"),
+        ({"exitCode": 255, "reason": "Unknown"}, "NodeRebooted", 0, "use maintenance.reboot"),
         ({"exitCode": 255, "reason": "Error"}, "Error", 255, "exited with code 255"),
         ({"exitCode": 128, "reason": "StartError", "message": "no sh"}, "StartError", 0, ": no sh"),
     ],

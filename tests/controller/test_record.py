@@ -70,6 +70,10 @@ VERSION_2 = VERSION_1 | {
     "nodesLostInARow": 0,
     "onlyFrom": 0,
     "returnsTo": "",
+    "pinned": "",
+    "stages": "",
+    "furthestStage": 0,
+    "domain": None,
     "nodes": "kujrMTZFqs8Sa1s7 96cmbfi0IHkFa1s7r1c2x3",
 }
 

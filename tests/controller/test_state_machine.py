@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from controller.cache.facts import Taint
-from controller.planner.rollout import Rollout
 from tests.support.simulated_writers import FAULTS
 from tests.support.simulation import CACHES, Simulation, template
+from tests.support.simulation_audit import assert_equals_a_rebuild
 
 NAMES = ("a", "b", "c", "d")
 SELECTOR = {"matchExpressions": [{"key": "out", "operator": "DoesNotExist"}]}
@@ -190,17 +190,6 @@ class Anything(RuleBasedStateMachine):
         sim.restart().advance(0 if stored.spec.schedule else 10**6)
         assert sim.status == stored.status, "a restart, or time, changes the status"
         assert sim.jobs == jobs, "a restart, or time, changes the Jobs"
-
-
-def assert_equals_a_rebuild(rollout):
-    """Judges every node from the same records and caches, as a restart would."""
-    children = rollout.children
-    if children.changed:
-        return  # The pass's own writes have marked nodes, and queued the next pass.
-    rebuilt = Rollout(children, children.placement, rollout.run, dict(rollout.records))
-    rebuilt.observe(rollout.inputs, rollout.time)
-    assert (rebuilt.run, rebuilt.records) == (rollout.run, rollout.records)
-    assert (rebuilt.summary, rebuilt.deleted.keys()) == (rollout.summary, rollout.deleted.keys())
 
 
 TestRollout = Anything.TestCase

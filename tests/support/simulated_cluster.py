@@ -12,7 +12,6 @@ from controller.store.records import node_id
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
 UNREACHABLE = Taint("node.kubernetes.io/unreachable", "", "NoExecute")
-HOME = {"namespace": "default", "label": "task"}
 
 
 class Store(dict):
@@ -23,14 +22,18 @@ class Store(dict):
         self.cache = {}
         self.backlog = deque()
         self.version = 0
+        #: The stores of all controllers that watch these objects.
+        self.replicas = [self]
 
     def put(self, obj, **changes):
-        self[obj.name] = replace(obj, **changes) if changes else obj
-        self._publish(obj.name)
+        for store in self.replicas:
+            store[obj.name] = replace(obj, **changes) if changes else obj
+            store._publish(obj.name)
 
     def remove(self, obj):
-        del self[obj.name]
-        self._publish(obj.name)
+        for store in self.replicas:
+            del store[obj.name]
+            store._publish(obj.name)
 
     def deliver(self, count=None):
         """Applies the next events to the cache. Yields them as an informer does, as (old, new)."""
@@ -60,6 +63,8 @@ class Store(dict):
 class Cluster:
     """Kubernetes' side: the Job controller, the kubelets and the garbage collectors."""
 
+    namespace = "default"
+
     def __init__(self, start=EPOCH):
         self.now = start.timestamp()
         self.nodes, self.jobs, self.pods = Store(), Store(), Store()
@@ -72,6 +77,7 @@ class Cluster:
         #: Every Job there ever was, in order, and the exit code of those whose Pod ended by itself.
         self.history, self.exit_codes = {}, {}
         self.owner_uid = "owner-uid"
+        self.home = {"namespace": self.namespace, "label": "task"}
         self._serial = itertools.count()
         #: The Jobs whose Pod exited with 0, even on SIGTERM. Kubernetes completes them.
         self.had_a_success = set()
@@ -97,8 +103,8 @@ class Cluster:
         self.change_node(name, unreachable_since=since, taints=taints + (UNREACHABLE,) * dead)
 
     def add_job(self, name, node, **facts):
-        owner = {"owner_uid": self.owner_uid, "owner_key": "default/task"}
-        facts = {"created": self.stamp, **HOME, **owner, **facts}
+        owner = {"owner_uid": self.owner_uid, "owner_key": f"{self.namespace}/task"}
+        facts = {"created": self.stamp, **self.home, **owner, **facts}
         job = JobFacts(name=name, uid=f"job-{next(self._serial)}", node=node, **facts)
         self.jobs.put(job)
         self.history[job.uid] = job
@@ -143,7 +149,7 @@ class Cluster:
         pod_ended = pod and pod.finished is not None
         if self.cleaner and (job.finished is not None or (self.cleaner == "pod" and pod_ended)):
             return partial(self.jobs.remove, job)
-        if job.finished is not None or (pod and pod.live):
+        if job.finished is not None or job.unrecorded or (pod and pod.live):
             return None
         return partial(self._finish, job) if job.had_pod else partial(self.create_pod, job)
 
@@ -171,14 +177,17 @@ class Cluster:
             running = {"phase": "Running", "began": True, "idle_since": None, "reason": ""}
             return partial(self.pods.put, pod, accepted=True, **running)
         if pod.phase == "Running" and scripts_end and pod.node not in self.endless:
-            return partial(self.end_pod, pod, int(pod.node in self.failing))
+            return partial(self.end_script, pod)
         return None
+
+    def end_script(self, pod):
+        self.end_pod(pod, int(pod.node in self.failing))
 
     def create_pod(self, job):
         name = f"{job.name}-{next(self._serial)}"
         times = {"created": self.stamp, "idle_since": self.stamp}
         self.pods.put(
-            PodFacts(name=name, uid=name, node=job.node, job_uid=job.uid, **times, **HOME)
+            PodFacts(name=name, uid=name, node=job.node, job_uid=job.uid, **times, **self.home)
         )
         self.jobs.put(job, had_pod=True)
 

@@ -52,11 +52,20 @@ class JobControl(Writer):
                 facts = msgspec.structs.asdict(sent)
                 del facts["uid"]
                 sim.created.append(sim.add_job(**facts))
+                sim.bodies[sent.name] = body
             if sim.jobs[sent.name].owner_uid != owner.uid:
                 raise AlreadyExists("not ours", code=409)
             return sim.jobs[sent.name]
 
         return self.request("create", effect)
+
+    def resume(self, job, *, stays_suspended):
+        def effect():
+            if (live := self._find(job)) and live.unrecorded:
+                self.sim.audit.resume(live)
+                self.sim.jobs.put(live, unrecorded=False)
+
+        self.request("resume", effect)
 
     def delete(self, job):
         self.request("delete", lambda: (live := self._find(job)) and self.sim.delete_job(live))
@@ -75,10 +84,11 @@ class JobControl(Writer):
             return live
         raise NotFound("no such Job", code=404)
 
-    def begin_live_read(self, owner):
+    def begin_live_read(self, owner, *, nodes):
         """A cache that is stalled stays so, which is worse than a real one."""
         self.request("list", lambda: None)
-        versions = [(store, store.version) for store in (self.sim.jobs, self.sim.pods)]
+        stores = [self.sim.jobs, self.sim.pods] + [self.sim.nodes] * nodes
+        versions = [(store, store.version) for store in stores]
         self.sim.live_read = lambda: all(store.has_shown(version) for store, version in versions)
         return self.sim.live_read
 

@@ -52,12 +52,14 @@ class InOrder(Executor):
 
 
 class Simulation(Cluster):
+    audit_class = Audit
+
     def __init__(self, nodes=("a", "b", "c"), start=EPOCH, **spec):
         super().__init__(start)
         for name in nodes:
             self.add_node(name)
-        self.clock, self.owners, self.audit = Clock(self), Store(), Audit(self)
-        metadata = {"name": "task", "namespace": "default", "creationTimestamp": start}
+        self.clock, self.owners, self.audit = Clock(self), Store(), self.audit_class(self)
+        metadata = {"name": "task", "namespace": self.namespace, "creationTimestamp": start}
         self._body = {"metadata": metadata, "spec": {}, "status": {}}
         self.edit(**{"jobTemplate": template(), **spec})
         #: The caches that get no events, and "controller" if it makes no passes.
@@ -69,6 +71,8 @@ class Simulation(Cluster):
         self.denied = set()
         #: Every Job that the controller created, every Event, and every request's time and verb.
         self.created, self.emitted, self.requests = [], [], []
+        #: The Jobs as they were sent, by name.
+        self.bodies = {}
         self.process = 0
         self.restart()
 
@@ -219,17 +223,21 @@ class Simulation(Cluster):
         self.queued, self.backing_off, self.timer = False, False, math.inf
         obj = self.owners.cache["task"]
         if self.handler is None or self.handler.uid != obj.uid:
-            writers = JobControl(self), StatusWriter(self)
-            context = Context(
-                self.cluster, *writers, self.clock, self._enqueue, self.process, executor=InOrder()
-            )
-            self.handler = Handler(obj, context)
+            self.handler = Handler(obj, self.context())
         try:
-            self.handler.sync(obj)
+            self.reconcile(obj)
         except KubeError:
             self.timer, self.backing_off = min(self.timer, self.now + 1), True
         except Crash:
             self.restart()
+
+    def reconcile(self, obj):
+        self.handler.sync(obj)
+
+    def context(self, node_control=None, **options):
+        writers = JobControl(self), node_control, StatusWriter(self)
+        options["executor"] = InOrder()
+        return Context(self.cluster, *writers, self.clock, self._enqueue, self.process, **options)
 
     def _enqueue(self, _key, seconds=0):
         if seconds:

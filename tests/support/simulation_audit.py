@@ -5,6 +5,7 @@ from collections import Counter
 
 from controller import store
 from controller.planner.eligibility import ELIGIBLE, placement
+from controller.planner.rollout import Rollout
 from controller.store.records import NodePhase as Phase
 
 
@@ -201,3 +202,14 @@ class Audit:
             since.append(node.unreachable_since)
         leaving = all(job.deleted is not None for job in jobs)
         return 0 < timeout <= sim.now - min(since) and (leaving or bool(record and record.stuck))
+
+
+def assert_equals_a_rebuild(rollout):
+    """Judges every node from the same records and caches, as a restart would."""
+    children = rollout.children
+    if children.changed:
+        return  # The pass's own writes have marked nodes, and queued the next pass.
+    rebuilt = Rollout(children, children.placement, rollout.run, dict(rollout.records))
+    rebuilt.observe(rollout.inputs, rollout.time)
+    assert (rebuilt.run, rebuilt.records) == (rollout.run, rollout.records)
+    assert (rebuilt.summary, rebuilt.deleted.keys()) == (rollout.summary, rollout.deleted.keys())

@@ -1,0 +1,108 @@
+"""The writes to a Node. Each is worked out from an uncached read, and made under its version."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from api.claim import CORDONED, UNVERIFIED, Claim, Step, claim_patch, found_on
+from controller.actions.node_control import NodeControl
+from controller.cache.cluster import Cluster
+from controller.cache.facts import NodeFacts
+from controller.cache.transforms import node_facts
+from controller.planner.actions import ApplyOnSuccess, EndClaim, WriteClaim
+from controller.planner.run import Event
+from controller.planner.step_view import NOT_READY
+from controller.planner.steps import OWNER_DELETED
+from kubeclient import NotFound, Object
+from kuberuntime import retry_on_conflict
+
+_LONGEST_MESSAGE = 1000
+
+
+def write_claim(control: NodeControl, action: WriteClaim) -> None:
+    def write(obj: Object, node: NodeFacts) -> None:
+        old, new = node.claim, action.claim
+        if old is None and new.step is Step.CORDON:
+            new = replace(new, before=found_on(obj.annotations, node.unschedulable))
+        elif old and old.owner == new.owner:
+            new = replace(new, before=old.before)
+        else:
+            return  # It was released, or someone else was quicker. The watch will show that.
+        if old and old.says(new) and (node.unschedulable or new.step not in CORDONED):
+            return
+        control.patch(obj, claim_patch(old, _with_boot_id(new, node, action.reboots_by_job)))
+        if old is None:
+            control.emit(obj, Event("Cordoned", f"Cordoned for the DaemonSetJob {new.owner}"))
+
+    _on_live_node(control, action.node, write)
+
+
+def end_claim(control: NodeControl, action: EndClaim) -> None:
+    def write(obj: Object, node: NodeFacts) -> None:
+        old, seen = node.claim, action.node.claim
+        if not (old and seen) or old.reason or (old.owner, old.uid) != (seen.owner, seen.uid):
+            return
+        if old.step not in UNVERIFIED and action.reason != NOT_READY:
+            control.patch(obj, claim_patch(old, None))
+            control.emit(
+                obj, Event("BackInService", f"The DaemonSetJob {old.owner} is done with it")
+            )
+            return
+        why = {"reason": action.reason, "message": action.message[:_LONGEST_MESSAGE]}
+        new = replace(old, step=action.step or old.step, **why)
+        control.patch(obj, claim_patch(old, _with_boot_id(new, node, action.reboots_by_job)))
+        message = (
+            f"Left out of service by the DaemonSetJob {old.owner}: {new.reason}: {new.message}"
+        )
+        control.emit(obj, Event("LeftOutOfService", message, warning=True))
+
+    _on_live_node(control, action.node, write)
+
+
+def apply_on_success(control: NodeControl, action: ApplyOnSuccess) -> None:
+    def write(obj: Object, _: NodeFacts) -> None:
+        changes, taints = action.changes, obj["spec"].get("taints", [])
+        patch: dict[str, Any] = {"metadata": {"labels": changes.labels}}
+        if (kept := [t for t in taints if t["key"] not in changes.remove_taints]) != taints:
+            patch["spec"] = {"taints": kept}
+        control.patch(obj, patch)
+
+    _on_live_node(control, action.node, write)
+
+
+def end_abandoned_claims(control: NodeControl, cluster: Cluster, key: str) -> None:
+    """For the key of a DaemonSetJob that the cache lacks, or shows as being deleted."""
+    open_claims = [
+        node
+        for node in cluster.claimed_nodes()
+        if node.claim and node.claim.owner == key and not node.claim.reason
+    ]
+    if not open_claims:
+        return
+    owner = control.read_owner(key)  # It may only be another shard's.
+    for node in open_claims:
+        if not (owner and node.claim and owner.uid == node.claim.uid) or owner.deletion_timestamp:
+            end_claim(control, EndClaim(node, OWNER_DELETED, "the DaemonSetJob was deleted"))
+
+
+def _with_boot_id(new: Claim, node: NodeFacts, reboots_by_job: bool) -> Claim:
+    """A step that may reboot the node notes the boot that it is to end, once."""
+    old = node.claim
+    if old is None:
+        return replace(new, boot_id=node.boot_id)
+    begins_run = new.step is Step.RUN and not (new.reason or old.says(new))
+    begins_reboot = new.step is Step.REBOOT and old.step is not Step.REBOOT and not reboots_by_job
+    return replace(new, boot_id=node.boot_id if begins_run or begins_reboot else old.boot_id)
+
+
+def _on_live_node(
+    control: NodeControl, cached: NodeFacts, write: Callable[[Object, NodeFacts], None]
+) -> None:
+    def attempt() -> None:
+        if (obj := control.read(cached.name)).uid == cached.uid:
+            write(obj, node_facts(obj))
+
+    with suppress(NotFound):
+        retry_on_conflict(attempt)

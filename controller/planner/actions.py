@@ -1,0 +1,60 @@
+"""What the planner asks for on one node. The status is stored before any of it is done."""
+
+import msgspec
+
+from api.claim import Claim, Step
+from api.types import OnSuccess
+from controller.cache.facts import JobFacts, NodeFacts
+
+
+class Start(msgspec.Struct, frozen=True):
+    """Creates a Job. That of a step is made suspended."""
+
+    node: NodeFacts
+    run: int
+    attempt: int
+    step: Step | None = None
+
+
+class Resume(msgspec.Struct, frozen=True):
+    """Lets a step's Job run, now that the status says it exists.
+
+    So a Job that no controller has seen has not run, and one that has run is never made again.
+    """
+
+    job: JobFacts
+
+
+class WriteClaim(msgspec.Struct, frozen=True):
+    """Brings the Node's claim to this step. Only `Cordon` makes one."""
+
+    node: NodeFacts
+    claim: Claim
+    #: The boot id that was stored before `Run` is the one that the reboot ends.
+    reboots_by_job: bool = False
+
+
+class EndClaim(msgspec.Struct, frozen=True):
+    """Puts the node back or, if it may be broken, notes in its claim why it stays out."""
+
+    node: NodeFacts
+    reason: str
+    message: str
+    #: Where it is to be taken up, if that is further than the claim says.
+    step: Step | None = None
+    reboots_by_job: bool = False
+
+
+class Evict(msgspec.Struct, frozen=True):
+    node: NodeFacts
+    #: As in `DrainProgress`.
+    of: tuple[int, int]
+
+
+class ApplyOnSuccess(msgspec.Struct, frozen=True):
+    node: NodeFacts
+    changes: OnSuccess
+
+
+NodeAction = WriteClaim | EndClaim | Evict | ApplyOnSuccess
+Action = Start | Resume | NodeAction

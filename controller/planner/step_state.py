@@ -1,0 +1,133 @@
+"""What follows from a node's maintenance: the action that is due, and the words for its state."""
+
+from api.claim import Step
+from controller.cache.facts import JobFacts
+from controller.planner import causes, steps
+from controller.planner.actions import (
+    Action,
+    ApplyOnSuccess,
+    EndClaim,
+    Evict,
+    Resume,
+    Start,
+    WriteClaim,
+)
+from controller.planner.causes import Cause
+from controller.planner.node_view import NodeView
+from controller.planner.run import TEARDOWNS
+from controller.planner.step_view import NOT_READY, StepView
+from controller.store.records import NodePhase as Phase
+from controller.store.records import NodeRecord
+
+_ORDINARY_WAITS = ("", causes.POD_NOT_CREATED, "PodNotStarted")
+_FAILURES = {
+    steps.DRAIN_BLOCKED: "a Pod could not be evicted",
+    steps.REBOOT_TIMED_OUT: "the node has not come back Ready with a new boot id",
+    steps.NODE_LOST: "the node was deleted",
+    steps.RELEASED: "the node was released",
+    NOT_READY: "the node has not stayed Ready",
+    causes.JOB_VANISHED: "its Job vanished before it gave a result",
+    causes.POD_NOT_CREATED: "its Job or its Pod could not be made",
+    **dict.fromkeys(TEARDOWNS, "cut short"),
+}
+
+
+def step_action(view: StepView, is_clear: bool) -> Action | None:
+    """`is_clear` says that no earlier Job or Pod is at work on the node."""
+    record, node, job = view.record, view.node.observed.node, view.job
+    if node is None or not view.may_act:
+        return None
+    if not view.is_on_node:
+        return WriteClaim(node, view.claim, view.reboot.by_job)
+    if view.step is Step.DRAIN:
+        return Evict(node, (record.run, record.since))
+    if record.phase is Phase.STARTING and is_clear and view.node.all_seen:
+        return Start(node, record.run, record.attempt_of(view.step), view.step)
+    return Resume(job) if job and job.unrecorded and job.running else None
+
+
+def closing_actions(record: NodeRecord, node: NodeView, cause: Cause) -> tuple[Action, ...]:
+    """Of a node that is in no step: `onSuccess`, and the end of a claim that says it is."""
+    facts, policy = node.observed.node, node.policy
+    actions: list[Action] = []
+    if facts and record.awaits_on_success and policy.on_success and not policy.invalid:
+        actions.append(ApplyOnSuccess(facts, policy.on_success))
+    if facts and node.claim and not node.claim.reason and policy.caught_up:
+        if record.phase is Phase.FAILED and record.step:
+            by_job = StepView(record, node).reboot.by_job
+            actions.append(EndClaim(facts, record.reason, cause.message, record.step, by_job))
+        else:
+            actions.append(EndClaim(facts, steps.INTERRUPTED, "its owner's status was lost"))
+    return tuple(actions)
+
+
+def lacks_on_success(node: NodeView) -> bool:
+    facts, changes = node.observed.node, node.policy.on_success
+    if facts is None or changes is None:
+        return False
+    tainted = any(taint.key in changes.remove_taints for taint in facts.taints)
+    return tainted or not changes.labels.items() <= facts.labels.items()
+
+
+def must_go(job: JobFacts, view: StepView) -> bool:
+    """The finished Jobs of the node's earlier steps stay, for their logs."""
+    record, node = view.record, view.node
+    if job not in node.jobs or is_superseded(job, record):
+        return True
+    if view.job and job.uid == view.job.uid:
+        return False
+    # The Pod of a reboot may outlast it. A script that reboots is left to do so.
+    is_rebooting = view.step is Step.REBOOT and view.reboot.by_job and not view.has_rebooted
+    return job.finished is None and not is_rebooting
+
+
+def is_superseded(job: JobFacts, record: NodeRecord) -> bool:
+    """Whether a Job is of another run or attempt than those of a node's maintenance."""
+    return job.step is None or (job.run, job.attempt) != (record.run, record.attempt_of(job.step))
+
+
+def awaited(view: StepView) -> Cause:
+    """What the step waits for. It has a reason only if something is wrong."""
+    record, progress = view.record, view.progress
+    if view.obstacle.reason not in (*_ORDINARY_WAITS, NOT_READY):
+        return view.obstacle
+    if record.phase is Phase.RETRYING:
+        return Cause("WaitingToRetry", causes.describe_failure(record))
+    if view.step is Step.DRAIN and progress:
+        return Cause(message=progress.remaining)
+    if view.is_rebooting:
+        what = "the node to be Ready" if view.has_rebooted else "a new boot id"
+        return Cause(message=f"waiting for {what}")
+    if view.step is Step.SETTLE:
+        return Cause(message=f"the node must {'stay' if view.is_ready else 'become'} Ready")
+    return Cause(message=f"waiting for Job {view.job.name}" if view.job else "")
+
+
+def step_failure(record: NodeRecord, job: JobFacts | None, node: NodeView) -> Cause:
+    """The claim keeps the message. Until it is written, the drain or the Job gives it."""
+    if node.claim and (node.claim.reason, node.claim.run) == (record.reason, record.run):
+        return Cause(record.reason, node.claim.message)
+    message, drain = _FAILURES.get(record.reason, ""), node.observed.drain
+    if record.reason == steps.DRAIN_BLOCKED and drain and drain.remaining:
+        message = drain.remaining
+    elif record.stuck and node.obstacle.reason == record.reason:
+        message = node.obstacle.message
+    elif job and job.finished and not job.succeeded:
+        message = "; ".join(filter(None, [message, causes.failure_of(job, node.observed).message]))
+    elif not message:
+        code = record.exit_code
+        message = f"exited with code {code}" if code else f"ended in {record.reason}"
+    return Cause(record.reason, f"{record.step}: {message}")
+
+
+def passed_over(node: NodeView) -> Cause:
+    """Why a node that has not begun its maintenance cannot, for someone else's sake."""
+    facts, settings = node.observed.node, node.policy.spec.maintenance
+    if facts is None or settings is None or node.claim:
+        return Cause()
+    if claim := facts.claim:
+        reason = "Lock" if claim.lock == settings.lock else "Blocked"
+        return Cause(reason, f"is claimed by {claim.owner}")
+    if settings.blocked_by is not None and (pod := node.observed.blocked_by):
+        return Cause("Blocked", f"has the Pod {pod}, which matches blockedBy")
+    return Cause()

@@ -1,0 +1,132 @@
+"""A node in one step of its maintenance, and the questions that the step asks of it."""
+
+from api.claim import CORDONED, Claim, Step
+from api.types import Drain, Maintenance, Reboot
+from controller.planner import causes
+from controller.planner.causes import Cause
+from controller.planner.node_view import POD_GRACE, NodeView
+from controller.store.records import NodePhase as Phase
+from controller.store.records import NodeRecord
+
+#: A node that has begun gets this long for its first Job or its claim. Then it waits its turn
+#: again, so that it cannot go down hours after its window.
+BEGIN_SECONDS = 15
+NOT_READY = "NodeNotReady"
+
+
+class StepView:
+    def __init__(self, record: NodeRecord, node: NodeView) -> None:
+        assert record.step
+        self.record, self.node, self.step = record, node, record.step
+        self.settings = node.policy.pinned.maintenance or Maintenance()
+        self.drain, self.reboot = self.settings.drain or Drain(), self.settings.reboot or Reboot()
+        self.job = node.current_job(record)
+        #: False for `Check`, and for the `Verify` of a node that needed nothing.
+        self.has_claim = self.step is not Step.CHECK and not record.not_needed
+        #: The node may still go back to waiting, since nothing has been done to it.
+        self.is_tentative = self.step is Step.CORDON or (
+            self.step is Step.CHECK and record.phase is Phase.STARTING
+        )
+        progress = node.observed.drain
+        self.progress = progress if progress and progress.of == (record.run, record.since) else None
+
+    @property
+    def claim(self) -> Claim:
+        """What the Node should say."""
+        policy, lock = self.node.policy, self.settings.lock
+        return Claim(policy.owner, policy.uid, self.record.run, self.step, policy.revision, lock)
+
+    @property
+    def is_on_node(self) -> bool:
+        """Whether the Node says so. No step acts before that, since its owner may go any time."""
+        node, claim = self.node.observed.node, self.node.claim
+        if not self.has_claim:
+            return True
+        if not (node and claim and claim.says(self.claim)):
+            return False
+        return node.unschedulable or self.step not in CORDONED
+
+    @property
+    def has_rebooted(self) -> bool:
+        node, claim = self.node.observed.node, self.node.claim
+        return bool(node and claim and self.is_on_node and node.boot_id not in ("", claim.boot_id))
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.node.observed.node and self.node.observed.node.ready)
+
+    @property
+    def may_act(self) -> bool:
+        begins = self.node.policy.may_claim and self.node.now < self.record.since + BEGIN_SECONDS
+        is_free = self.is_ready and not self.node.observed.blocked_by
+        return self.node.policy.caught_up and (not self.is_tentative or (begins and is_free))
+
+    @property
+    def has_succeeded(self) -> bool:
+        """Of the step's Job."""
+        return bool(self.job and self.job.succeeded and not self.node.awaits_pods(self.job))
+
+    @property
+    def failure(self) -> Cause | None:
+        """Of the step's Job. Its exit code matters, so a late Pod event is waited for."""
+        job, node = self.job, self.node
+        if job is None or job.finished is None or job.succeeded:
+            return None
+        cause = causes.failure_of(job, node.observed)
+        is_known = cause.reason != causes.BACKOFF_LIMIT or node.is_past(job.finished + POD_GRACE)
+        return cause if is_known else None
+
+    @property
+    def has_vanished(self) -> bool:
+        job, node = self.job, self.node
+        may_end = job and (job.finished or node.may_finish(job))
+        return self.record.phase is Phase.RUNNING and node.all_seen and not may_end
+
+    @property
+    def obstacle(self) -> Cause:
+        """Why the step makes no progress, for as long as the stuck timeout would apply."""
+        record, node = self.record, self.node
+        if record.phase is Phase.STARTING or not self.is_on_node:
+            cause = causes.blocker(record, node.observed)
+            reason = cause.reason or causes.POD_NOT_CREATED
+            since = max(record.since, record.retry_at, node.policy.started)
+            return Cause(reason, cause.message or "the step could not begin", since=since)
+        if self.step is Step.SETTLE:
+            since = record.since + self.settings.settle_seconds
+            return Cause(NOT_READY, "the node has not stayed Ready", since=since)
+        return node.obstacle if self.job and self.job.running and not self.is_rebooting else Cause()
+
+    @property
+    def is_rebooting(self) -> bool:
+        if self.step is Step.RUN and self.reboot.by_job:
+            began = self.job and self.job.running and causes.has_begun(self.job, self.node.observed)
+            return bool(began and self.node.unreachable_since)
+        return self.step is Step.REBOOT and self.record.phase is Phase.RUNNING
+
+    @property
+    def until(self) -> float | None:
+        """When the step's own time is up."""
+        record, node = self.record, self.node.observed.node
+        if self.is_tentative:
+            return record.since + BEGIN_SECONDS
+        if self.step is Step.DRAIN:
+            return record.since + self.drain.timeout_seconds
+        if self.is_rebooting:
+            went_down = self.node.unreachable_since if self.step is Step.RUN else None
+            return max(record.since, went_down or 0) + self.reboot.timeout_seconds
+        if self.step is Step.SETTLE and node and node.ready_since is not None:
+            seconds = self.settings.settle_seconds
+            return max(record.since, node.ready_since) + seconds if seconds else 0
+        return None
+
+    @property
+    def time_is_up(self) -> bool:
+        return self.until is not None and self.node.is_past(self.until)
+
+    def ends_of_waits(self) -> list[float]:
+        ends = [self.until] if self.until and self.step is not Step.DRAIN else []
+        if self.job and self.job.finished and not self.is_rebooting:
+            ends.append(self.job.finished + POD_GRACE)
+        if (since := self.obstacle.since) and self.node.stuck_timeout:
+            ends.append(since + self.node.stuck_timeout)
+        return ends

@@ -1,0 +1,407 @@
+"""The steps of maintenance, in the simulation. Its audit checks the promises at every write."""
+
+import pytest
+
+from api.claim import UNREADABLE, claim_patch
+from controller.cache.facts import Taint
+from tests.support.simulated_maintenance import COMMAND, EVERY_STEP, MaintenanceSimulation
+from tests.support.simulation import template
+
+STEPS = ["Check", "Cordon", "Drain", "Run", "Reboot", "Verify", "Uncordon", "Settle"]
+BY_JOB = {"drain": {}, "reboot": {"byJob": True}, "verify": COMMAND}
+PROTECTIONS = {
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+
+
+def patching(nodes="abc", settings=EVERY_STEP, **spec):
+    return MaintenanceSimulation(nodes, maintenance=settings, **spec)
+
+
+def jobs_of(*nodes):
+    return [f"{node} {step}" for node in nodes for step in ("Check", "Run", "Reboot", "Verify")]
+
+
+def failure(sim):
+    [failed] = sim.status.failed_nodes
+    return failed.name, failed.reason, failed.message
+
+
+def release(sim, name):
+    sim.audit.tampered.add(name)
+    sim.patch_node(name, claim_patch(sim.claims[name], None))
+
+
+def test_nodes_take_every_step_one_after_another():
+    sim = patching().together(5)
+    assert sim.verdict == ("Complete", "AllNodesSucceeded")
+    assert sim.steps_taken == jobs_of("a", "b", "c")
+    assert sim.world.boots == {"a": 1, "b": 1, "c": 1}
+    assert (sim.claims, sim.cordoned, sim.world.annotations["a"]) == ({}, [], {})
+    assert len(sim.jobs) == 12, "the Jobs stay for their logs"
+
+
+def test_empty_maintenance_only_cordons():
+    sim = patching("a", {}).run_until("Run").settle()
+    assert (sim.cordoned, sim.world.workloads) == (["a"], {"a"})
+    assert sim.together(1).verdict[0] == "Complete"
+
+
+@pytest.mark.parametrize("fault", ["crash", "lost", "refused"])
+@pytest.mark.parametrize("settings", [EVERY_STEP, BY_JOB], ids=["command", "byJob"])
+def test_a_fault_at_any_request_repeats_no_run_and_no_reboot(fault, settings):
+    for position in range(len(patching("a", settings).together(5).requests)):
+        sim = patching("a", settings)
+        sim.faults = [None] * position + [fault]
+        assert sim.together(60).verdict[0] == "Complete", position
+        assert (sim.steps_taken.count("a Run"), sim.world.boots["a"]) == (1, 1), position
+        assert (sim.claims, sim.cordoned) == ({}, []), position
+
+
+def test_run_that_comes_and_goes_while_no_controller_runs_is_not_repeated():
+    sim = patching().run_until("Run").settle()
+    sim.stalled, sim.cleaner = {"controller"}, "job"
+    sim.complete()
+    sim.stalled = set()
+    assert sim.restart().together(60).failures == {"a": "JobVanished"}
+    assert (sim.steps_taken, sim.cordoned) == (["a Check", "a Run"], ["a"])
+
+
+def test_ready_from_before_the_reboot_does_not_let_the_next_node_go():
+    sim = patching().run_until("Reboot").settle()
+    sim.end_script(sim.pod_on("a"))
+    sim.advance(300)
+    assert sim.nodes["a"].ready
+    assert (sim.in_step, sim.status.active_nodes[0].message) == (
+        {"a": "Reboot"},
+        "waiting for a new boot id",
+    )
+    sim.set_dead("a")
+    sim.change_node("a", boot_id="new")
+    assert sim.advance(300).in_step == {"a": "Reboot"}, "nor is it stuck"
+
+
+def test_node_that_never_returns_stops_the_run_and_stays_cordoned():
+    sim = patching()
+    sim.world.bricked = {"a"}
+    assert sim.together(899).verdict[0] == "Running"
+    assert sim.together(5).verdict == ("Failed", "FailureBudgetExceeded")
+    assert failure(sim)[:2] == ("a", "RebootTimedOut")
+    assert (sim.cordoned, sim.claims["a"].reason) == (["a"], "RebootTimedOut")
+    [(node, event)] = [each for each in sim.world.node_events if each[1].warning]
+    assert node == "a"
+    assert "default/task: RebootTimedOut" in event.message
+
+    assert sim.edit(runId="2").together(5).verdict == ("Failed", "NodesOutOfService")
+    sim.world.bricked = set()
+    assert sim.together(5).edit(runId="3").together(5).verdict[0] == "Complete"
+    assert sim.steps_taken[3:] == ["a Verify", *jobs_of("b", "c")]
+
+
+def test_failed_verify_is_taken_up_first_at_its_step():
+    sim = patching()
+    sim.world.broken = {"b"}
+    sim.together(5)
+    assert failure(sim) == ("b", "VerifyFailed", "Verify: container main exited with code 1")
+    assert "release: b" in sim.status.conditions[0].message
+    sim.world.broken, sim.created = set(), []
+    sim.edit(runId="2").together(5)
+    assert sim.steps_taken == ["b Verify", *jobs_of("a", "c")]
+
+
+def test_new_template_takes_the_node_up_at_run():
+    sim = patching("ab")
+    sim.world.broken = {"b"}
+    sim.together(5)
+    sim.world.broken, sim.created = set(), []
+    sim.edit(jobTemplate=template("v2")).together(5)
+    assert sim.steps_taken == [*jobs_of("b")[1:], *jobs_of("a")]
+
+
+def test_node_that_someone_uncordoned_is_drained_again_before_it_is_taken_up():
+    sim = patching("a")
+    sim.failing = {"a"}
+    sim.together(5)
+    sim.patch_node("a", {"metadata": {}, "spec": {"unschedulable": False}})
+    sim.audit.tampered, sim.failing = {"a"}, set()
+    assert sim.edit(runId="2").run_until("Run").world.workloads == set()
+    assert sim.together(5).verdict[0] == "Complete"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "seconds", "words"),
+    [("protected", 610, "the budget web"), ("unevictable", 1, "default/bare")],
+)
+def test_blocked_drain_fails_the_node_and_puts_it_back(trouble, seconds, words):
+    sim = patching()
+    setattr(sim.world, trouble, {"a"})
+    _, reason, message = failure(sim.together(seconds))
+    assert (reason, sim.steps_taken) == ("DrainBlocked", ["a Check"])
+    assert words in message
+    assert (sim.claims, sim.cordoned, sim.verdict[0]) == ({}, [], "Failed")
+
+
+def test_operators_cordon_and_annotations_are_left_as_they_were():
+    sim = patching("a")
+    own = {"karpenter.sh/do-not-disrupt": "false"}
+    sim.patch_node("a", {"metadata": {"annotations": own}, "spec": {"unschedulable": True}})
+    assert sim.run_until("Run").world.annotations["a"] == PROTECTIONS
+    assert sim.together(5).verdict[0] == "Complete"
+    assert (sim.cordoned, sim.claims, sim.world.annotations["a"]) == (["a"], {}, own)
+
+
+def test_node_that_needs_nothing_is_verified_in_service():
+    sim = patching("ab", maxFailed=1)
+    sim.world.up_to_date, sim.world.broken = {"a", "b"}, {"b"}
+    sim.together(5)
+    assert sim.steps_taken == ["a Check", "a Verify", "b Check", "b Verify"]
+    assert (sim.state("a").reason, sim.failures) == ("NotNeeded", {"b": "VerifyFailed"})
+    assert sim.world.node_events == []
+
+
+def test_check_with_another_exit_code_fails_the_node_in_service():
+    sim = patching().settle().finish("a", exit_code=2)
+    assert failure(sim) == ("a", "Error", "Check: container main exited with code 2")
+    assert sim.cordoned == []
+
+
+def test_retries_repeat_only_run():
+    sim = patching("a", maxRetries=2)
+    sim.failing = {"a"}
+    sim.together(6)
+    sim.failing = set()
+    sim.together(20)
+    assert sim.steps_taken == ["a Check", "a Run", "a Run", "a Run", "a Reboot", "a Verify"]
+    assert (sim.verdict[0], sim.status.retries) == ("Complete", 2)
+
+
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_script_that_reboots_is_awaited_and_never_retried(cut_off):
+    sim = patching("ab", BY_JOB, maxRetries=2)
+    sim.trapping = {"a", "b"} if cut_off else set()
+    assert sim.together(60).verdict[0] == "Complete"
+    assert sim.steps_taken == ["a Run", "a Verify", "b Run", "b Verify"]
+    assert sim.world.boots == {"a": 1, "b": 1}
+
+
+def test_script_that_a_shutdown_kills_is_not_retried():
+    sim = patching("a", BY_JOB, maxRetries=2).run_until("Run").settle()
+    assert sim.finish("a", exit_code=143).advance(60).in_step == {"a": "Reboot"}
+
+
+def test_reboot_by_the_script_has_its_own_timeout():
+    sim = patching("a", BY_JOB, stuckTimeoutSeconds=60)
+    sim.trapping, sim.world.bricked = {"a"}, {"a"}
+    assert sim.together(899).failures == {}
+    assert sim.together(5).failures == {"a": "RebootTimedOut"}
+
+
+def test_node_must_stay_ready_to_settle():
+    sim = patching("ab", {"settleSeconds": 60}).together(50)
+    assert (sim.in_step, sim.cordoned, sim.world.annotations["a"]) == (
+        {"a": "Settle"},
+        [],
+        PROTECTIONS,
+    )
+    sim.set_dead("a")
+    sim.together(30).set_dead("a", False)
+    assert sim.together(59).in_step == {"a": "Settle"}
+    assert sim.together(2).in_step == {"b": "Settle"}
+    sim.set_dead("b")
+    assert sim.together(700).failures == {"b": "NodeNotReady"}
+    assert sim.claims["b"].reason == "NodeNotReady"
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("how", ["abort", "deadline", "delete"])
+def test_node_that_is_cut_short_stays_out_only_if_it_is_unverified(step, how):
+    sim = patching(settings=EVERY_STEP | {"settleSeconds": 5}).run_until(step)
+    sim.world.protected = {"a"}
+    sim.settle()
+    step = sim.in_step["a"]
+    if how == "delete":
+        sim.delete()
+    else:
+        sim.edit(**{"abort": True} if how == "abort" else {"activeDeadlineSeconds": 0})
+    sim.settle().together(60)
+    reason = {"abort": "Aborted", "deadline": "DeadlineExceeded", "delete": "OwnerDeleted"}[how]
+    left = {"a": reason} if step in ("Run", "Reboot", "Verify") else {}
+    assert {name: claim.reason for name, claim in sim.claims.items()} == left
+    assert sim.cordoned == list(left)
+    assert set(sim.started) == {"a"}
+
+
+def test_abort_waits_for_a_reboot_and_the_next_run_for_both():
+    sim = patching("a").run_until("Reboot").settle().edit(abort=True).advance(60)
+    assert (sim.verdict[1], sim.in_step, sim.pod_on("a").deleted) == (
+        "Aborted",
+        {"a": "Reboot"},
+        None,
+    )
+    sim.edit(abort=False, runId="2").settle()
+    assert (sim.verdict, sim.status.run) == (("Running", "WaitingForNodes"), 1)
+    assert sim.together(5).verdict[0] == "Complete"
+    assert (sim.steps_taken, sim.world.boots) == (jobs_of("a"), {"a": 1})
+
+
+def test_claimed_node_finishes_with_what_it_began_with():
+    sim = patching("ab", onSuccess={"labels": {"v": "1"}}, nodeSelector={}).run_until("Drain")
+    sim.change_node("a", taints=(Taint("out", "", "NoExecute"),))
+    sim.edit(jobTemplate=template("v2"), maintenance={}, onSuccess={"labels": {"v": "2"}})
+    sim.edit(suspend=True, nodeSelector={"matchLabels": {"no": "node"}}).restart().together(5)
+    assert sim.steps_taken == jobs_of("a")
+    assert {job.revision for job in sim.created} == {sim.status.record.revision}
+    assert (sim.status.run, sim.nodes["a"].labels, sim.claims) == (1, {"v": "1"}, {})
+
+
+def test_node_in_check_is_not_cordoned_once_the_run_has_stopped():
+    sim = patching("ab", maxParallel=2).settle().finish("a", exit_code=2).finish("b")
+    assert sim.together(20).verdict == ("Failed", "FailureBudgetExceeded")
+    assert (sim.world.node_events, sim.counts) == ([], {"failed": 1, "pending": 1})
+
+
+def test_node_that_is_deleted_after_its_cordon_is_a_failure():
+    sim = patching()
+    sim.world.protected = {"a"}
+    sim.run_until("Drain").remove_node("a")
+    assert sim.restart().together(5).verdict == ("Failed", "FailureBudgetExceeded")
+    assert failure(sim)[:2] == ("a", "NodeLost")
+
+
+def test_node_that_is_not_ready_is_skipped_even_if_that_is_tolerated():
+    sim = patching("ab", jobTemplate=template(tolerations=[{"operator": "Exists"}]))
+    sim.set_dead("a")
+    assert sim.together(5).verdict == ("Complete", "NodesSkipped")
+    assert set(sim.started) == {"b"}
+
+
+def test_failed_node_keeps_its_slot_and_the_ttl_waits_until_it_is_released():
+    sim = patching(maxFailed=2, ttlSecondsAfterFinished=0)
+    sim.failing = {"a"}
+    assert sim.together(60).verdict == ("Failed", "NodesOutOfService")
+    assert (set(sim.started), sim.owner_deleted) == ({"a"}, False)
+    release(sim, "a")
+    assert sim.settle().owner_deleted
+
+
+def test_release_in_the_middle_of_a_step_fails_the_node():
+    sim = patching().run_until("Run").settle()
+    release(sim, "a")
+    assert (sim.together(5).failures, sim.claims, sim.alive()) == ({"a": "Released"}, {}, [])
+
+
+def test_node_with_a_blocking_pod_is_passed_over_and_is_not_stuck():
+    sim = patching(settings=EVERY_STEP | {"blockedBy": {"matchLabels": {"app": "db"}}})
+    sim.world.busy = {"a"}
+    sim.together(700)
+    assert (sim.steps_taken, sim.waiting) == (jobs_of("b", "c"), "Blocked")
+    assert "a has the Pod default/db" in sim.status.waiting.message
+    stored = sim.status
+    assert sim.restart().together(1).status == stored
+    sim.world.busy = set()
+    assert sim.together(20).verdict[0] == "Complete"
+
+
+def test_blocking_pod_that_lands_during_check_keeps_the_node_in_service():
+    sim = patching("a", EVERY_STEP | {"blockedBy": {"matchLabels": {"app": "db"}}}).settle()
+    sim.world.busy = {"a"}
+    assert (sim.together(30).waiting, sim.world.node_events) == ("Blocked", [])
+
+
+def test_missing_right_is_named_before_anything_is_touched():
+    sim = patching()
+    sim.world.missing_rights = ["create pods/eviction"]
+    assert "lacks the right to create pods/eviction" in sim.together(60).status.waiting.message
+    assert (sim.created, sim.claims) == ([], {})
+    sim.world.missing_rights = []
+    assert sim.together(10).verdict[0] == "Complete"
+
+
+@pytest.mark.parametrize("spec", [{"maintenance": {}}, {"onSuccess": {"labels": {"a": "b"}}}])
+def test_namespace_that_is_not_listed_touches_nothing(spec):
+    sim = MaintenanceSimulation(allowed=False, **spec).together(5)
+    assert sim.verdict == ("Failed", "MaintenanceNotAllowed")
+    assert {verb for _, verb in sim.requests} == {"write"}
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("step", STEPS[2:6])
+def test_lost_status_repeats_no_run_and_no_reboot_of_a_claimed_node(step, replaced):
+    sim = patching("a").run_until(step)
+    sim.world.protected = {"a"}
+    sim.settle().lose_status(replaced=replaced).world.protected = set()
+    assert sim.settle().together(30).verdict[0] == "Complete"
+    assert (sim.steps_taken.count("a Run"), sim.world.boots["a"]) == (1, 1)
+
+
+def test_after_a_lost_status_no_job_proves_a_nodes_maintenance():
+    sim = patching("a").together(5).lose_status().together(5)
+    assert sim.steps_taken == jobs_of("a", "a")
+
+
+def test_on_success_changes_a_node_once_and_only_after_its_success():
+    changes = {"labels": {"example.com/ready": "yes"}, "removeTaints": ["new"]}
+    tolerant = template(tolerations=[{"operator": "Exists"}])
+    sim = MaintenanceSimulation((), jobTemplate=tolerant, onSuccess=changes, maxParallel=2)
+    taints = Taint("new", "", "NoSchedule"), Taint("gpu", "", "NoSchedule")
+    sim.failing = {"b"}
+    for name in "ab":
+        sim.add_node(name, taints=taints)
+    sim.together(5)
+    assert (sim.nodes["a"].labels, sim.nodes["a"].taints) == (changes["labels"], taints[1:])
+    assert (sim.nodes["b"].labels, sim.nodes["b"].taints) == ({}, taints)
+    sim.change_node("a", taints=taints)
+    assert sim.restart().together(5).nodes["a"].taints == taints
+
+
+class TestTwoOwners:
+    @staticmethod
+    def owners(lock="nodes"):
+        first = patching()
+        return first, patching(beside=first, settings=EVERY_STEP | {"lock": lock})
+
+    def test_they_take_turns(self):
+        first, second = self.owners()
+        first.together(60)
+        assert (first.verdict[0], second.verdict[0]) == ("Complete", "Complete")
+        cordons = [e.message for _, e in first.world.node_events if e.reason == "Cordoned"]
+        owners = [message.split()[-1].partition("/")[0] for message in cordons]
+        assert owners == ["default", "other"] * 3
+
+    def test_lock_does_not_expire_during_a_slow_drain(self):
+        first, second = self.owners()
+        first.world.protected = {"a"}
+        first.edit(maintenance=EVERY_STEP | {"drain": {"timeoutSeconds": 7200}}).run_until("Drain")
+        first.stalled = {"controller"}
+        assert (second.advance(3600).waiting, second.created) == ("Lock", [])
+        assert "default/task has claimed a" in second.status.waiting.message
+
+    @pytest.mark.parametrize("gone", ["node", "claim"])
+    def test_lock_is_kept_by_a_failed_node_and_taken_over_once_that_is_gone(self, gone):
+        first, second = self.owners()
+        first.failing = {"a"}
+        first.run_until("Run").together(60).delete().together(60)
+        assert second.waiting == "Lock"
+        first.remove_node("a") if gone == "node" else release(first, "a")
+        assert second.together(60).verdict[0] == "Complete"
+
+    def test_other_locks_go_side_by_side_but_never_on_one_node(self):
+        first, second = self.owners("other")
+        first.run_until("Run")
+        second.run_until("Run", "b")
+        assert second.together(60).verdict[0] == first.verdict[0] == "Complete"
+
+    def test_node_that_another_owner_reboots_is_waited_for_and_not_skipped(self):
+        first = patching("a").run_until("Reboot")
+        first.world.bricked = {"a"}
+        first.together(5)
+        second = patching(beside=first, newNodes="Ignore")
+        assert second.together(60).waiting == "Lock"
+        first.world.bricked = set()
+        assert second.together(30).counts == {"succeeded": 1}
+
+    def test_unreadable_claim_is_nobodys_to_change(self):
+        sim = patching("a")
+        sim.change_node("a", claim=UNREADABLE)
+        assert (sim.together(60).waiting, sim.created) == ("Blocked", [])

@@ -1,0 +1,212 @@
+"""Anything, in any order, to two owners under one lock on a night when the clocks change.
+
+The promises are in tests/support/maintenance_audit.py.
+"""
+
+import itertools
+from datetime import UTC, datetime
+
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from api.claim import CORDONED, UNVERIFIED, claim_patch
+from api.labels import approval
+from controller.cache.facts import Taint
+from tests.support.simulated_maintenance import COMMAND, EVERY_STEP, MaintenanceSimulation
+from tests.support.simulated_writers import FAULTS
+from tests.support.simulation import CACHES, template
+from tests.support.simulation_audit import assert_equals_a_rebuild
+
+NAMES = ("a", "b", "c", "d")
+LABELS = [{"zone": "east"}, {"zone": "west", "role": "cp"}, {"zone": "east", "role": "cp"}, {}]
+# Ten minutes before the clocks in Berlin go forward, and back.
+NIGHTS = [datetime(2026, 3, 29, 0, 50, tzinfo=UTC), datetime(2026, 10, 25, 0, 50, tzinfo=UTC)]
+CONTROL_PLANE = {"name": "cp", "nodeSelector": {"matchLabels": {"role": "cp"}}, "maxParallel": 1}
+SETTINGS = {
+    "maintenance": [
+        EVERY_STEP,
+        EVERY_STEP | {"settleSeconds": 30, "blockedBy": {"matchLabels": {"app": "db"}}},
+        {"drain": {"timeoutSeconds": 60}, "reboot": {"byJob": True}, "verify": COMMAND},
+    ],
+    "maxParallel": [1, 2],
+    "maxFailed": [None, 1, 9],
+    "maxRetries": [0, 1],
+    "activeDeadlineSeconds": [None, None, None, 200],
+    "stages": [
+        [],
+        [CONTROL_PLANE],
+        [{"name": "one", "nodes": 1}, {"name": "all", "approval": True}],
+    ],
+    "topologyKey": ["", "zone"],
+    "windows": [[], [], [{"start": "02:30", "end": "02:55"}, {"start": "01:00", "end": "01:55"}]],
+    "onSuccess": [None, {"labels": {"patched": "yes"}}],
+}
+EDITS = [{field: value} for field, values in SETTINGS.items() for value in values]
+TROUBLES = ("protected", "unevictable", "busy", "bricked", "up_to_date", "broken")
+names, owners = st.sampled_from(NAMES), st.integers(0, 1)
+specs = st.fixed_dictionaries({key: st.sampled_from(each) for key, each in SETTINGS.items()})
+stalls = st.sampled_from([(), (), ("jobs",), ("pods",), ("nodes",), ("owners",), ("controller",)])
+
+
+class Anything(RuleBasedStateMachine):
+    sims = ()
+
+    @initialize(night=st.sampled_from(NIGHTS), first=specs, second=specs)
+    def create(self, night, first, second):
+        common = {"timeZone": "Europe/Berlin", "stuckTimeoutSeconds": 90}
+        sim = MaintenanceSimulation((), night, **first, **common)
+        for name, labels in zip(NAMES[:3], LABELS, strict=False):
+            sim.add_node(name, labels)
+        self.sims = [sim, MaintenanceSimulation(beside=sim, **second, **common)]
+        self.world, self.ids = sim.world, map(str, itertools.count())
+        for each in self.sims:
+            each.trapping = {"a", "c"}
+
+    @invariant()
+    def the_controllers_react(self):
+        for sim in self.sims:
+            if sim.react() and sim.exists and sim.handler and sim.handler.rollout:
+                assert_equals_a_rebuild(sim.handler.rollout)
+            sim.audit.check()
+
+    @rule(owner=owners, count=st.integers(1, 40), pick=st.integers(0, 3))
+    def things_take_their_course(self, owner, count, pick):
+        sim = self.sims[owner]
+        for _ in range(count):
+            if not sim.react() and (steps := sim.steps()):
+                steps[pick % len(steps)]()
+            sim.audit.check()
+
+    @rule(seconds=st.sampled_from([1, 3, 16, 100, 600, 1000]))
+    def time_passes(self, seconds):
+        self.sims[0].together(seconds)
+
+    @rule(seconds=st.sampled_from([3, 16, 100]))
+    def time_passes_at_once(self, seconds):
+        self.world.now += seconds
+
+    @rule(owner=owners, stalled=stalls)
+    def caches_stall(self, owner, stalled):
+        self.sims[owner].stalled = set(stalled)
+
+    @rule(owner=owners, cache=st.sampled_from(CACHES), count=st.sampled_from([1, 2, None]))
+    def a_cache_moves(self, owner, cache, count):
+        self.sims[owner].deliver(cache, count) if count else self.sims[owner].relist(cache)
+
+    @rule(owner=owners, after=st.integers(0, 8), fault=st.sampled_from(FAULTS))
+    def a_request_will_go_wrong(self, owner, after, fault):
+        self.sims[owner].faults += [None] * after + [fault]
+
+    @rule(owner=owners)
+    def the_controller_restarts(self, owner):
+        self.sims[owner].restart()
+
+    @rule(owner=owners, fields=st.sampled_from(EDITS))
+    def the_spec_is_edited(self, owner, fields):
+        self.sims[owner].edit(**fields)
+
+    @rule(owner=owners, switch=st.sampled_from(["suspend", "abort", None, None]))
+    def the_run_is_held_or_let_go(self, owner, switch):
+        self.sims[owner].edit(suspend=switch == "suspend", abort=switch == "abort")
+
+    @rule(owner=owners, how=st.sampled_from(["template", "runId", "failed", "node"]), name=names)
+    def another_run_is_asked_for(self, owner, how, name):
+        new = next(self.ids)
+        fields = {
+            "template": {"jobTemplate": template(new)},
+            "runId": {"runId": new},
+            "failed": {"rerun": {"id": new, "failedOnly": True}},
+            "node": {"rerun": {"id": new, "nodes": [name]}},
+        }
+        self.sims[owner].edit(**fields[how])
+
+    @rule(owner=owners)
+    def the_stage_is_approved(self, owner):
+        sim = self.sims[owner]
+        sim.annotate(approval("all", sim.owner_uid, sim.status.run))
+
+    @rule(owner=owners, what=st.sampled_from(["status", "replaced", "deleted"]))
+    def the_object_or_its_status_goes(self, owner, what):
+        sim = self.sims[owner]
+        sim.delete() if what == "deleted" else sim.lose_status(replaced=what == "replaced")
+
+    @rule(owner=owners, pick=st.integers(0, 3), how=st.sampled_from(["job", "background", "pod"]))
+    def someone_deletes_a_job_or_evicts_a_pod(self, owner, pick, how):
+        sim = self.sims[owner]
+        if alive := [each for each in sim.alive() if hasattr(each, "job_uid") == (how == "pod")]:
+            chosen = alive[pick % len(alive)]
+            sim.evict(chosen) if how == "pod" else sim.delete_job(chosen, how == "background")
+
+    @rule(
+        owner=owners,
+        cleaner=st.sampled_from([None, "job", "pod"]),
+        failing=st.sets(names, max_size=1),
+    )
+    def jobs_change_their_ways(self, owner, cleaner, failing):
+        self.sims[owner].cleaner, self.sims[owner].failing = cleaner, failing
+
+    @rule(name=names, trouble=st.sampled_from(TROUBLES))
+    def a_node_changes_its_ways(self, name, trouble):
+        getattr(self.world, trouble).symmetric_difference_update({name})
+
+    @rule(name=names, change=st.sampled_from(["new", "gone", "taint", "death", "release"]))
+    def a_node_changes(self, name, change):
+        sim, node = self.sims[0], self.sims[0].nodes.get(name)
+        if node is None or change == "new":
+            sim.add_node(name, LABELS[NAMES.index(name)])
+        elif change == "gone":
+            sim.remove_node(name)
+        elif change == "death":
+            sim.set_dead(name, node.ready)
+        elif change == "taint":
+            sim.change_node(name, taints=() if node.taints else (Taint("out", "", "NoExecute"),))
+        elif node.claim:
+            self._release(name)
+
+    def _release(self, name):
+        for sim in self.sims:
+            sim.audit.tampered.add(name)
+        sim.patch_node(name, claim_patch(sim.claims[name], None))
+
+    def teardown(self):
+        if self.sims:
+            self._changes_stop()
+            self._every_cordon_has_a_claim_that_says_why()
+            self._both_runs_end_once_nothing_holds_them()
+
+    def _changes_stop(self):
+        self.world.busy = set()
+        for sim in self.sims:
+            sim.stalled, sim.faults = set(), []
+            sim.edit(windows=[], stages=[], suspend=False)
+        sim.together(4000)
+
+    def _every_cordon_has_a_claim_that_says_why(self):
+        sim = self.sims[0]
+        for name, node in sim.nodes.items():
+            claim = node.claim
+            assert node.unschedulable == bool(claim and claim.step in CORDONED), name
+            assert bool(self.world.annotations[name]) == bool(claim), name
+            if claim:
+                assert claim.reason, f"{name} is still in {claim.step}"
+                assert claim.step in UNVERIFIED or claim.reason == "NodeNotReady"
+
+    def _both_runs_end_once_nothing_holds_them(self):
+        for _ in range(12):
+            for name in self.sims[0].claims:
+                self._release(name)
+            if not self.sims[0].together(1100).claims:
+                break
+        for sim in (each for each in self.sims if each.exists):
+            assert sim.status.phase in ("Complete", "Failed"), f"the run never ends: {sim.status}"
+            stored, nodes = sim.status, dict(sim.nodes)
+            assert (sim.restart().together(60).status, sim.nodes) == (stored, nodes)
+
+
+TestMaintenance = Anything.TestCase
+TestMaintenance.settings = settings(stateful_step_count=40)
+if TestMaintenance.settings.derandomize:  # Shrinking a failure takes minutes.
+    TestMaintenance.settings = settings(
+        TestMaintenance.settings, max_examples=60, phases=[Phase.generate]
+    )

@@ -1,0 +1,153 @@
+"""The promises of maintenance, stages and windows, checked against what really happens."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from api.claim import UNVERIFIED, Step
+from api.labels import approval
+from controller import store
+from controller.planner.pinning import read_pinned
+from controller.store.records import FINISHED, NodeRecord
+from controller.store.records import NodePhase as Phase
+from kubeclient import Selector
+
+
+class MaintenanceAudit:
+    def __init__(self, simulation):
+        self._sim = simulation
+        self._records, self._limit = {}, 1
+        #: By node id and run: the steps whose script has succeeded, and how many reboots began.
+        self._done, self._reboots = defaultdict(set), Counter()
+        #: The nodes that someone has released or uncordoned, so the controller may be acting on
+        #: what it saw before.
+        self.tampered = set()
+        #: The nodes that have had a `Run` since they were last verified or released.
+        self.unverified = set()
+
+    def events_lost(self):
+        pass
+
+    def status_lost(self):
+        self._records = {}
+
+    def check(self):
+        """What must hold at every instant."""
+        sim = self._sim
+        owners = {claim.owner for claim in sim.claims.values() if claim.lock == "nodes"}
+        assert len(owners) <= 1, f"{owners} have claims under one lock"
+        own = [name for name, claim in sim.claims.items() if claim.owner == sim.owner.key]
+        assert len(own) <= self._limit, f"{own} are out of service at once"
+        working = {(each.node, getattr(each, "job_uid", each.uid)) for each in sim.alive()}
+        assert len(working) == len({node for node, _ in working}), "two Jobs on a node"
+
+    def create(self, job):
+        if job.step:
+            assert job.unrecorded, "a step's Job can run before it is recorded"
+        else:
+            assert not self._sim.owner.spec.maintenance, "a Job without its maintenance"
+
+    def resume(self, job):
+        sim, record = self._sim, self._records.get(job.node_id)
+        assert (record.phase, record.step) == (Phase.RUNNING, job.step), "not stored first"
+        node = sim.nodes.get(job.node)
+        if job.step is Step.RUN:
+            assert Step.RUN not in self._done[job.node_id, job.run], "Run follows its own success"
+        if job.step not in (Step.RUN, Step.REBOOT) or not node or node.id != job.node_id:
+            return
+        if job.node not in self.tampered:
+            assert node.unschedulable, f"{job.step} on a node in service"
+            assert (node.claim.owner, node.claim.step) == (sim.owner.key, job.step)
+            drains = read_pinned(sim.status.record.pinned).maintenance.drain
+            assert not (drains and job.node in sim.world.workloads), "the node is not drained"
+            self.unverified.add(job.node_id)
+
+    def reboot(self, job):
+        self._reboots[job.node_id, job.run] += 1
+        assert self._reboots[job.node_id, job.run] == 1, f"{job.node} is rebooted twice"
+
+    def script_ended(self, job, code):
+        if job.step is Step.CHECK and code == 1:
+            self._done[job.node_id, job.run].add("NotNeeded")
+        elif not code:
+            self._done[job.node_id, job.run].add(job.step)
+        if job.step is Step.VERIFY and not code:
+            self.unverified.discard(job.node_id)
+
+    def node_write(self, before, after):
+        sim, record = self._sim, self._records.get(after.id, NodeRecord())
+        if before.claim and after.claim:
+            assert before.claim.owner == after.claim.owner, "another owner's claim is taken"
+        if after.claim and not before.claim:
+            assert record.step is Step.CORDON, "a cordon that was not stored first"
+            assert after.name not in sim.world.busy, "a node with a blocking Pod is cordoned"
+        was_out = before.claim and before.claim.step in UNVERIFIED
+        if was_out and not (after.claim and after.claim.step in UNVERIFIED):
+            verifies = sim.owner.spec.maintenance and sim.owner.spec.maintenance.verify
+            is_excused = (
+                after.name in self.tampered or after.id not in self.unverified or not verifies
+            )
+            assert is_excused, f"{after.name} is back in service unverified"
+
+    def status_write(self, owner, status):
+        sim, spec, records = self._sim, owner.spec, store.decode(status.record)
+        nodes = {node.id: node for node in sim.nodes.cache.values()}
+        earlier, self._records = self._records, records
+        if status.run != owner.status.run and earlier:
+            assert not any(e.in_step and e.run < status.run for e in records.values())
+        at_work = {key for key, record in records.items() if record.in_step}
+        for key in at_work:
+            was, claim = earlier.get(key, NodeRecord()), nodes[key].claim
+            if not (was.in_step or claim):
+                self._limit = max(self._limit, spec.max_parallel)
+                assert len(at_work) <= spec.max_parallel, "a start above maxParallel"
+                self._may_begin(owner, status, nodes[key], records, nodes)
+        earlier_wins = {key for key, was in earlier.items() if was.phase is Phase.SUCCEEDED}
+        for key, record in records.items():
+            if record.phase is Phase.SUCCEEDED and record.step:
+                done = self._done[key, record.run]
+                verifies = spec.maintenance and spec.maintenance.verify and key not in earlier_wins
+                assert Step.VERIFY in done or not verifies, "a success that is unverified"
+                assert not record.not_needed or "NotNeeded" in done, "a false NotNeeded"
+        assert status.desired == status.pending + status.active + status.succeeded + status.failed
+        if status.phase == "Complete" and owner.status.phase != "Complete":
+            assert status.succeeded == status.desired, "Complete with nodes that did not succeed"
+            assert not any(n.claim and n.claim.owner == owner.key for n in nodes.values())
+
+    def _may_begin(self, owner, status, node, records, nodes):
+        spec, record = owner.spec, records[node.id]
+        assert node.ready, "a node begins that is not Ready"
+        assert (spec.suspend, spec.abort) == (False, False), "a node begins while the run is held"
+        failed = sum(e.phase is Phase.FAILED and e.run == status.run for e in records.values())
+        assert failed <= (spec.max_failed or 0), "a node begins beyond the failure budget"
+        assert is_open(spec, self._sim.clock.now()), "a node begins outside the windows"
+        for key, other in records.items():
+            if key not in nodes or key == node.id:
+                continue
+            if other.in_step and spec.topology_key:
+                zones = {each.labels.get(spec.topology_key) for each in (node, nodes[key])}
+                assert len(zones) == 1, f"nodes of {zones} are under way"
+            if spec.stages and 0 < other.stage < record.stage and not self._is_excluded(other):
+                selector = Selector.from_spec(spec.stages[other.stage - 1].node_selector)
+                has_left = not selector.matches(nodes[key].labels)
+                assert other.phase in FINISHED or has_left, "a stage begins before its turn"
+        if 0 < record.stage <= len(spec.stages) and spec.stages[record.stage - 1].approval:
+            given = approval(spec.stages[record.stage - 1].name, owner.uid, status.run)
+            assert given.items() <= owner.annotations.items(), "a stage begins unapproved"
+
+    def _is_excluded(self, record):
+        return record.run < self._sim.status.record.only_from
+
+
+def is_open(spec, now):
+    """By the wall clock alone, so it also accepts an hour that daylight saving repeats."""
+    wall = now.astimezone(ZoneInfo(spec.time_zone or "UTC")).replace(tzinfo=None)
+    for window in spec.windows:
+        for day in (wall - timedelta(days=1), wall):
+            start, end = (
+                datetime.fromisoformat(f"{day:%F}T{t}") for t in (window.start, window.end)
+            )
+            end += timedelta(days=end <= start)
+            if f"{day:%a}" in (window.days or [f"{day:%a}"]) and start <= wall < end:
+                return True
+    return not spec.windows
