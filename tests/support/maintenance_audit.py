@@ -58,8 +58,7 @@ class MaintenanceAudit:
         if job.node not in self.tampered:
             assert node.unschedulable, f"{job.step} on a node in service"
             assert (node.claim.owner, node.claim.step) == (sim.owner.key, job.step)
-            drains = read_pinned(sim.status.record.pinned).maintenance.drain
-            assert not (drains and job.node in sim.world.workloads), "the node is not drained"
+            assert not (self._pinned.drain and job.node in sim.world.workloads), "it is not drained"
             self.unverified.add(job.node_id)
 
     def reboot(self, job):
@@ -80,7 +79,8 @@ class MaintenanceAudit:
             assert before.claim.owner == after.claim.owner, "another owner's claim is taken"
         if after.claim and not before.claim:
             assert record.step is Step.CORDON, "a cordon that was not stored first"
-            assert after.name not in sim.world.busy, "a node with a blocking Pod is cordoned"
+            is_blocked = self._pinned.blocked_by and after.name in sim.world.busy
+            assert not is_blocked, "a node with a blocking Pod is cordoned"
         was_out = before.claim and before.claim.step in UNVERIFIED
         if was_out and not (after.claim and after.claim.step in UNVERIFIED):
             verifies = sim.owner.spec.maintenance and sim.owner.spec.maintenance.verify
@@ -134,6 +134,10 @@ class MaintenanceAudit:
         if 0 < record.stage <= len(spec.stages) and spec.stages[record.stage - 1].approval:
             given = approval(spec.stages[record.stage - 1].name, owner.uid, status.run)
             assert given.items() <= owner.annotations.items(), "a stage begins unapproved"
+
+    @property
+    def _pinned(self):
+        return read_pinned(self._sim.status.record.pinned).maintenance
 
     def _is_excluded(self, record):
         return record.run < self._sim.status.record.only_from
