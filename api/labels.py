@@ -21,6 +21,8 @@ STEP_ANNOTATION = "workflow.k8s.io/step"
 UNRECORDED_ANNOTATION = "workflow.k8s.io/unrecorded"
 #: On a Node.
 CLAIM_ANNOTATION = "workflow.k8s.io/maintenance"
+#: In the Pods that reboot a node.
+BOOT_ID_VARIABLE = "DSJ_BOOT_ID"
 
 _LONGEST = 63
 _DIGEST = 10

@@ -13,7 +13,7 @@ from api.windows import DAYS, TIME_OF_DAY
 from kubeclient import Selector, SelectorError
 
 _PERCENTAGE = re.compile(r"(100|[1-9]?[0-9])%")
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+DNS_LABEL = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 _RESERVED_KEY = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 
 
@@ -86,7 +86,7 @@ def _number_problems(field: str, value: int | None, least: int) -> Iterator[str]
 
 
 def _name_problems(field: str, name: str) -> Iterator[str]:
-    if not _NAME.fullmatch(name):
+    if not re.fullmatch(DNS_LABEL, name):
         yield f"spec.{field}: {name!r} must be up to 63 lower-case letters, digits and inner '-'"
 
 

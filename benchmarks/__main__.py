@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import publish
-from benchmarks.groups import caching, churn, failover, fan_out, fleet, latency, queues
+from benchmarks.groups import caching, churn, failover, fan_out, fleet, latency, maintenance, queues
 from benchmarks.rig import BenchmarkError, Rig, say
 from benchmarks.sizes import SIZES
 from informers import NotSynced
@@ -23,6 +23,7 @@ GROUPS: dict[str, Callable[[Rig], object]] = {
     "fleet": fleet.measure,
     "failover": failover.measure,
     "churn": churn.measure,
+    "maintenance": maintenance.measure,
 }
 
 

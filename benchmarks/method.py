@@ -89,6 +89,13 @@ Two bounded caches fill early on, and look like growth until they are full: the 
 label sets, of which each Job adds one, and the Event recorder's memory of what it has said.
 Resident memory also creeps as glibc's per-thread arenas fragment, while the bytes in use do not."""
 
+MAINTENANCE = """\
+Only this group uses [real nodes](testing.md#real-nodes). One at a time, each is checked, drained of
+a Deployment's Pods, patched, rebooted, verified and uncordoned. The script does that with kubectl
+and the same four Jobs, and polls for the new boot five times a second. The two take turns on one
+cluster. The commands do no work and a sandbox node boots in seconds, so any delay of the
+controller's counts for much more than it would on machines."""
+
 RUNNING = """\
 ```sh
 make bench                                     # every group

@@ -13,6 +13,7 @@ from benchmarks.results import (
     FanOut,
     Fleet,
     Latency,
+    Maintenance,
     Queues,
     Results,
     medians,
@@ -51,6 +52,8 @@ def render(results: Results) -> str:
         parts += _failover(results.failover)
     if results.churn:
         parts += _churn(results.churn)
+    if results.maintenance:
+        parts += _maintenance(results.maintenance)
     parts += [*_settings(results), "## Running it", method.RUNNING]
     return "\n\n".join(parts) + "\n"
 
@@ -231,6 +234,18 @@ def _churn(data: Churn) -> Iterator[str]:
         rows.append((title, *(f"{round(level, 1):g}" for level in levels), f"{slope:+.2f}"))
     yield _table("Controller | Start | End | Highest | Slope, a minute", rows)
     yield method.CHURN
+
+
+def _maintenance(data: Maintenance) -> Iterator[str]:
+    yield f"## Draining and rebooting {data.nodes} nodes"
+    yield _table(
+        "By | Time | Shortest | Longest",
+        [
+            (title, *(f"{pick(samples):.1f} s" for pick in (median, min, max)))
+            for title, samples in (("The controller", data.controller), ("A script", data.script))
+        ],
+    )
+    yield method.MAINTENANCE
 
 
 def _settings(results: Results) -> Iterator[str]:

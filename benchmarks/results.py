@@ -186,6 +186,13 @@ class Churn(Struct):
     series: list[Vitals]
 
 
+class Maintenance(Struct):
+    setting: Setting
+    nodes: int
+    script: list[float]
+    controller: list[float]
+
+
 class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     caching: Caching | None = None
     queues: Queues | None = None
@@ -194,6 +201,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     fleet: Fleet | None = None
     failover: Failover | None = None
     churn: Churn | None = None
+    maintenance: Maintenance | None = None
 
 
 def medians(samples: Sequence[S]) -> S:

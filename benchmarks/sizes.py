@@ -23,6 +23,8 @@ class Size:
     churn_nodes: int
     churn_seconds: float
     seconds_between_faults: float
+    maintenance_nodes: int
+    real_nodes: bool  # For maintenance. The other groups always simulate theirs.
     patience: float  # The limit on any one wait.
     shares_sandbox: bool  # Otherwise each group has a fresh one, free of the others' leftovers.
 
@@ -46,6 +48,8 @@ FULL = Size(
     churn_nodes=30,
     churn_seconds=600,
     seconds_between_faults=15,
+    maintenance_nodes=3,
+    real_nodes=True,
     patience=1200,
     shares_sandbox=False,
 )
@@ -69,6 +73,8 @@ TINY = Size(
     churn_nodes=2,
     churn_seconds=0,
     seconds_between_faults=60,
+    maintenance_nodes=1,
+    real_nodes=False,
     patience=120,
     shares_sandbox=True,
 )

@@ -50,6 +50,9 @@ def targets(results: Results) -> Iterator[Target]:
         yield from _failover(results.failover)
     if results.churn:
         yield from _churn(results.churn)
+    if data := results.maintenance:
+        work = f"Drain and reboot {data.nodes} nodes: time over a kubectl script's"
+        yield _at_most(work, 1.1, ratio(median(data.controller), median(data.script)))
 
 
 def ratio(over: float, under: float) -> float:

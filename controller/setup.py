@@ -1,10 +1,12 @@
 """Wires the controller into a manager."""
 
 import random
+import re
 from collections.abc import Iterable
 from datetime import timedelta
 
 from api import labels
+from api.validation import DNS_LABEL
 from controller.actions.job_control import JobControl
 from controller.actions.node_control import NodeControl
 from controller.actions.status_writer import StatusWriter
@@ -33,6 +35,10 @@ def register(
     """
     if isinstance(maintenance_namespaces, str):
         raise TypeError("maintenance_namespaces must be a list of names, not a string")
+    allowed = frozenset(maintenance_namespaces)
+    for name in allowed:
+        if not re.fullmatch(DNS_LABEL, name):
+            raise ValueError(f"the maintenance namespace {name!r} is not the name of a namespace")
     handlers: dict[str, Handler] = {}
 
     def reconcile(obj: Object) -> timedelta | None:
@@ -77,7 +83,7 @@ def register(
         lambda key, seconds: controller.enqueue(key, after=seconds),
         random.randrange(1, 10**6),
         remove_invalid,
-        frozenset(maintenance_namespaces),
+        allowed,
         metrics.observe_step,
     )
     manager.registry.register(metrics)

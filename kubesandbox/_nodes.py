@@ -1,6 +1,7 @@
 """Simulated nodes as their users see them."""
 
 import itertools
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -167,6 +168,11 @@ class SimulatedNodes:
 
         conflict = retry_if_exception_type(Conflict)
         Retrying(retry=conflict, stop=stop_after_attempt(20), reraise=True)(set_taints)
+
+    def reboot(self, name: str) -> None:
+        """Gives a node a new boot id at once. Its Pods and its conditions stay as they are."""
+        self._require_own(name)
+        self._node_api.patch_status(name, {"nodeInfo": {"bootID": str(uuid.uuid4())}})
 
     def heartbeat(self, names: str | Iterable[str] | None = None) -> None:
         """Has these nodes, or all, post their status once. A dead node stays silent."""

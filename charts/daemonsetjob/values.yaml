@@ -31,6 +31,11 @@ controller:
   # Of the probes and the metrics.
   port: 8080
 
+maintenance:
+  # DaemonSetJobs in these namespaces may cordon, drain, reboot and label nodes. Whoever may edit
+  # one there is an administrator of the nodes. While it is empty, the controller has no such right.
+  namespaces: []
+
 # Always on, since even a single replica overlaps its successor during an upgrade.
 # retryPeriod < renewDeadline < leaseDuration.
 leaderElection:

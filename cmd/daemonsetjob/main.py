@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from daemonsetjob.commands import bundles, change, controller, inspect, jobs, try_out
+from daemonsetjob.commands import bundles, change, controller, inspect, jobs, maintenance, try_out
 from daemonsetjob.commands.group import new_app
 from daemonsetjob.commands.options import version
 
@@ -32,8 +32,8 @@ def _root(
     pass
 
 
+app.command(cls=change.Create)(change.create)
 for _command in (
-    change.create,
     inspect.plan,
     inspect.status,
     inspect.wait,
@@ -42,6 +42,8 @@ for _command in (
     change.suspend,
     change.resume,
     change.abort,
+    maintenance.approve,
+    maintenance.release,
     controller.controller,
     controller.crd,
     try_out.demo,

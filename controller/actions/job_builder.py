@@ -14,7 +14,7 @@ from controller.cache.facts import NodeFacts, Trigger
 # A kubelet can start a Pod again after a reboot, whatever its restart policy.
 _ONCE_A_BOOT = (
     "read -r boot </proc/sys/kernel/random/boot_id || exit; "
-    '[ "$boot" != "$DSJ_BOOT_ID" ] || exec "$@"'
+    f'[ "$boot" != "${labels.BOOT_ID_VARIABLE}" ] || exec "$@"'
 )
 
 
@@ -93,7 +93,7 @@ class JobBuilder:
             job["spec"] = _command_job(job["spec"], _command(step, settings))
         by_job = step is Step.RUN and settings.reboot and settings.reboot.by_job
         if node.claim and (by_job or step is Step.REBOOT):
-            boot_id = {"name": "DSJ_BOOT_ID", "value": node.claim.boot_id}
+            boot_id = {"name": labels.BOOT_ID_VARIABLE, "value": node.claim.boot_id}
             for container in (*(pod.get("initContainers") or ()), *pod["containers"]):
                 container["env"] = [*(container.get("env") or ()), boot_id]
         name = labels.job_name(owner.name, owner.uid, node.name, node.uid, run, attempt, step)

@@ -80,14 +80,7 @@ class NodeControl:
         return new_drainer(self._manager.client, settings, stays, self._cancel).evict_pods
 
     def blockers(self, owner: DaemonSetJob, selector: dict[str, Any]) -> dict[str, str]:
-        """By node, the key of a live Pod that matches."""
-        pods = self._resource("v1", "Pod").list(
-            label_selector=Selector.from_spec(selector),
-            field_selector=_LIVE_PODS,
-            managed_fields=False,
-            cancel=self._cancel,
-        )
-        return {pod["spec"]["nodeName"]: pod.key for pod in pods if not is_pod_of(owner, pod)}
+        return blocking_pods(self._manager.client, owner, selector, self._cancel)
 
     def missing_rights(self, owner: DaemonSetJob, settings: Maintenance) -> list[str]:
         wanted = [("get", "", "nodes", ""), ("patch", "", "nodes", "")]
@@ -128,6 +121,22 @@ class NodeControl:
 def is_pod_of(owner: DaemonSetJob, pod: Object) -> bool:
     label = pod.labels.get(labels.OWNER_LABEL)
     return (pod.namespace, label) == (owner.namespace, labels.owner_label(owner.name))
+
+
+def blocking_pods(
+    client: Client,
+    owner: DaemonSetJob,
+    selector: dict[str, Any],
+    cancel: Cancellation | None = None,
+) -> dict[str, str]:
+    """By node, the key of a live Pod that matches."""
+    pods = client.resource("v1", "Pod", cancel=cancel).list(
+        label_selector=Selector.from_spec(selector),
+        field_selector=_LIVE_PODS,
+        managed_fields=False,
+        cancel=cancel,
+    )
+    return {pod["spec"]["nodeName"]: pod.key for pod in pods if not is_pod_of(owner, pod)}
 
 
 def new_drainer(

@@ -1,7 +1,6 @@
 """The plan of one pass: whether the run ends, and which Jobs to create, delete and adopt."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +16,7 @@ from controller.planner.pinning import pin
 from controller.planner.rollout import Rollout
 from controller.planner.run import COMPLETE, NODES_FAILED, OUT_OF_SERVICE, SCHEDULED
 from controller.planner.stages import assign_stages
+from controller.planner.status import timestamp
 from controller.planner.triggers import next_tick_due, takes_late_nodes
 from controller.store.records import NodePhase
 
@@ -130,10 +130,8 @@ def _keep_settings(rollout: Rollout) -> None:
 
 
 def _waiting(hold: Hold) -> Waiting | None:
-    if hold.room or not hold.message:
-        return None
-    until = None if hold.until is None else datetime.fromtimestamp(hold.until, UTC)
-    return Waiting(hold.reason, hold.message, until)
+    is_shown = hold.message and not hold.room
+    return Waiting(hold.reason, hold.message, timestamp(hold.until)) if is_shown else None
 
 
 def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFacts]]:

@@ -94,7 +94,7 @@ class Rollout:
         self.ended_steps: list[tuple[Step, float]] = []
         #: A result is nowhere but here, because its Job is deleted.
         self.result_at_risk = False
-        self._placement = placement
+        self.placement = placement
         self._policy: Policy | None = None
         self._read_at = 0.0
         self._saw_success = False
@@ -355,7 +355,7 @@ class Rollout:
         began_with = pinned.on_success if run.pinned else None
         return Policy(
             spec=spec,
-            placement=self._placement,
+            placement=self.placement,
             job_ttl=None if inputs.problems else self.owner.job_spec.get("ttlSecondsAfterFinished"),
             invalid=bool(inputs.problems),
             caught_up=inputs.caught_up,

@@ -106,6 +106,10 @@ def duration(seconds: float) -> str:
     )
 
 
+def timestamp(moment: float | None) -> datetime | None:
+    return datetime.fromtimestamp(int(moment), UTC) if moment else None
+
+
 def _active_nodes(rollout: Rollout) -> tuple[ActiveNode, ...]:
     states = rollout.summary.in_maintenance
     names = heapq.nsmallest(_MOST_ACTIVE_NODES, (n for n in states if states[n].record.in_step))
@@ -114,7 +118,7 @@ def _active_nodes(rollout: Rollout) -> tuple[ActiveNode, ...]:
             name,
             str(states[name].record.step),
             ": ".join(filter(None, [states[name].reason, states[name].message])),
-            datetime.fromtimestamp(int(until), UTC) if (until := states[name].until) else None,
+            timestamp(states[name].until),
             rollout.nodes[name].id,
         )
         for name in names

@@ -24,12 +24,22 @@ NODE_LOST, RELEASED = "NodeLost", "Released"
 OWNER_DELETED, INTERRUPTED = "OwnerDeleted", "Interrupted"
 
 
+def steps_of(settings: Maintenance) -> list[Step]:
+    optional = {
+        Step.CHECK: settings.needed,
+        Step.DRAIN: settings.drain,
+        Step.REBOOT: settings.reboot,
+        Step.VERIFY: settings.verify,
+    }
+    return [step for step in Step if optional.get(step, True)]
+
+
 def begin(
     record: NodeRecord, node: NodeFacts, settings: Maintenance, revision: str, run: int, now: float
 ) -> NodeRecord:
     """The record of a node that gets a slot. One that was left out of service goes on."""
-    step, claim = Step.CHECK if settings.needed else Step.CORDON, node.claim
-    if claim:
+    step = Step.CHECK
+    if claim := node.claim:
         step = claim.step if claim.revision == revision else Step.RUN
         if not node.unschedulable and step in (Step.RUN, Step.REBOOT):
             step = Step.CORDON  # Someone has uncordoned it, so it may have Pods again.
@@ -154,13 +164,8 @@ def _verifies_next(view: StepView) -> bool:
 
 def _enter(record: NodeRecord, step: Step, settings: Maintenance, now: float) -> NodeRecord:
     """Or the first step after it that the settings ask for."""
-    optional = {
-        Step.DRAIN: settings.drain,
-        Step.REBOOT: settings.reboot,
-        Step.VERIFY: settings.verify,
-    }
     steps = list(Step)
-    step = next(each for each in steps[steps.index(step) :] if optional.get(each, True))
+    step = next(each for each in steps[steps.index(step) :] if each in steps_of(settings))
     with_command = step is Step.REBOOT and settings.reboot and settings.reboot.command
     has_job = with_command or step in (Step.CHECK, Step.RUN, Step.VERIFY)
     return replace(

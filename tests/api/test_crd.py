@@ -61,6 +61,19 @@ def test_printer_columns_name_fields_that_exist():
 @pytest.mark.parametrize(
     ("spec", "field"),
     [
+        ({"maintenance": {}}, "maxParallel"),
+        ({"maintenance": {"reboot": {"byJob": True}}, "maxParallel": 1}, "maintenance.verify"),
+        ({"maintenance": {"reboot": {}}, "maxParallel": 1}, "maintenance.reboot.command"),
+        (
+            {"maintenance": {"verify": {"command": []}}, "maxParallel": 1},
+            "maintenance.verify.command",
+        ),
+        ({"stages": [{"name": "a"}, {"name": "a"}]}, "stages[1]"),
+        ({"windows": [{"start": "1:00", "end": "2"}]}, "windows[0].end"),
+        (
+            {"windows": [{"days": ["So"], "start": "1:00", "end": "2:00"}]},
+            "windows[0].days[0]",
+        ),
         *(({"maxParallel": bad}, "maxParallel") for bad in (0, "0%", "101%", "5", "1.5%", "ten")),
         *(({"maxFailed": bad}, "maxFailed") for bad in (-1, "101%", "%")),
         *(({"schedule": bad}, "schedule") for bad in ("daily", "* * * *", "@every 5m", "@often")),

@@ -24,6 +24,10 @@ def problems(**spec):
     return owner.malformed or validate(owner.spec)
 
 
+def maintained(**settings):
+    return {"maxParallel": 1, "maintenance": settings}
+
+
 def test_defaults_are_the_documented_ones():
     spec = stored().spec
     assert (spec.max_parallel, spec.max_failed, spec.max_retries) == (None, None, 0)
@@ -50,6 +54,23 @@ def test_good_spec_has_no_problems(spec):
     ("spec", "start"),
     [
         ({"maxParallel": 0}, "spec.maxParallel: 0 is neither a number from 1 nor a percentage"),
+        ({"maintenance": {}}, "spec.maxParallel: is required with maintenance"),
+        (maintained(verify={"command": []}), "spec.maintenance.verify.command: must name"),
+        (maintained(needed={"command": [""]}), "spec.maintenance.needed.command: must name"),
+        (maintained(reboot={}), "spec.maintenance.reboot.command: must name"),
+        (maintained(reboot={"byJob": True}), "spec.maintenance.verify: is required"),
+        (maintained(drain={"timeoutSeconds": 0}), "spec.maintenance.drain.timeoutSeconds"),
+        (maintained(lock="a/b"), "spec.maintenance.lock: 'a/b'"),
+        (maintained(blockedBy={}), "spec.maintenance.blockedBy: is empty"),
+        ({"stages": [{"name": "a"}, {"name": "a"}]}, "spec.stages[1].name: 'a' is the name of"),
+        ({"stages": [{"name": "a", "nodes": 0}]}, "spec.stages[0].nodes: 0"),
+        ({"windows": [{"start": "24:00", "end": "1:00"}]}, "spec.windows[0].start: '24:00'"),
+        ({"onSuccess": {"labels": {"a": "b c"}}}, "spec.onSuccess.labels: 'b c'"),
+        ({"onSuccess": {"labels": {"k8s.io/a": ""}}}, "spec.onSuccess.labels: 'k8s.io/a' is under"),
+        (
+            {"onSuccess": {"removeTaints": ["node.kubernetes.io/not-ready"]}},
+            "spec.onSuccess.remove",
+        ),
         ({"maxParallel": "0%"}, "spec.maxParallel: '0%'"),
         ({"maxParallel": "5"}, "spec.maxParallel: '5'"),
         ({"maxParallel": "10%\n"}, r"spec.maxParallel: '10%\n'"),

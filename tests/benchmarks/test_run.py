@@ -75,6 +75,8 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
     assert len(results.churn.series) >= 2
     assert all(min(each.threads, each.sockets) > 0 for each in results.churn.series)
 
+    assert min(*results.maintenance.script, *results.maintenance.controller) > 0
+
 
 def test_every_kind_of_result_has_a_group():
     assert tuple(GROUPS) == Results.__struct_fields__

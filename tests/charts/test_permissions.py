@@ -5,10 +5,12 @@ import re
 import pytest
 
 from kubesandbox import Outcome
+from tests.support import maintained
 from tests.support.chart import Installation, audited_sandbox, grants, is_allowed, of_kind, render
 from tests.support.docs import ROOT
 from tests.support.fleet import NODE_ANNOTATION, condition, job_template, node_of
 from tests.support.waiting import eventually
+from tests.support.workloads import deploy_web
 
 GROUP = "workflow.k8s.io"
 OWNER_LABEL = "kubernetes.io/DaemonSetJob"
@@ -152,6 +154,33 @@ def test_in_one_namespace_it_may_do_nothing_elsewhere_but_read_nodes_and_hold_it
     nodes = {("nodes", "list"), ("nodes", "watch")}
     assert allowed("") == allowed("kube-system") == nodes
     assert allowed(chart.namespace, "another") == nodes | {("leases", "create")}
+
+
+def test_maintenance_needs_every_right_that_it_adds_and_names_one_that_is_missing(chart):
+    fleet = chart.install(with_maintenance=True)
+    roles = of_kind(chart.manifests, "Role", "ClusterRole")
+    added = [r for r in roles if r["metadata"]["name"].endswith((":maintenance", ":locks"))]
+    role_api = chart.client.resource("rbac.authorization.k8s.io/v1", "ClusterRole")
+    [role] = of_kind(added, "ClusterRole")
+    without = [rule for rule in role["rules"] if rule["resources"] != ["pods/eviction"]]
+    role_api.patch(role["metadata"]["name"], {"rules": without})
+    eventually(lambda: not chart.may("", "pods/eviction", "create"))
+    maintained.simulate(fleet)
+    [node] = fleet.nodes.add(1)
+    deploy_web(fleet, 1)
+    leader = chart.start_leader()
+    maintained.create(fleet, settings={"drain": {}}, onSuccess={"labels": {"patched": "yes"}})
+    waiting = eventually(lambda: fleet.status().get("waiting"))
+    assert waiting["message"] == "The controller lacks the right to create pods/eviction"
+    assert not maintained.is_cordoned(fleet, node)
+
+    role_api.patch(role["metadata"]["name"], {"rules": role["rules"]})
+    fleet.wait(phase="Complete")
+    eventually(lambda: "BackInService" in maintained.node_events(fleet, node))
+    assert [each for each in leader.requests() if each.code in (401, 403)] == []
+    assert grants(added) <= {each[:3] for each in leader.requests()}
+    [toleration] = chart.pod["tolerations"]
+    assert toleration["key"] == "node.kubernetes.io/unschedulable"
 
 
 def test_view_may_read_and_edit_and_admin_may_write_all_but_the_status(chart):

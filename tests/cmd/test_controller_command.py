@@ -163,8 +163,11 @@ def test_life_of_a_cluster_from_no_crd_through_the_go_controllers_to_ours():
             assert early.stderr.count("is its CRD installed?") == 1
         assert "Go controller's" in invoke("demo", "--kubeconfig", kubeconfig).stderr
 
+        refused = run("controller", "--maintenance-namespace=default", kubeconfig=kubeconfig)
+        assert (refused.returncode, "has spec.maintenance" in refused.stderr) == (1, True)
+
         api = client.resource(API_VERSION, KIND)
         api.create({"metadata": {"name": "old"}, "spec": {"jobTemplate": job_template()}})
-        with controller_process(kubeconfig, "--install-crd"):
+        with controller_process(kubeconfig, "--install-crd", "--maintenance-namespace=default"):
             eventually(lambda: api.get("old").get("status", {}).get("phase") == "Complete", 120)
         assert crds.get(CRD)["spec"]["names"]["shortNames"] == ["dsj"]

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from api.claim import Step
 from api.types import Record, UnreadableStatus
 from controller import store
 from controller.cache.transforms import job_facts, node_facts, pod_facts
@@ -37,6 +38,16 @@ WORDS = [
         "Fa1s600r1c7k1",
         NodeRecord(Phase.FAILED, 1, 600, 1, "NodeUnreachable", stuck=True),
     ),
+    (
+        None,
+        f"Ja1r2g3m5b{TIME}u1",
+        NodeRecord(Phase.RUNNING, 1, run=2, stage=3, step=Step.REBOOT, since=TIME, withdrawn=1),
+    ),
+    (
+        None,
+        "Sm1n1l1",
+        NodeRecord(Phase.SUCCEEDED, step=Step.CHECK, not_needed=True, awaits_on_success=True),
+    ),
     (None, "Ja2r1o1v1", NodeRecord(Phase.RUNNING, 2, run=1, out_of_service=True, vanished=1)),
     (None, "Ta2r1d1", NodeRecord(Phase.TERMINATING, 2, run=1, terminated=1)),
 ]
@@ -46,7 +57,7 @@ REASONS = """
     ErrImageNeverPull CreateContainerConfigError CreateContainerError StartError ContainerCannotRun
     BackoffLimitExceeded PodFailurePolicy OutOfcpu OutOfmemory OutOfpods
     JobVanished Preempted PodDeleted NodeRebooted Terminated NodeAffinity SysctlForbidden
-    UnexpectedAdmissionError
+    UnexpectedAdmissionError DrainBlocked RebootTimedOut VerifyFailed NodeNotReady NodeLost Released
 """
 VERSION_1 = {
     "version": 1,

@@ -13,12 +13,15 @@ def test_example_of_the_manual_runs():
     assert result.returncode == 0, result.stderr
 
 
-def test_demo_runs_a_real_script_and_shows_its_output():
+def test_demo_drains_and_reboots_and_shows_the_scripts_output():
     result = run("demo", "--real-nodes=2")
     assert result.returncode == 0, result.stdout + result.stderr
     for node in ("real-0000", "real-0001"):
         kernel = re.escape(os.uname().release)
         assert re.search(rf"\[{node}\] demo-\S+ runs on Linux {kernel}\n", result.stdout)
+        assert f"{node}: Reboot" in result.stdout
+        assert f"[{node}/Verify] is back with boot id" in result.stdout
+    assert re.search(r"Drain: Pod default/web-\S+ is still terminating", result.stdout)
 
 
 def test_sandbox_runs_the_given_image_beside_simulated_nodes(tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import tarfile
+from collections import defaultdict
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -10,12 +12,17 @@ import yaml
 from packaging.utils import canonicalize_name
 
 from api import crd_yaml
+from api.claim import Step
+from controller.cache.transforms import node_facts
+from informers import InformerFactory
 from kubesandbox import RealNodes, Sandbox
+from tests.support import maintained
 from tests.support.chart import CHART, RELEASE, helm, run_documented
 from tests.support.fleet import Fleet
 from tests.support.image import PROJECT, build_image, pins
-from tests.support.real_pods import on_the_node
+from tests.support.real_pods import NOTE_BOOT, on_the_node, shell
 from tests.support.waiting import eventually
+from tests.support.workloads import deploy_web, is_ready
 
 NAMESPACE = "daemonsetjob"
 REPOSITORY, TAG = "registry.example.com/daemonsetjob", 20261225
@@ -178,3 +185,102 @@ def test_upgrade_from_the_released_chart_in_mid_rollout_reruns_no_node(sandbox, 
             crd["metadata"]["name"]
         )
         assert stored["spec"]["versions"] == crd["spec"]["versions"]
+
+
+class Witness:
+    """Notes the fewest ready Pods of the workload, and the most nodes out of service at once."""
+
+    def __init__(self, fleet):
+        self.fewest_ready, self.most_out, self.boots = 3, 0, defaultdict(set)
+        self._ready, self._out = {}, {}
+        factory = fleet.enter_context(InformerFactory(fleet.client))
+        web = factory.informer("v1", "Pod", label_selector="app=web")
+        web.add_handler(
+            on_add=lambda pod: self._ready.update({pod.uid: is_ready(pod)}),
+            on_update=lambda _, pod: self._on_pod(pod, is_ready(pod)),
+            on_delete=lambda pod: self._on_pod(pod, False),
+        )
+        nodes = factory.informer("v1", "Node", transform=node_facts)
+        nodes.add_handler(on_add=self._on_node, on_update=lambda _, node: self._on_node(node))
+        factory.start()
+        factory.wait_for_sync()
+
+    def _on_pod(self, pod, ready):
+        self._ready[pod.uid] = ready
+        self.fewest_ready = min(self.fewest_ready, sum(self._ready.values()))
+
+    def _on_node(self, node):
+        self._out[node.name] = bool(node.claim) or node.unschedulable or not node.ready
+        self.most_out = max(self.most_out, sum(self._out.values()))
+        self.boots[node.name].add(node.boot_id)
+
+
+def hold_steps(rollout):
+    """Has the server refuse the status that ends a step, while an annotation names that step."""
+    group = "admissionregistration.k8s.io/v1"
+
+    def is_in_it(obj):
+        return f"{obj}.status.?activeNodes[0].step.orValue('') == object.metadata.annotations.hold"
+
+    rule = {"apiGroups": ["workflow.k8s.io"], "apiVersions": ["*"], "operations": ["UPDATE"]}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": ["daemonsetjobs/status"]}]},
+        "validations": [{"expression": f"!({is_in_it('oldObject')}) || {is_in_it('object')}"}],
+    }
+    metadata = {"name": "hold"}
+    rollout.client.resource(group, "ValidatingAdmissionPolicy").create(
+        {"metadata": metadata, "spec": spec}
+    )
+    spec = {"policyName": "hold", "validationActions": ["Deny"]}
+    rollout.client.resource(group, "ValidatingAdmissionPolicyBinding").create(
+        {"metadata": metadata, "spec": spec}
+    )
+
+
+def kill(rollout, pod):
+    """SIGKILL to its process. The Pod goes too, so that no restart is backed off."""
+    container = pod["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
+    number = rollout.nodes._own(pod["spec"]["nodeName"]).number
+    argv = ["ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container]
+    assert rollout.nodes._isolation.call("run", number, argv) == (0, "")
+    rollout.pod_api.delete(pod.name, NAMESPACE)
+
+
+@pytest.mark.timeout(700)
+def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_killed_in_each_step(
+    sandbox, nodes, documented
+):
+    nodes.add(1)
+    lease = "leaseDuration=5s,leaderElection.renewDeadline=4s,leaderElection.retryPeriod=500ms"
+    values = f"image.tag={TAG},maintenance.namespaces={{default}},leaderElection.{lease}"
+    documented("helm install", f"--set '{values}'")
+    with Rollout(nodes, sandbox) as rollout:
+        hold_steps(rollout)
+        deploy_web(rollout, 3, min_available=2)
+        witness = Witness(rollout)
+        settings = {
+            "needed": shell("test ! -e /node/runs"),
+            "drain": {},
+            "reboot": {"command": ["reboot", "-f"]},
+            "verify": shell(NOTE_BOOT),
+            "settleSeconds": 1,
+        }
+        template = {"spec": {"template": {"spec": on_the_node("echo ran >> /node/runs")}}}
+        manifest = rollout.manifest(maxParallel=1, maintenance=settings, jobTemplate=template)
+        manifest["metadata"]["annotations"] = {"hold": "Check"}
+        rollout.api.create(manifest)
+
+        for step, following in pairwise([*Step, "none"]):
+            maintained.wait_for_step(rollout, step)
+            if step is Step.REBOOT:  # Or the leader may be going down with its node.
+                eventually(lambda: len(witness.boots[nodes.names[0]]) == 2)
+            kill(rollout, rollout.leader())
+            hold = {"metadata": {"annotations": {"hold": following}}}
+            rollout.api.patch("task", hold, "default")
+
+        eventually(lambda: rollout.status()["phase"] != "Running", timeout=300)
+        rollout.wait(phase="Complete", succeeded=3)
+        assert rollout.runs() == [1, 1, 1]
+        assert [len(witness.boots[node]) for node in nodes.names] == [2, 2, 2]
+        assert (witness.most_out, witness.fewest_ready) == (1, 2)
+        assert not any(maintained.is_cordoned(rollout, node) for node in nodes.names)

@@ -1,18 +1,21 @@
 """The manifests in examples/, as far as a node in a user namespace can go."""
 
+import re
 from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.support import maintained
 from tests.support.commands import invoke
-from tests.support.docs import ROOT
+from tests.support.docs import ROOT, code_blocks
 from tests.support.real_pods import busybox_named, on_the_node
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
 def node(fleet):
-    fleet.start_controller()
+    maintained.start(fleet)
     return fleet.nodes.add(1)[0]
 
 
@@ -26,7 +29,15 @@ def command(fleet, *args):
 
 def test_every_example_has_a_test_here():
     names = {path.stem for path in ROOT.glob("examples/*.yaml")}
-    assert names == {"nightly-cleanup", "pre-pull", "sysctl"}
+    assert names == {
+        "nightly-cleanup",
+        "pre-pull",
+        "sysctl",
+        "kernel-patch",
+        "reboot-when-required",
+        "control-plane-first",
+        "node-bootstrap",
+    }
 
 
 def test_nightly_cleanup_deletes_the_old_dump_alone(fleet, node, pods):
@@ -62,3 +73,72 @@ def test_sysctl_runs_but_the_hosts_kernel_refuses_it(fleet, node):
     fleet.api.create(manifest, fleet.namespace)
     fleet.wait("sysctl", failed=1)
     assert "Permission denied" in command(fleet, "logs", "sysctl")
+
+
+# A sandbox node has no package manager, no init system and no kernel of its own.
+STAND_INS = {
+    "apt-get": 'echo "$*" >> /installed',
+    "kubeadm": 'echo "kubeadm $*" >> /installed',
+    "kubelet": 'grep -q kubelet= /installed && echo "Kubernetes v$VERSION"',
+    "systemctl": '[ "$1" != reboot ] || { touch /rebooted; exec reboot -f; }',
+    "uname": '[ -e /installed -a -e /rebooted ] && echo "$KERNEL"',
+}
+
+
+def run_with_stand_ins(fleet, pods, node, name, prepare="true"):
+    """At any time of the week, and without the time to settle."""
+    write = [f"cat > {name} <<'END'\n#!/bin/sh\n{text}\nEND" for name, text in STAND_INS.items()]
+    folder = "mkdir /node/stand-ins; cd /node/stand-ins"
+    pods.create("prepare", node, **on_the_node("\n".join([folder, *write, "chmod +x *", prepare])))
+    pods.wait("prepare", "Succeeded")
+    manifest = example(name)
+    spec = manifest["spec"]
+    spec.pop("windows", None)
+    spec["maintenance"] |= {"lock": fleet.namespace, "settleSeconds": 0}
+    pod = spec["jobTemplate"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    path = "/stand-ins:/opt/kubernetes/bin/applets:/bin:/usr/bin"
+    container["env"] = [*container.get("env", ()), {"name": "PATH", "value": path}]
+    container["volumeMounts"] = [{"name": "stand-ins", "mountPath": "/stand-ins"}]
+    pod["volumes"] = [{"name": "stand-ins", "hostPath": {"path": "/stand-ins"}}]
+    if "schedule" in spec:
+        spec["schedule"] = "0 3 29 2 *"
+    fleet.api.create(manifest, fleet.namespace)
+    fleet.wait(name)
+
+
+def test_kernel_patch_installs_reboots_and_labels_as_the_manual_says(fleet, node, pods):
+    run_with_stand_ins(fleet, pods, node, "kernel-patch")
+    fleet.wait("kernel-patch", phase="Complete", succeeded=1)
+    assert b"install --yes linux-image-6.12" in fleet.nodes.read_file(node, "/installed")
+    assert fleet.node_api.get(node).labels["example.com/kernel"] == "6.12"
+    [shown] = map(yaml.safe_load, code_blocks("docs/maintenance.md", "yaml"))
+    assert shown["spec"].items() <= example("kernel-patch")["spec"].items()
+
+
+def test_reboot_when_required_reboots_only_then(fleet, node, pods):
+    name = "reboot-when-required"
+    run_with_stand_ins(fleet, pods, node, name, prepare="touch /node/run/reboot-required")
+    for run, steps in enumerate([["Check", "Reboot", "Run"], ["Check"]], 1):
+        command(fleet, "rerun", name)
+        fleet.wait(name, phase="Complete", run=run)
+        taken = {step for _, step in maintained.steps_taken(fleet)}
+        assert taken | {"Reboot"} == {*steps, "Reboot"}  # A reboot can leave its Job unfinished.
+    assert fleet.nodes.read_file(node, "/rebooted") == b""
+
+
+def test_control_plane_first_upgrades_kubeadm_and_then_the_kubelet(fleet, node, pods):
+    run_with_stand_ins(fleet, pods, node, "control-plane-first")
+    fleet.wait("control-plane-first", phase="Complete", succeeded=1)
+    assert re.search(
+        rb"(?s)kubeadm=.*upgrade node.*kubelet=", fleet.nodes.read_file(node, "/installed")
+    )
+
+
+def test_node_bootstrap_prepares_a_new_node_and_takes_its_taint_off(fleet):
+    maintained.start(fleet)
+    fleet.api.create(example("node-bootstrap"), fleet.namespace)
+    fleet.wait("node-bootstrap", phase="Complete")
+    [node] = fleet.nodes.add(1, taints=[{"key": "example.com/unprepared", "effect": "NoSchedule"}])
+    eventually(lambda: not fleet.node_api.get(node)["spec"].get("taints"))
+    assert fleet.nodes.read_file(node, "/var/scratch/prepared") == b""

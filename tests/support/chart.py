@@ -170,7 +170,15 @@ class Installation(ExitStack):
         super().__init__()
         self.sandbox = sandbox
 
-    def install(self, *, single_namespace=True, controller=None, retry_period="200ms", **values):
+    def install(
+        self,
+        *,
+        single_namespace=True,
+        controller=None,
+        retry_period="200ms",
+        with_maintenance=False,
+        **values,
+    ):
         """With no replicas: simulated nodes run no container, so `start_replica` does."""
         self.client = self.enter_context(self.sandbox.client())
         self.namespace, work = self.new_namespace(), self.new_namespace()
@@ -180,14 +188,15 @@ class Installation(ExitStack):
             "replicaCount": 0,
             "controller": {"namespace": work if single_namespace else "", **(controller or {})},
             "leaderElection": {**LONG_LEASE, "retryPeriod": retry_period},
+            "maintenance": {"namespaces": [work] * with_maintenance},
         }
         self._helm("install", RELEASE, CHART, "--skip-crds", values=values)
         self.callback(self._helm, "uninstall", RELEASE)
         self.manifests = render(values, namespace=self.namespace)
         deployment = self.client.resource("apps/v1", "Deployment").get(RELEASE, self.namespace)
-        self._pod = deployment["spec"]["template"]["spec"]
-        [self.container] = self._pod["containers"]
-        self.user = f"system:serviceaccount:{self.namespace}:{self._pod['serviceAccountName']}"
+        self.pod = deployment["spec"]["template"]["spec"]
+        [self.container] = self.pod["containers"]
+        self.user = f"system:serviceaccount:{self.namespace}:{self.pod['serviceAccountName']}"
         # The authorizer learns of each role a moment after it is stored.
         eventually(
             lambda: (
@@ -217,7 +226,7 @@ class Installation(ExitStack):
         See container.py for the rest.
         """
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="replica-")))
-        token = self.sandbox.service_account_token(self.namespace, self._pod["serviceAccountName"])
+        token = self.sandbox.service_account_token(self.namespace, self.pod["serviceAccountName"])
         (folder / "token").write_text(token)
         (folder / "namespace").write_text(self.namespace)
         (folder / "clock").touch()

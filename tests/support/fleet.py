@@ -7,7 +7,7 @@ from datetime import timedelta
 from api import API_VERSION, KIND
 from controller import register
 from kubeclient import Invalid
-from kuberuntime import Manager
+from kuberuntime import Manager, evict
 from kubesandbox import Outcome
 from tests.support.waiting import eventually
 from workqueue import SystemClock
@@ -96,9 +96,7 @@ class Fleet(ExitStack):
         return eventually(running)
 
     def evict(self, pod):
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
-        self.client.request("POST", path, body=eviction)
+        evict(self.client, pod)
 
     def requests_of(self, client):
         """A list that grows by the verb of each request of this client."""

@@ -9,10 +9,15 @@ from kubesandbox._node_programs import find_node_programs
 from kubesandbox._programs import kubernetes_version
 
 BUSYBOX = "busybox:1.37"
+NOTE_BOOT = "cat /proc/sys/kernel/random/boot_id >> /node/boots"
+
+
+def shell(text):
+    return {"command": ["sh", "-c", text]}
 
 
 def script(text, name="main", **container):
-    return {"name": name, "image": BUSYBOX, "command": ["sh", "-c", text], **container}
+    return {"name": name, "image": BUSYBOX, **shell(text), **container}
 
 
 def on_the_node(text):

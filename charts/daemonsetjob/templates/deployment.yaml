@@ -5,6 +5,13 @@
 {{- if not (and (lt 0 $retry) (lt $retry $renew) (lt $renew $lease)) }}
 {{- fail "leaderElection needs 0 < retryPeriod < renewDeadline < leaseDuration" }}
 {{- end }}
+{{- $maintained := (.Values.maintenance).namespaces }}
+{{- $placement := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" }}
+{{- if $maintained }}
+{{- /* Or a replica could find no node while the only ones that are up are cordoned. */}}
+{{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule" }}
+{{- $_ := set $placement "tolerations" (append (.Values.tolerations | default list) $cordon) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -39,7 +46,7 @@ spec:
       enableServiceLinks: false
       # At worst the workers take 20 s to stop, and the release of the Lease 10 s.
       terminationGracePeriodSeconds: 40
-      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" }}
+      {{- range $field, $value := $placement }}
       {{- if $value }}
       {{- dict $field $value | toYaml | nindent 6 }}
       {{- end }}
@@ -83,6 +90,9 @@ spec:
             {{- end }}
             - --log-level={{ .logLevel }}
             - --log-format={{ .logFormat }}
+            {{- end }}
+            {{- range $maintained }}
+            - --maintenance-namespace={{ . }}
             {{- end }}
             - --leader-elect
             - --leader-elect-namespace={{ .Release.Namespace }}

@@ -42,6 +42,21 @@
   annotations:
     summary: A DaemonSetJob has failed.
     description: {{ "See `kubectl describe dsj -n {{ $labels.namespace }} {{ $labels.name }}`." | quote }}
+- alert: DaemonSetJobNodeLeftCordoned
+  expr: |-
+    max by (job, namespace, name, node, reason) (daemonsetjob_node_out_of_service{ {{- $job -}} }) == 1
+  for: 5m
+  labels: {severity: warning}
+  annotations:
+    summary: Maintenance has left a node out of service.
+    description: {{ "{{ $labels.node }} ended in {{ $labels.reason }}. Repair it, and then rerun or release {{ $labels.namespace }}/{{ $labels.name }}." | quote }}
+- alert: DaemonSetJobDrainIsBlocked
+  expr: |-
+    max by (job, namespace, name) (daemonsetjob_step_longest_seconds{ {{- $job }}, step="Drain"}) > 300
+  labels: {severity: warning}
+  annotations:
+    summary: A node has been draining for over 5 minutes.
+    description: {{ "`daemonsetjob status -n {{ $labels.namespace }} {{ $labels.name }}` names the Pod and the disruption budget." | quote }}
 {{- end }}
 
 {{- with .Values.metrics.prometheusRule }}

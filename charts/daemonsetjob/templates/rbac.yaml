@@ -39,9 +39,42 @@
   verbs: [get, watch, update]
 {{- end }}
 
+{{- define "daemonsetjob.rules.maintenance" -}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+# Before it takes a lock over, it reads the holder, which may be another controller's.
+- apiGroups: [workflow.k8s.io]
+  resources: [daemonsetjobs]
+  verbs: [get]
+{{- end }}
+
+{{- define "daemonsetjob.rules.locks" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
+
+{{- define "daemonsetjob.rules.nodeEvents" -}}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+{{- end }}
+
 {{- if .Values.rbac.create }}
 {{- $name := include "daemonsetjob.globalName" . }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":work") "rules" "daemonsetjob.rules.work" "namespace" .Values.controller.namespace) }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":nodes") "rules" "daemonsetjob.rules.nodes") }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":lease") "rules" "daemonsetjob.rules.lease" "namespace" .Release.Namespace) }}
+{{- if (.Values.maintenance).namespaces }}
+{{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":maintenance") "rules" "daemonsetjob.rules.maintenance") }}
+{{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":locks") "rules" "daemonsetjob.rules.locks" "namespace" "kube-public") }}
+{{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":node-events") "rules" "daemonsetjob.rules.nodeEvents" "namespace" "default") }}
+{{- end }}
 {{- end }}

@@ -9,10 +9,12 @@ import msgspec
 from api import API_VERSION, KIND
 from api.types import Spec, describe
 from api.validation import validate
+from api.windows import DAYS
 from kubeclient import Selector
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME = re.compile(rf"(?=.{{1,253}}\Z){_LABEL}(\.{_LABEL})*")
+_WINDOW = re.compile(r"(?:(?P<days>[^0-9]+?)\s+)?(?P<start>[0-9][^\s-]*)\s*-\s*(?P<end>\S+)")
 
 
 def compose(
@@ -24,6 +26,7 @@ def compose(
     env: Sequence[str] = (),
     selector: str | None = None,
     tolerate_all: bool = False,
+    on_the_host: bool = False,
     rollout: Mapping[str, object],
 ) -> dict[str, Any]:
     """`rollout` holds fields of the spec, where None is unset. Raises `ValueError`."""
@@ -39,10 +42,12 @@ def compose(
         "image": image,
         "command": list(command),
         "env": [_variable(each) for each in env],
+        "securityContext": on_the_host and {"privileged": True},
     }
     pod = {
         "containers": [{key: value for key, value in container.items() if value}],
         **({"tolerations": [{"operator": "Exists"}]} if tolerate_all else {}),
+        **({"hostPID": True} if on_the_host else {}),
     }
     fields = {"nodeSelector": _node_selector(selector or ""), **rollout}
     spec = {key: value for key, value in fields.items() if value is not None}
@@ -59,6 +64,32 @@ def compose(
 
 def number_or_percentage(text: str | None) -> int | str | None:
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
+
+
+def maintenance(drain: bool, reboot: str | None, verify: str | None) -> dict[str, Any] | None:
+    """The two commands are lines for a shell."""
+    steps: dict[str, Any] = {"drain": {}} if drain else {}
+    for step, text in (("reboot", reboot), ("verify", verify)):
+        if text is not None and not text.strip():
+            raise ValueError(f"spec.maintenance.{step}.command: must name a program")
+        if text:  # A kubelet turns `$$` into `$`, and would otherwise expand `$(NAME)`.
+            steps[step] = {"command": ["sh", "-c", text.replace("$", "$$")]}
+    return steps or None
+
+
+def window(text: str) -> dict[str, Any]:
+    """From `Sat,Sun 22:00-04:00`, `Mon-Fri 9:00-17:00`, or the times alone."""
+    if not (parts := _WINDOW.fullmatch(text.strip())):
+        raise ValueError(f"spec.windows: {text!r} is not a window such as 'Sat,Sun 22:00-04:00'")
+    days: list[str] = []
+    for each in re.split(r"[,\s]+", parts["days"].title()) if parts["days"] else ():
+        first, _, last = each.partition("-")
+        if first in DAYS and last in DAYS:
+            week = DAYS[DAYS.index(first) :] + DAYS
+            days += week[: week.index(last) + 1]
+        else:
+            days.append(each)  # Validation names one that is no day.
+    return ({"days": days} if days else {}) | {"start": parts["start"], "end": parts["end"]}
 
 
 def _node_selector(text: str) -> dict[str, Any] | None:

@@ -1,14 +1,18 @@
 """What comes before the controller starts: a server that answers, and the CRD."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import yaml
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from api import API_VERSION, KIND, crd_yaml
 from daemonsetjob.client.lookup import CommandError
 from kubeclient import Client, Forbidden, NotFound
 from kubeinstall import wait_for_crd
+
+_SCHEMA = f"io.k8s.workflow.v1.{KIND}"
 
 
 def require_server(client: Client) -> None:
@@ -24,6 +28,27 @@ def ensure_crd(client: Client) -> None:
     crd["spec"]["preserveUnknownFields"] = False
     definitions = client.resource(crd["apiVersion"], crd["kind"])
     wait_for_crd(client, definitions.apply(crd, field_manager="daemonsetjob", force=True))
+
+
+# The server publishes a CRD's schema a moment after it serves it.
+@retry(
+    retry=retry_if_exception_type(CommandError),
+    stop=stop_after_delay(3),
+    wait=wait_fixed(0.2),
+    reraise=True,
+)
+def require_maintenance_fields(client: Client) -> None:
+    """Reads the OpenAPI document, which needs no right."""
+    schemas = {}
+    with suppress(NotFound):
+        document = json.loads(client.request("GET", f"/openapi/v3/apis/{API_VERSION}"))
+        schemas = document["components"]["schemas"]
+    spec = schemas.get(_SCHEMA, {}).get("properties", {}).get("spec", {})
+    if "maintenance" not in spec.get("properties", {}):
+        raise CommandError(
+            "--maintenance-namespace needs a CRD that has spec.maintenance, or the server would "
+            "drop that field in silence; apply the output of `daemonsetjob crd` first"
+        )
 
 
 @contextmanager

@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import msgspec
 
 from api import labels as names
+from api.claim import Step
 from api.types import read
+from controller import store
 from controller.cache.facts import JobFacts, PodFacts
 from controller.cache.transforms import job_facts, pod_facts
+from controller.store.records import STEPS, NodeRecord
 from daemonsetjob.client.lookup import CommandError, find_node
 from daemonsetjob.client.progress import Awaited
 from daemonsetjob.client.tracker import Tracker
@@ -76,6 +80,7 @@ class _Pod(NamedTuple):
     containers: tuple[str, ...]
     #: Those that have a log.
     begun: frozenset[str]
+    step: Step | None = None
 
 
 def _pod(obj: Object) -> _Pod:
@@ -92,7 +97,7 @@ def _pod(obj: Object) -> _Pod:
 
 
 class LogReader:
-    """Gives the logs of each node's latest Job, node by node.
+    """Gives the logs of each node's latest Job, or of its steps of maintenance, node by node.
 
     To follow, it gives the lines as they come, those of later Pods too, until the run has ended.
     """
@@ -161,18 +166,33 @@ class LogReader:
 
     def _choose(self, jobs: Iterable[JobFacts], pods: Iterable[_Pod]) -> list[_Pod]:
         wanted = self._wanted
-        own = (job for job in jobs if job.owner_uid == self._obj.uid)
-        latest = {job.node: job for job in sorted(own, key=lambda job: (job.run, job.attempt))}
-        chosen = {
-            job.uid
+        own = [job for job in jobs if job.owner_uid == self._obj.uid]
+        own.sort(key=lambda job: (job.run, job.attempt))
+        runs = {job.node: job.run for job in own}
+        latest = {(job.node, job.step): job for job in own if job.run == runs[job.node]}
+        steps = {
+            job.uid: job.step
             for job in latest.values()
             if (not wanted.nodes or job.node in wanted.nodes)
-            and (not wanted.failed or (job.finished is not None and not job.succeeded))
+            and (not wanted.failed or self._has_failed(job))
         }
         return sorted(
-            (pod for pod in pods if pod.facts.job_uid in chosen),
-            key=lambda pod: (pod.facts.node, pod.facts.created, pod.facts.name),
+            (p._replace(step=steps[p.facts.job_uid]) for p in pods if p.facts.job_uid in steps),
+            key=lambda p: (p.facts.node, STEPS.index(p.step), p.facts.created, p.facts.name),
         )
+
+    def _has_failed(self, job: JobFacts) -> bool:
+        """The Job of `Check` or `Reboot` can fail on a node that does not."""
+        if job.finished is None or job.succeeded:
+            return False
+        record = self._records.get(job.node_id, NodeRecord())
+        is_the_cause = record.step is job.step and bool(record.reason)
+        return is_the_cause or job.step not in (Step.CHECK, Step.REBOOT)
+
+    @cached_property
+    def _records(self) -> dict[str, NodeRecord]:
+        record = read(self._obj).status.record
+        return store.decode(record) if record else {}
 
     def _check_choice(self, pods: list[_Pod]) -> None:
         wanted, with_pod = self._wanted, {pod.facts.node for pod in pods}
@@ -256,7 +276,7 @@ class LogReader:
                     raise Cancelled
 
     def _read(self, pod: _Pod, container: str) -> Iterator[Line | Gap]:
-        node = pod.facts.node
+        node = pod.facts.node + ("" if pod.step in (None, Step.RUN) else f"/{pod.step}")
         source = node if len(self._containers(pod)) == 1 else f"{node}/{container}"
         try:
             for text in self._client.pod_logs(

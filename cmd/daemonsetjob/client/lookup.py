@@ -26,10 +26,13 @@ def daemonset_jobs(client: Client) -> Resource:
         ) from None
 
 
-def find(client: Client, name: str, namespace: str | None) -> Object:
+def bare_name(name: str) -> str:
     kind, _, bare = name.partition("/")
-    name = bare if bare and kind.lower() in _SPELLINGS else name
-    namespace = namespace or client.namespace
+    return bare if bare and kind.lower() in _SPELLINGS else name
+
+
+def find(client: Client, name: str, namespace: str | None) -> Object:
+    name, namespace = bare_name(name), namespace or client.namespace
     try:
         return daemonset_jobs(client).get(name, namespace)
     except NotFound:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,13 +11,19 @@ from msgspec.structs import replace
 from api.defaults import with_defaults
 from api.types import DaemonSetJob, Status, read
 from api.validation import scaled, validate
+from api.windows import next_opening
 from controller.actions.dry_run import check_template
+from controller.actions.node_control import blocking_pods, is_pod_of, new_drainer
 from controller.cache.cluster import Cluster
 from controller.cache.facts import NodeFacts
 from controller.cache.transforms import node_facts
-from controller.planner.eligibility import Eligibility, placement
+from controller.planner.eligibility import placement
 from controller.planner.load import load
+from controller.planner.node_state import SKIPPED
+from controller.planner.rollout import Rollout
 from controller.planner.run import Inputs
+from controller.planner.stages import assign_stages
+from controller.planner.steps import DRAIN_BLOCKED, steps_of
 from controller.planner.triggers import begin_run
 from controller.store.records import FINISHED
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs
@@ -33,6 +40,7 @@ from kubeclient import (
 )
 
 RUN, DONE, SKIP, UNSELECTED = "Run", "Done", "Skip", "Unselected"
+_ORDER = (RUN, SKIP, DONE, UNSELECTED)
 
 # An owner reference needs a UID, and nothing looks at it in a dry run.
 _NO_UID = "00000000-0000-0000-0000-000000000000"
@@ -43,6 +51,9 @@ class Placement(msgspec.Struct, frozen=True):
     action: str
     reason: str = ""
     message: str = ""
+    stage: str = ""
+    #: The value of the label that `topologyKey` names.
+    domain: str = ""
 
 
 class Preview(msgspec.Struct, frozen=True, rename="camel"):
@@ -55,7 +66,13 @@ class Preview(msgspec.Struct, frozen=True, rename="camel"):
     held_by: str
     #: The checks that the server would not make.
     warnings: list[str]
+    #: Those that would run come first, in their order.
     nodes: list[Placement]
+    steps: list[str]
+    #: The stages that need an approval.
+    approvals: list[str]
+    #: None while one is open, and without `windows`.
+    next_window: datetime | None
 
 
 def list_nodes(client: Client) -> dict[str, NodeFacts]:
@@ -85,19 +102,27 @@ def preview(
     except ApiError as error:
         warnings.append(f"the server did not accept a dry run of the Job: {error}")
 
-    judge, done = placement(owner.spec), _already_done(replace(owner, status=stored), nodes, now)
-    rows = [_placement(node, judge(node), done.get(node.id)) for node in nodes.values()]
-    rows.sort(key=lambda row: (RUN, SKIP, DONE, UNSELECTED).index(row.action))
+    rollout = _next_run(replace(owner, status=stored), nodes, now)
+    obstacles = _obstacles(client, owner, warnings)
+    rows = [_placement(rollout, node, obstacles.get(node.name)) for node in nodes.values()]
+    groups = {name: judged.state.group for name, judged in rollout.nodes.items()}
+    rows.sort(key=lambda row: (_ORDER.index(row.action), groups.get(row.node, ())))
     spec, desired = owner.spec, sum(row.action in (RUN, DONE) for row in rows)
+    opens = next_opening(spec.windows, spec.time_zone, now) if spec.windows else now
     holds = {"spec.abort": spec.abort, "spec.suspend": spec.suspend, "spec.schedule": spec.schedule}
     return Preview(
         name,
         namespace,
         None if spec.max_parallel is None else scaled(spec.max_parallel, desired, round_up=True),
-        None if spec.max_failed is None else scaled(spec.max_failed, desired, round_up=False),
+        None
+        if (budget := spec.failure_budget) is None
+        else scaled(budget, desired, round_up=False),
         next((field for field, value in holds.items() if value), ""),
         warnings,
         rows,
+        [step.value for step in steps_of(spec.maintenance)] if spec.maintenance else [],
+        [stage.name for stage in spec.stages if stage.approval],
+        opens if opens > now else None,
     )
 
 
@@ -120,27 +145,53 @@ def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> Statu
     return Status()
 
 
-def _already_done(
-    owner: DaemonSetJob, nodes: dict[str, NodeFacts], now: datetime
-) -> dict[str, str]:
-    """By node id, the results that would still stand once the manifest's triggers have acted."""
-    if owner.spec.schedule:
-        return {}
-    released = replace(owner, spec=replace(owner.spec, suspend=False, abort=False))
-    judge = placement(owner.spec)
-    rollout = load(Cluster(nodes).track(released, judge), judge, Inputs(caught_up=False), now)
+def _next_run(owner: DaemonSetJob, nodes: dict[str, NodeFacts], now: datetime) -> Rollout:
+    """Once the manifest's triggers have acted. A tick would run every node afresh."""
+    spec = replace(owner.spec, suspend=False, abort=False, schedule="")
+    owner = replace(owner, spec=spec, status=Status() if owner.spec.schedule else owner.status)
+    judge = placement(spec)
+    rollout = load(Cluster(nodes).track(owner, judge), judge, Inputs(caught_up=False), now)
     begin_run(rollout)
-    judged = rollout.nodes.values()
-    return {each.id: each.state.status for each in judged if each.state.record.phase in FINISHED}
+    if rollout.run.held:  # It would wait for the nodes in maintenance, and then run them all.
+        return _next_run(replace(owner, status=Status()), nodes, now)
+    assign_stages(rollout)
+    return rollout
 
 
-def _placement(node: NodeFacts, found: Eligibility, result: str | None) -> Placement:
-    if not found.selected:
+def _obstacles(
+    client: Client, owner: DaemonSetJob, warnings: list[str]
+) -> dict[str, tuple[str, str]]:
+    """By node, the reason and the message of what would hold its maintenance up today."""
+    settings = owner.spec.maintenance
+    found: dict[str, tuple[str, str]] = {}
+    try:
+        if settings and settings.drain:
+            blockers = new_drainer(client, settings.drain, partial(is_pod_of, owner)).blockers()
+            found |= {node: (DRAIN_BLOCKED, "; ".join(why)) for node, why in blockers.items()}
+        if settings and settings.blocked_by:
+            for node, pod in blocking_pods(client, owner, settings.blocked_by).items():
+                found[node] = "Blocked", f"has the Pod {pod}, which matches blockedBy"
+    except Forbidden as error:
+        warnings.append(f"cannot tell which Pods would block a node: {error}")
+    return found
+
+
+def _placement(rollout: Rollout, node: NodeFacts, obstacle: tuple[str, str] | None) -> Placement:
+    judged, stages = rollout.nodes.get(node.name), rollout.spec.stages
+    found = rollout.placement(node)
+    if judged is None or not (found.selected or judged.state.is_claimed):
         return Placement(node.name, UNSELECTED, found.reason, found.message)
-    if result:
-        return Placement(node.name, DONE, result, "has already run this template")
-    if found.reason:
-        return Placement(node.name, SKIP, found.reason, found.message)
+    state, number = judged.state, judged.state.record.stage
+    stage = stages[number - 1].name if 0 < number <= len(stages) else ""
+    row = partial(Placement, node.name, stage=stage, domain=state.group.domain)
+    if state.record.phase in FINISHED:
+        return row(DONE, state.status, "has already run this template")
+    if state.status == SKIPPED or (found.reason and not state.is_claimed):
+        return row(SKIP, state.reason, state.message)
+    if state.is_claimed and node.claim:
+        return row(RUN, "Claimed", f"is out of service in the step {node.claim.step}")
+    if state.passed_over:
+        return row(RUN, state.reason, state.message)
     if node.unreachable_since is not None:
-        return Placement(node.name, RUN, "NodeUnreachable", "the node has stopped reporting")
-    return Placement(node.name, RUN)
+        return row(RUN, "NodeUnreachable", "the node has stopped reporting")
+    return row(RUN, *obstacle) if obstacle else row(RUN)

@@ -5,9 +5,12 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from api.types import Condition, DaemonSetJob, FailedNode
+from api.types import ActiveNode, Condition, DaemonSetJob, FailedNode, Waiting
+from controller.planner.run import NOT_ALLOWED
 
 COMPLETE, FAILED = "Complete", "Failed"
+#: The reasons of a spec that lets no run begin.
+REFUSED = ("InvalidSpec", NOT_ALLOWED)
 
 
 class Progress(msgspec.Struct, frozen=True, rename="camel"):
@@ -31,6 +34,9 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
     completion_time: datetime | None = None
     next_schedule_time: datetime | None = None
     failed_nodes: tuple[FailedNode, ...] = ()
+    stage: str | None = None
+    waiting: Waiting | None = None
+    active_nodes: tuple[ActiveNode, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -64,6 +70,9 @@ def progress(owner: DaemonSetJob) -> Progress:
         completion_time=status.completion_time,
         next_schedule_time=status.next_schedule_time,
         failed_nodes=status.failed_nodes or (),
+        stage=status.stage,
+        waiting=status.waiting if current else None,
+        active_nodes=status.active_nodes or (),
     )
 
 
@@ -85,7 +94,7 @@ class Awaited:
             if seen.failed:
                 return replace(seen, phase=FAILED, message="A node that was rerun failed")
             return replace(seen, phase=COMPLETE, message="The other nodes wait for the schedule")
-        blocked = seen.reason == "InvalidSpec" or (owner.spec.abort and seen.finished)
+        blocked = seen.reason in REFUSED or (owner.spec.abort and seen.finished)
         if blocked or seen.run >= self._least_run or not seen.current:
             return seen
         if seen.phase == "Suspended" or seen.run == 0:

@@ -18,15 +18,16 @@ from controller.planner.load import load
 from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import Judged, Rollout
 from controller.planner.run import Inputs
+from controller.planner.status import timestamp
 from controller.store.records import NodePhase
-from daemonsetjob.client.progress import Progress, progress
+from daemonsetjob.client.progress import REFUSED, Progress, progress
 from informers import InformerFactory, NotSynced
 from kubeclient import Client
 
 # Every Job is without a Pod at first, and every Pod without a container. That is no news yet.
 _STARTING = ("PodNotCreated", "PodNotStarted")
 _STARTING_SECONDS = 10
-_ORDINARY = ("", "Starting", "NeverStarted")
+_ORDINARY = ("", "Starting", "NeverStarted", "NotNeeded", "Lock")
 _SYNC_SECONDS = 120
 _POLL_SECONDS = 0.1
 
@@ -39,6 +40,10 @@ class NodeRow(msgspec.Struct, frozen=True):
     seconds: int | None = None
     reason: str = ""
     message: str = ""
+    stage: str = ""
+    #: The step of maintenance that it is in, or that it failed in, and when its time is up.
+    step: str = ""
+    until: datetime | None = None
 
     @property
     def troubled(self) -> bool:
@@ -69,7 +74,7 @@ class Reporter:
     def report(self, owner: DaemonSetJob, now: datetime) -> Report:
         """The caches can be ahead of the status, so the counts are taken from the rows."""
         seen = progress(owner)
-        invalid = seen.message if seen.reason == "InvalidSpec" else ""
+        invalid = seen.message if seen.reason in REFUSED else ""
         judge = placement(owner.spec)
         # Not caught up: a Job that these caches lack may well exist.
         inputs = Inputs(problems=invalid, caught_up=False)
@@ -115,18 +120,31 @@ def status_report(owner: DaemonSetJob) -> Report:
         NodeRow(each.name, FAILED, reason=each.reason, message=each.message)
         for each in seen.failed_nodes
     ]
-    return Report(seen, rows)
+    return Report(seen, rows + active_rows(seen))
+
+
+def active_rows(seen: Progress) -> list[NodeRow]:
+    return [
+        NodeRow(each.name, ACTIVE, message=each.message, step=each.step, until=each.until)
+        for each in seen.active_nodes
+    ]
 
 
 def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
     state, run, now = judged.state, rollout.run, rollout.now
     record, job = state.record, state.job
     row = NodeRow(name, state.status, record.attempts, None, state.reason, state.message)
+    if 0 < record.stage <= len(rollout.spec.stages):
+        row = replace(row, stage=rollout.spec.stages[record.stage - 1].name)
+    if record.step and state.status != SUCCEEDED:
+        row = replace(row, step=record.step.value)
+    if record.in_step:
+        return _in_step(rollout, row, judged)
     if state.status == ACTIVE and job:
         row = replace(row, seconds=max(0, int(now - job.created)))
         if row.reason in _STARTING and now - job.created < _STARTING_SECONDS:
             row = replace(row, reason="Starting", message="")
-    elif state.status in (SUCCEEDED, FAILED) and record.attempts:
+    elif state.status in (SUCCEEDED, FAILED) and (record.attempts or record.step):
         row = replace(row, seconds=record.seconds)
     # The record keeps only a code for the reason. Without the Pod, the status knows more.
     named = rollout.failed_nodes.get(judged.id)
@@ -142,6 +160,15 @@ def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
     if state.status == PENDING and run.outcome and not row.reason and not _expects_more(rollout):
         return replace(row, reason="NeverStarted")
     return row
+
+
+def _in_step(rollout: Rollout, row: NodeRow, judged: Judged) -> NodeRow:
+    """Only the controller knows which Pods a drain waits for."""
+    state, record = judged.state, judged.state.record
+    stored = (each for each in rollout.owner.status.active_nodes or () if each.id == judged.id)
+    message = state.message or next((each.message for each in stored if each.step == row.step), "")
+    seconds = record.seconds + max(0, int(rollout.now) - record.since)
+    return replace(row, seconds=seconds, message=message, until=timestamp(state.until))
 
 
 def _is_making_way(job: JobFacts, now: float) -> bool:

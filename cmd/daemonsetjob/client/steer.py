@@ -1,4 +1,4 @@
-"""The edits behind `rerun`, `suspend`, `resume` and `abort`."""
+"""The edits behind `rerun`, `suspend`, `resume`, `abort` and `approve`."""
 
 import uuid
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
+from api.labels import approval
 from api.types import DaemonSetJob, read
 from controller.cache.transforms import node_facts
 from controller.planner.eligibility import placement
@@ -62,6 +63,25 @@ def rerun(client: Client, obj: Object, *, failed: bool = False, nodes: Sequence[
     return _edit(client, obj, {"rerun": request, "abort": None}, notes)
 
 
+def approve(client: Client, obj: Object, stage: str) -> int:
+    """Returns the run that it is good for."""
+    owner = read(_once_seen(client, obj, latest=True))
+    known = [each.name for each in owner.spec.stages if each.approval]
+    if stage not in known:
+        choice = f"those that do are {', '.join(known)}" if known else "none does"
+        raise CommandError(f"{owner.name!r} has no stage {stage!r} that needs approval; {choice}")
+    seen = progress(owner)
+    if (
+        seen.phase not in ("Running", "Suspended")
+        or not seen.run
+        or seen.reason == "WaitingForNodes"
+    ):
+        raise CommandError(f"an approval is for one run, and {owner.name!r} has none under way yet")
+    metadata = {"uid": owner.uid, "annotations": approval(stage, owner.uid, seen.run)}
+    daemonset_jobs(client).patch(owner.name, {"metadata": metadata}, owner.namespace)
+    return seen.run
+
+
 def _edit(client: Client, obj: Object, spec: dict[str, Any], notes: Sequence[str] = ()) -> Edit:
     # The server refuses to change a UID, so this cannot land on a later object of the same name.
     patch = {"metadata": {"uid": obj.uid}, "spec": spec}
@@ -69,11 +89,12 @@ def _edit(client: Client, obj: Object, spec: dict[str, Any], notes: Sequence[str
     return Edit(edited, edited.generation != obj.generation, notes)
 
 
-def _once_seen(client: Client, obj: Object) -> Object:
+def _once_seen(client: Client, obj: Object, *, latest: bool = False) -> Object:
     """What an object holds when the controller first sees it is no trigger."""
 
     def is_unseen(candidate: Object) -> bool:
-        return read(candidate).status.record is None
+        owner = read(candidate)
+        return owner.status.record is None or (latest and not progress(owner).current)
 
     if is_unseen(obj):
         obj = Retrying(
@@ -90,7 +111,8 @@ def _once_seen(client: Client, obj: Object) -> Object:
 def _require_eligible(client: Client, owner: DaemonSetJob, names: Sequence[str]) -> None:
     judge = placement(owner.spec)
     for name in names:
-        if (found := judge(node_facts(find_node(client, name)))).reason:
+        node = node_facts(find_node(client, name))
+        if (found := judge(node)).reason and not (node.claim and node.claim.owner == owner.key):
             raise CommandError(f"the node {name!r} cannot run {owner.name!r}: {found.message}")
 
 

@@ -1,9 +1,10 @@
 """The commands that write: `create`, `rerun`, `suspend`, `resume` and `abort`."""
 
 import math
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob.commands.options import (
@@ -22,6 +23,19 @@ if TYPE_CHECKING:
     from daemonsetjob.client.steer import Edit
 
 Wait = Annotated[bool, typer.Option("--wait", help="Then wait for the run, as `wait` does.")]
+
+_REBOOT = "nsenter -t 1 -m -- reboot"
+
+
+class Create(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The value of `--reboot` is optional, which typer cannot express."""
+        flags = args[: args.index("--")] if "--" in args else args
+        completed = [
+            f"{arg}={_REBOOT}" if arg == "--reboot" and following.startswith("-") else arg
+            for arg, following in zip(flags, [*flags[1:], "--"], strict=False)
+        ]
+        return super().parse_args(ctx, completed + args[len(flags) :])
 
 
 def create(
@@ -65,7 +79,35 @@ def create(
         str | None, typer.Option("--schedule", metavar="CRON", help="Run at each tick, not now.")
     ] = None,
     time_zone: Annotated[
-        str | None, typer.Option("--time-zone", metavar="ZONE", help="The schedule's time zone.")
+        str | None,
+        typer.Option("--time-zone", metavar="ZONE", help="That of --schedule and --window."),
+    ] = None,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="Cordon and drain each node first.")
+    ] = False,
+    reboot: Annotated[
+        str | None,
+        typer.Option(
+            "--reboot",
+            metavar="[LINE]",
+            help=f"Then reboot it, by default with `{_REBOOT}`. Makes the Pod privileged.",
+        ),
+    ] = None,
+    verify: Annotated[
+        str | None,
+        typer.Option("--verify", metavar="LINE", help="Uncordon it only if this succeeds in sh."),
+    ] = None,
+    windows: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--window",
+            metavar="WINDOW",
+            help="Begin nodes only then, as in 'Sat,Sun 22:00-04:00'. Can be repeated.",
+        ),
+    ] = None,
+    topology_key: Annotated[
+        str | None,
+        typer.Option("--topology-key", metavar="LABEL", help="One value of this label at a time."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only print the manifest. Needs no cluster.")
@@ -79,7 +121,7 @@ def create(
 ) -> None:
     """Run a command on every matching node."""
     from api.schedule import schedule_warning
-    from daemonsetjob.client.compose import compose, number_or_percentage
+    from daemonsetjob.client.compose import compose, maintenance, number_or_percentage, window
     from daemonsetjob.client.lookup import daemonset_jobs
     from daemonsetjob.client.steer import Edit
     from daemonsetjob.render.live import wait_and_conclude
@@ -88,6 +130,9 @@ def create(
     if dry_run and wait:
         raise Failure("--dry-run leaves nothing to --wait for", ExitCode.USAGE)
     try:
+        steps = maintenance(drain, reboot, verify)
+        if steps and max_parallel is None:
+            max_parallel = "1"
         manifest = compose(
             name,
             namespace,
@@ -96,6 +141,7 @@ def create(
             env=env or (),
             selector=selector,
             tolerate_all=tolerate_all,
+            on_the_host=reboot is not None,
             rollout={
                 "maxParallel": number_or_percentage(max_parallel),
                 "maxFailed": number_or_percentage(max_failed),
@@ -105,6 +151,9 @@ def create(
                 "ttlSecondsAfterFinished": _whole(ttl),
                 "schedule": schedule,
                 "timeZone": time_zone,
+                "windows": [window(each) for each in windows or ()] or None,
+                "topologyKey": topology_key,
+                "maintenance": steps,
             },
         )
     except ValueError as error:

@@ -64,6 +64,14 @@ def controller(
             "Delete an invalid DaemonSetJob that has never had a Job.",
         ),
     ] = False,
+    maintenance_namespaces: Annotated[
+        list[str] | None,
+        _flag(
+            "--maintenance-namespace",
+            "Let its DaemonSetJobs drain, reboot and label nodes. Can be repeated.",
+            "NAME",
+        ),
+    ] = None,
     qps: Annotated[
         float, _flag("--qps", "API requests a second; 0 for no limit.", "N", min=0)
     ] = 100,
@@ -105,7 +113,11 @@ def controller(
         import structlog
 
         from controller import register
-        from daemonsetjob.client.install import ensure_crd, require_server
+        from daemonsetjob.client.install import (
+            ensure_crd,
+            require_maintenance_fields,
+            require_server,
+        )
         from daemonsetjob.render.logs import configure_logs
         from kuberuntime import LeaderElection, Manager
 
@@ -131,12 +143,20 @@ def controller(
                     leader_election=election,
                     namespace=namespace or None,
                 )
-                register(manager, workers=workers, selector=selector, remove_invalid=remove_invalid)
+                register(
+                    manager,
+                    workers=workers,
+                    selector=selector,
+                    remove_invalid=remove_invalid,
+                    maintenance_namespaces=maintenance_namespaces or (),
+                )
             except ValueError as error:
                 raise Failure(str(error), ExitCode.USAGE) from None
             require_server(client)
             if install_crd:
                 ensure_crd(client)
+            if maintenance_namespaces:
+                require_maintenance_fields(client)
             structlog.get_logger("daemonsetjob").info(
                 "starting", version=version(), server=client.server, namespace=namespace or "(all)"
             )

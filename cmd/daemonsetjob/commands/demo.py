@@ -28,6 +28,7 @@ class Stage(NamedTuple):
     namespace: str
     #: Unwound when the demo ends.
     cleanup: ExitStack
+    in_sandbox: bool = False
     show_logs: bool = False
 
 
@@ -45,7 +46,7 @@ def in_sandbox(
         if one_fails:
             say("A quarter of them run at a time. One will fail once, and be retried.")
         # Everything goes with the sandbox.
-        yield Stage(client, "default", ExitStack(), show_logs=real.nodes > 0)
+        yield Stage(client, "default", ExitStack(), in_sandbox=True, show_logs=real.nodes > 0)
 
 
 @contextmanager
@@ -69,7 +70,7 @@ def perform(
 ) -> None:
     """Creates the other objects, and then runs each DaemonSetJob to its end."""
     client = stage.client
-    with local.controller(client, stage.namespace):
+    with local.controller(client, stage.namespace, in_sandbox=stage.in_sandbox):
         for manifest in sorted(manifests, key=lambda manifest: manifest.kind == KIND):
             stop.check()
             if manifest.kind == "Namespace":

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import yaml
 
 from api import crd_yaml
+from api.labels import BOOT_ID_VARIABLE
 from controller import register
 from daemonsetjob._signals import Interruption
 from daemonsetjob.render.logs import log_warnings_by_default
@@ -64,7 +65,14 @@ def cluster(
                 real_nodes.add(real.nodes)
                 for archive in real.image_archives:
                     real_nodes.load_image(archive)
-        simulated = SimulatedNodes(sandbox, labels=labels, behaviour=outcome)
+
+        def rebooting(pod: Object) -> Outcome:
+            variables = pod["spec"]["containers"][0].get("env", ())
+            if any(each["name"] == BOOT_ID_VARIABLE for each in variables):
+                simulated.reboot(pod["spec"]["nodeName"])
+            return outcome(pod)
+
+        simulated = SimulatedNodes(sandbox, labels=labels, behaviour=rebooting)
         stack.callback(simulated.close, remove=False)
         for added in range(0, nodes, _NODES_AT_A_TIME):
             stop.check()
@@ -72,9 +80,10 @@ def cluster(
         yield sandbox, simulated.names
 
 
-def controller(client: Client, namespace: str | None) -> Manager:
+def controller(client: Client, namespace: str | None, *, in_sandbox: bool) -> Manager:
+    """Only a sandbox's nodes may be drained and rebooted, from its default namespace."""
     manager = Manager(client, "daemonsetjob", namespace=namespace)
-    register(manager)
+    register(manager, maintenance_namespaces=["default"] if in_sandbox else [])
     return manager
 
 

@@ -85,7 +85,8 @@ def demo(
         from kubeinstall import read_manifests
 
         with stop.at_once():
-            manifests = read_manifests(files or [Path(__file__).with_name("demo.yaml")])
+            example = "demo-reboot.yaml" if real_nodes else "demo.yaml"
+            manifests = read_manifests(files or [Path(__file__).with_name(example)])
         tasks = daemonset_jobs_among(manifests)
         if kubeconfig:
             stage = demo.on_cluster(kubeconfig, context)
@@ -136,7 +137,8 @@ def sandbox(
                 known = f"they are {names[0]} to {names[-1]}" if names else "there are none"
                 raise Failure(f"--fail: no simulated node {unknown[0]!r}; {known}", ExitCode.USAGE)
             if with_controller:
-                stack.enter_context(local.controller(stack.enter_context(cluster.client()), None))
+                client = stack.enter_context(cluster.client())
+                stack.enter_context(local.controller(client, None, in_sandbox=True))
             with stop.at_once():
                 kubectl = local.kubectl(cluster)
             kinds = _what_is_real(nodes, real.nodes)

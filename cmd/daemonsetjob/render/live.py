@@ -11,12 +11,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from api.claim import Step
 from api.types import read
 from controller.planner.status import duration
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._signals import Interruption, interruptible
 from daemonsetjob.client.progress import Awaited, Progress
-from daemonsetjob.client.report import NodeRow, Report, Reporter, status_report
+from daemonsetjob.client.report import NodeRow, Report, Reporter, active_rows, status_report
 from daemonsetjob.client.tracker import Tracker
 from daemonsetjob.render import views
 from daemonsetjob.render.output import Format, console, print_document, print_lines
@@ -49,7 +50,7 @@ class _Redrawn(Screen):
 
 
 class _Logged(Screen):
-    """In a large fleet, only the nodes in trouble get lines of their own."""
+    """In a large fleet, only the nodes in trouble or in maintenance get lines of their own."""
 
     def __init__(self, every_node: bool, shown: Report | None) -> None:
         self._every_node = every_node
@@ -62,7 +63,7 @@ class _Logged(Screen):
         for row in report.nodes:
             if self._rows.get(row.node) != (gist := _gist(row)):
                 self._rows[row.node] = gist
-                if self._every_node or row.troubled or row.attempts > 1:
+                if self._every_node or row.troubled or row.step or row.attempts > 1:
                     lines.append(views.node_line(row))
         summary, phase = views.one_line(report.progress), report.progress.phase
         due = phase != self._phase or time.monotonic() >= self._quiet_until
@@ -74,7 +75,8 @@ class _Logged(Screen):
 
 
 def _gist(row: NodeRow) -> NodeRow:
-    return replace(row, seconds=None, reason=row.reason if row.troubled else "", message="")
+    message = row.message if row.step == Step.DRAIN else ""  # It names what holds the drain up.
+    return replace(row, seconds=None, reason=row.reason if row.troubled else "", message=message)
 
 
 @contextmanager
@@ -146,7 +148,8 @@ def await_run(
             if pace.due:
                 with pace.frame():
                     now = datetime.now(UTC)
-                    display.show(reporter.report(owner, now) if reporter else Report(seen, []))
+                    brief = Report(seen, active_rows(seen))
+                    display.show(reporter.report(owner, now) if reporter else brief)
             if deadline is not None and time.monotonic() >= deadline:
                 break
             if tracker.step(_POLL_SECONDS):
@@ -190,5 +193,9 @@ def document(seen: Progress, nodes: list[NodeRow] | None = None) -> dict[str, ob
     fields["failedNodes"] = [
         {"name": each.name, "reason": each.reason, "message": each.message}
         for each in seen.failed_nodes
+    ]
+    fields["activeNodes"] = [
+        {key: value for key, value in each.items() if key != "id"}
+        for each in msgspec.to_builtins(seen.active_nodes)
     ]
     return fields if nodes is None else fields | {"nodes": msgspec.to_builtins(nodes)}

@@ -1,7 +1,7 @@
 """Progress, reports and previews as lines of text."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -41,8 +41,10 @@ def headline(seen: Progress, *, timed: bool = True) -> Text:
     if timed and seen.start_time and seen.current:
         end = seen.completion_time or datetime.now(UTC)
         details.append(duration((end - seen.start_time).total_seconds()))
+    if seen.stage and seen.current:
+        details.append(f"stage {seen.stage}")
     if seen.next_schedule_time:
-        details.append(f"next tick {seen.next_schedule_time:%Y-%m-%dT%H:%M:%SZ}")
+        details.append(f"next tick {_time(seen.next_schedule_time)}")
     return line(
         (f"{seen.namespace}/{seen.name}", "bold"),
         ": ",
@@ -71,6 +73,8 @@ def tally(seen: Progress) -> Text:
 
 def explanation(seen: Progress) -> str:
     """What the condition says, unless the counts say it all."""
+    if (waiting := seen.waiting) and not seen.finished:
+        return f"{waiting.reason}: {waiting.message}{_until(waiting.until)}"
     if seen.reason in ("Running", "AllNodesSucceeded"):
         return ""
     if seen.reason in ("NotObserved", seen.phase):
@@ -120,27 +124,30 @@ def node_table(
         shown = shown[: max(0, room - 2)]
     elif room is None and not whole:
         shown = _fold(rows, lambda row: (row.state, row.troubled), lambda row: row.troubled)
+    staged, stepped = any(row.stage for row in rows), any(row.step for row in rows)
     cells: list[list[Cell]] = [
         [
             row.node,
+            *([row.stage or "-"] if staged else []),
             (row.state, "yellow" if _is_stuck(row) else _STYLES[row.state]),
+            *([row.step or "-"] if stepped else []),
             str(row.attempts or "-"),
             "-" if row.seconds is None else duration(row.seconds),
-            _why(row),
+            _why(row) + _until(row.until),
         ]
         for row in shown
     ]
-    lines = table(["NODE", "STATE", "ATTEMPTS", "DURATION", "REASON"], cells) if shown else []
+    first = ["NODE", *["STAGE"] * staged, "STATE", *["STEP"] * stepped]
+    lines = table([*first, "ATTEMPTS", "DURATION", "REASON"], cells) if shown else []
     hint = " (--all lists them)" if room is None else ""
     return lines + _left_out(rows, shown, lambda row: row.state, hint)
 
 
 def node_line(row: NodeRow) -> Text:
     attempt = f" (attempt {row.attempts})" if row.attempts > 1 else ""
-    why = _why(row)
-    return line(
-        f"{row.node}: ", (row.state, _STYLES[row.state]), attempt, f": {why}" if why else ""
-    )
+    why, state = _why(row), row.step if row.step and row.state == "Active" else row.state
+    details = attempt, f": {why}" if why else "", _until(row.until)
+    return line(f"{row.node}: ", (state, _STYLES[row.state]), *details)
 
 
 def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
@@ -158,15 +165,46 @@ def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
             else f"once {preview.held_by} is off"
         )
     lines = [line((f"{preview.namespace}/{preview.name}", "bold"), ": ", ", ".join(terms))]
+    lines += [line(text) for text in _order(preview) if running]
     shown = list(rows)
     if not whole:
-        shown = _fold(rows, lambda row: (row.action, row.reason), lambda row: row.action == SKIP)
+        shown = _fold(
+            rows,
+            lambda row: (row.action, row.reason, row.stage, row.domain),
+            lambda row: row.action == SKIP or (row.action == RUN and bool(row.reason)),
+        )
+    staged, zoned = any(row.stage for row in rows), any(row.domain for row in rows)
     cells: list[list[Cell]] = [
-        [row.node, (row.action, _STYLES[row.action]), _why(row)] for row in shown
+        [
+            row.node,
+            *([row.stage or "-"] if staged else []),
+            *([row.domain or "-"] if zoned else []),
+            (row.action, _STYLES[row.action]),
+            _why(row),
+        ]
+        for row in shown
     ]
     if cells:
-        lines += [Text(), *table(["NODE", "PLAN", "REASON"], cells)]
+        first = ["NODE", *["STAGE"] * staged, *["DOMAIN"] * zoned]
+        lines += [Text(), *table([*first, "PLAN", "REASON"], cells)]
     return lines + _left_out(rows, shown, lambda row: row.action, " (--all lists them)")
+
+
+def _order(preview: Preview) -> Iterator[str]:
+    if preview.steps:
+        yield f"Steps: {', '.join(preview.steps)}"
+    if preview.approvals:
+        yield f"Stages that wait for approval: {', '.join(preview.approvals)}"
+    if preview.next_window:
+        yield f"The next window opens at {_time(preview.next_window)}"
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _until(moment: datetime | None) -> str:
+    return f" (until {_time(moment)})" if moment else ""
 
 
 def _is_stuck(row: NodeRow) -> bool:

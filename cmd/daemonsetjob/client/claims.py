@@ -1,0 +1,69 @@
+"""`release`: puts back the nodes that a DaemonSetJob has claimed, with or without a controller."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from api import labels
+from api.claim import UNVERIFIED, Step, claim_patch, read_claim
+from controller.cache.facts import NodeFacts
+from controller.cache.transforms import node_facts, pod_facts
+from controller.planner.steps import OWNER_DELETED
+from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find_node
+from kubeclient import Client, NotFound, UnknownKind
+from kuberuntime import EventRecorder, retry_on_conflict
+
+
+def release(
+    client: Client, namespace: str, name: str, nodes: Sequence[str], *, force: bool
+) -> Iterator[NodeFacts]:
+    """Yields each node as it was. Without `force`, it releases none if any is still at work."""
+    key, api = f"{namespace}/{name}", client.resource("v1", "Node")
+
+    def claimed(node: str) -> tuple[str, NodeFacts]:
+        obj = find_node(client, node)
+        if not (facts := node_facts(obj)).claim or facts.claim.owner != key:
+            holder = f"; {facts.claim.owner} has" if facts.claim else ""
+            raise CommandError(f"{key} has not claimed the node {node!r}{holder}")
+        if not force and (why := _still_at_work(client, namespace, name, facts)):
+            raise CommandError(f"the node {node!r} {why}; --force releases it all the same")
+        return obj.resource_version, facts
+
+    def put_back(node: str) -> NodeFacts:
+        version, facts = claimed(node)
+        patch = claim_patch(facts.claim, None)
+        patch["metadata"]["resourceVersion"] = version
+        recorder.normal(api.patch(node, patch), "Released", f"Released from the DaemonSetJob {key}")
+        return facts
+
+    if not nodes:
+        claims = {each.name: read_claim(each.annotations) for each in api.list(metadata_only=True)}
+        nodes = [node for node, claim in claims.items() if claim and claim.owner == key]
+    for node in nodes:
+        claimed(node)
+    recorder = EventRecorder(client, "daemonsetjob")
+    recorder.start()
+    try:
+        yield from (retry_on_conflict(partial(put_back, node)) for node in dict.fromkeys(nodes))
+    finally:
+        recorder.stop()
+
+
+def _still_at_work(client: Client, namespace: str, name: str, node: NodeFacts) -> str:
+    claim = node.claim
+    if claim is None or claim.step not in UNVERIFIED:
+        return ""
+    selector = f"{labels.OWNER_LABEL}={labels.owner_label(name)}"
+    for pod in map(
+        pod_facts, client.resource("v1", "Pod").list(namespace, label_selector=selector)
+    ):
+        if pod.live and pod.node == node.name:
+            return f"still has the Pod {pod.name}"
+    is_back = node.ready and node.boot_id != claim.boot_id
+    if claim.step is Step.REBOOT and claim.reason in ("", OWNER_DELETED) and not is_back:
+        return "has not come back from its reboot"
+    if not claim.reason:  # Its next Job may be made at any moment.
+        with suppress(NotFound, UnknownKind):
+            daemonset_jobs(client).get(name, namespace)
+            return f"is in the step {claim.step}"
+    return ""

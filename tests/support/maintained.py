@@ -1,0 +1,70 @@
+"""Maintenance on the sandbox."""
+
+from api.claim import read_claim
+from api.labels import STEP_ANNOTATION
+from kubesandbox import Outcome
+from tests.support.fleet import node_of
+from tests.support.waiting import eventually
+
+
+def command(step):
+    """It tells a simulated node which step its Pod is."""
+    return {"command": [step]}
+
+
+EVERY_STEP = {
+    "needed": command("Check"),
+    "drain": {},
+    "reboot": command("Reboot"),
+    "verify": command("Verify"),
+}
+
+
+def start(fleet, **options):
+    return fleet.start_controller(maintenance_namespaces=[fleet.namespace], **options)
+
+
+def create(fleet, name="task", settings=EVERY_STEP, **spec):
+    """Under a lock of the test's own."""
+    maintenance = {"lock": fleet.namespace, **settings}
+    return fleet.create(name, **{"maxParallel": 1, "maintenance": maintenance, **spec})
+
+
+def simulate(fleet, **outcomes):
+    """Has the steps' Pods succeed, but for the steps named, and has `Reboot` reboot."""
+
+    def behaviour(pod):
+        if pod["spec"]["restartPolicy"] == "Always":
+            return Outcome(seconds=None)
+        step = pod["spec"]["containers"][0]["command"][-1].replace("true", "Run")
+        if step == "Reboot" and step not in outcomes:
+            fleet.nodes.reboot(node_of(pod))
+        return outcomes.get(step, Outcome(logs=f"{step} is done\n"))
+
+    fleet.nodes.behaviour = behaviour
+
+
+def wait_for_step(fleet, step, name="task"):
+    def reached():
+        active = fleet.status(name).get("activeNodes", ())
+        return next((each for each in active if each["step"] == step), None)
+
+    return eventually(reached, timeout=120)
+
+
+def claim_on(fleet, node):
+    return read_claim(fleet.node_api.get(node).annotations)
+
+
+def is_cordoned(fleet, node):
+    return fleet.node_api.get(node)["spec"].get("unschedulable", False)
+
+
+def steps_taken(fleet):
+    return sorted((node_of(job), job.annotations[STEP_ANNOTATION]) for job in fleet.jobs())
+
+
+def node_events(fleet, node):
+    events = fleet.client.resource("v1", "Event")
+    found = events.list("default", field_selector=f"involvedObject.name={node}")
+    return {event["reason"]: event["message"] for event in found}
