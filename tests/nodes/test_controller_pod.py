@@ -242,7 +242,7 @@ def kill(rollout, pod):
     container = pod["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
     number = rollout.nodes._own(pod["spec"]["nodeName"]).number
     argv = ["ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container]
-    assert rollout.nodes._isolation.call("run", number, argv) == (0, "")
+    assert rollout.nodes._isolation.call("run", number, argv) == [0, ""]
     rollout.pod_api.delete(pod.name, NAMESPACE)
 
 

@@ -77,11 +77,11 @@ def test_sysctl_runs_but_the_hosts_kernel_refuses_it(fleet, node):
 
 # A sandbox node has no package manager, no init system and no kernel of its own.
 STAND_INS = {
-    "apt-get": 'echo "$*" >> /installed',
-    "kubeadm": 'echo "kubeadm $*" >> /installed',
-    "kubelet": 'grep -q kubelet= /installed && echo "Kubernetes v$VERSION"',
-    "systemctl": '[ "$1" != reboot ] || { touch /rebooted; exec reboot -f; }',
-    "uname": '[ -e /installed -a -e /rebooted ] && echo "$KERNEL"',
+    "apt-get": 'echo "$*" >> /stand-ins/installed',
+    "kubeadm": 'echo "kubeadm $*" >> /stand-ins/installed',
+    "kubelet": 'grep -q kubelet= /stand-ins/installed && echo "Kubernetes v$VERSION"',
+    "systemctl": '[ "$1" != reboot ] || { touch /stand-ins/rebooted; exec reboot -f; }',
+    "uname": '[ -e /stand-ins/installed -a -e /stand-ins/rebooted ] && echo "$KERNEL"',
 }
 
 
@@ -110,7 +110,7 @@ def run_with_stand_ins(fleet, pods, node, name, prepare="true"):
 def test_kernel_patch_installs_reboots_and_labels_as_the_manual_says(fleet, node, pods):
     run_with_stand_ins(fleet, pods, node, "kernel-patch")
     fleet.wait("kernel-patch", phase="Complete", succeeded=1)
-    assert b"install --yes linux-image-6.12" in fleet.nodes.read_file(node, "/installed")
+    assert b"install --yes linux-image-6.12" in fleet.nodes.read_file(node, "/stand-ins/installed")
     assert fleet.node_api.get(node).labels["example.com/kernel"] == "6.12"
     [shown] = map(yaml.safe_load, code_blocks("docs/maintenance.md", "yaml"))
     assert shown["spec"].items() <= example("kernel-patch")["spec"].items()
@@ -124,14 +124,15 @@ def test_reboot_when_required_reboots_only_then(fleet, node, pods):
         fleet.wait(name, phase="Complete", run=run)
         taken = {step for _, step in maintained.steps_taken(fleet)}
         assert taken | {"Reboot"} == {*steps, "Reboot"}  # A reboot can leave its Job unfinished.
-    assert fleet.nodes.read_file(node, "/rebooted") == b""
+    assert fleet.nodes.read_file(node, "/stand-ins/rebooted") == b""
 
 
 def test_control_plane_first_upgrades_kubeadm_and_then_the_kubelet(fleet, node, pods):
     run_with_stand_ins(fleet, pods, node, "control-plane-first")
     fleet.wait("control-plane-first", phase="Complete", succeeded=1)
     assert re.search(
-        rb"(?s)kubeadm=.*upgrade node.*kubelet=", fleet.nodes.read_file(node, "/installed")
+        rb"(?s)kubeadm=.*upgrade node.*kubelet=",
+        fleet.nodes.read_file(node, "/stand-ins/installed"),
     )
 
 
