@@ -1,5 +1,6 @@
 """The manifests in examples/, as far as a node in a user namespace can go."""
 
+import json
 import re
 from pathlib import Path
 
@@ -91,7 +92,8 @@ def run_with_stand_ins(fleet, pods, node, name, prepare="true"):
     folder = "mkdir /node/stand-ins; cd /node/stand-ins"
     pods.create("prepare", node, **on_the_node("\n".join([folder, *write, "chmod +x *", prepare])))
     pods.wait("prepare", "Succeeded")
-    manifest = example(name)
+    # Busybox's shell prefers its own uname, whatever the PATH.
+    manifest = json.loads(json.dumps(example(name)).replace("$(uname", "$(/stand-ins/uname"))
     spec = manifest["spec"]
     spec.pop("windows", None)
     spec["maintenance"] |= {"lock": fleet.namespace, "settleSeconds": 0}

@@ -1,5 +1,7 @@
 """Maintenance on the sandbox."""
 
+import pytest
+
 from api.claim import read_claim
 from api.labels import STEP_ANNOTATION
 from kubesandbox import Outcome
@@ -46,8 +48,12 @@ def simulate(fleet, **outcomes):
 
 def wait_for_step(fleet, step, name="task"):
     def reached():
-        active = fleet.status(name).get("activeNodes", ())
-        return next((each for each in active if each["step"] == step), None)
+        status = fleet.status(name)
+        if status.get("completionTime"):
+            pytest.fail(f"the run has ended before {step}: {status}")
+        active = [each for each in status.get("activeNodes", ()) if each["step"] == step]
+        assert active, f"no node is in {step}: {status}"
+        return active[0]
 
     return eventually(reached, timeout=120)
 
