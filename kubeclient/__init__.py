@@ -4,10 +4,12 @@
 - Every request has a timeout, and a `Cancellation` ends it at once from another thread.
 - Credentials are resolved for each request, and loaded again once on a 401.
 - Reads and throttled requests are retried. A write that may have happened never is.
+- A class of your own can stand for a kind. Writing it keeps the fields that it does not declare.
 """
 
 from kubeclient._cancel import Cancellation
 from kubeclient._client import Client
+from kubeclient._crd import Column, Scale, crd_for, custom_resource
 from kubeclient._errors import (
     AlreadyExists,
     ApiError,
@@ -29,7 +31,10 @@ from kubeclient._errors import (
 )
 from kubeclient._object import Object, ObjectList, OwnerReference
 from kubeclient._resource import Resource
+from kubeclient._schema import Rule, schema
 from kubeclient._selector import Selector, field_equals
+from kubeclient._typed import Condition, DecodeError, ObjectMeta, TypedObject
+from kubeclient._typed_resource import TypedResource
 from kubeclient._watch import Watch, WatchEvent
 
 __all__ = [
@@ -39,8 +44,11 @@ __all__ = [
     "Cancellation",
     "Cancelled",
     "Client",
+    "Column",
+    "Condition",
     "ConfigError",
     "Conflict",
+    "DecodeError",
     "Forbidden",
     "Gone",
     "Invalid",
@@ -48,16 +56,24 @@ __all__ = [
     "NotFound",
     "Object",
     "ObjectList",
+    "ObjectMeta",
     "OwnerReference",
     "Resource",
+    "Rule",
+    "Scale",
     "Selector",
     "SelectorError",
     "ServerError",
     "TooManyRequests",
     "TransportError",
+    "TypedObject",
+    "TypedResource",
     "Unauthorized",
     "UnknownKind",
     "Watch",
     "WatchEvent",
+    "crd_for",
+    "custom_resource",
     "field_equals",
+    "schema",
 ]

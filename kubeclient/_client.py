@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar, overload
 
 from kubeclient._cancel import Cancellation
 from kubeclient._config import Source
@@ -13,6 +13,10 @@ from kubeclient._object import encode
 from kubeclient._resource import Resource
 from kubeclient._session import Request, Session
 from kubeclient._transport import Transport, segment, target
+from kubeclient._typed import TypedObject, require_kind
+from kubeclient._typed_resource import TypedResource
+
+T = TypeVar("T", bound=TypedObject)
 
 # A followed log may rightly be quiet for long. TCP keepalive finds a dead peer much sooner.
 _FOLLOW_SECONDS = 24 * 3600.0
@@ -83,10 +87,27 @@ class Client:
     def server(self) -> str:
         return self._session.settings.endpoint.server
 
+    @overload
     def resource(
         self, api_version: str, kind: str, *, cancel: Cancellation | None = None
-    ) -> Resource:
-        """Looks the kind up in discovery. A miss is never cached, and raises `UnknownKind`."""
+    ) -> Resource: ...
+
+    @overload
+    def resource(
+        self, api_version: type[T], /, *, cancel: Cancellation | None = None
+    ) -> TypedResource[T]: ...
+
+    def resource(
+        self, api_version: str | type[T], kind: str = "", *, cancel: Cancellation | None = None
+    ) -> Resource | TypedResource[T]:
+        """The verbs for a kind, named by its API version and kind or by a `TypedObject` class.
+
+        Looks the kind up in discovery. A miss is never cached, and raises `UnknownKind`.
+        """
+        if not isinstance(api_version, str):
+            shape = api_version
+            require_kind(shape)
+            return TypedResource(shape, self.resource(shape.api_version, shape.kind, cancel=cancel))
         served = self._discovery.find(self._transport, api_version, kind, cancel)
         return Resource(self._transport, api_version, served)
 

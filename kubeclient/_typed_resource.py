@@ -1,0 +1,278 @@
+"""The verbs, for one class."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+
+import msgspec
+import structlog
+import tenacity
+
+from kubeclient._cancel import Cancellation
+from kubeclient._errors import Conflict
+from kubeclient._object import Object, ObjectList
+from kubeclient._overlay import merge_patch
+from kubeclient._resource import Body, FieldValidation, Resource
+from kubeclient._selector import Selector
+from kubeclient._typed import DecodeError, TypedObject, origin_of
+from kubeclient._watch import Watch
+
+T = TypeVar("T", bound=TypedObject)
+log = structlog.get_logger("kubeclient")
+
+_STATUS_ATTEMPTS = 8
+
+
+class _Call(TypedDict, total=False):
+    timeout: float | None
+    cancel: Cancellation | None
+
+
+class _Write(_Call, total=False):
+    dry_run: bool
+    field_validation: FieldValidation | None
+
+
+class _ManagedWrite(_Write, total=False):
+    field_manager: str | None
+
+
+class _Selection(TypedDict, total=False):
+    label_selector: str | Selector | None
+    field_selector: str | None
+    managed_fields: bool
+    cancel: Cancellation | None
+
+
+class _List(_Selection, total=False):
+    page_size: int
+
+
+class _Watch(_Selection, total=False):
+    resource_version: str | None
+    send_initial_events: bool
+    timeout_seconds: int
+    idle_timeout: float | None
+
+
+class TypedList(list[T]):
+    """The objects that fit the class. `errors` has one entry for each of the others."""
+
+    def __init__(self, shape: type[T], objects: ObjectList) -> None:
+        self.resource_version = objects.resource_version
+        self.errors: list[DecodeError] = []
+        for obj in objects:
+            try:
+                self.append(shape.from_object(obj))
+            except DecodeError as error:
+                log.warning("left an object out of a list", error=str(error))
+                self.errors.append(error)
+
+
+class TypedWatchEvent(NamedTuple, Generic[T]):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: T
+
+
+class TypedWatch(Generic[T]):
+    """As `Watch`, without bookmarks and objects that do not fit the class, which are logged.
+
+    Those too advance `resource_version`, from which another watch can go on.
+    """
+
+    def __init__(self, shape: type[T], watch: Watch, resource_version: str) -> None:
+        self._shape = shape
+        self._watch = watch
+        self.resource_version = resource_version
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Iterator[TypedWatchEvent[T]]:
+        for type, obj in self._watch:
+            self.resource_version = obj.resource_version
+            if type == "BOOKMARK":
+                continue
+            try:
+                typed = self._shape.from_object(obj)
+            except DecodeError as error:
+                log.warning("left an event out of a watch", type=type, error=str(error))
+            else:
+                yield TypedWatchEvent(type, typed)
+
+    def close(self) -> None:
+        self._watch.close()
+
+
+class TypedResource(Generic[T]):
+    """`Resource`'s verbs and options, which here give and take instances of one class.
+
+    A verb raises `DecodeError` if its one result does not fit, even when that follows a write.
+    `untyped` reaches such an object, and the subresources that are of another kind.
+    """
+
+    def __init__(self, shape: type[T], untyped: Resource) -> None:
+        self._shape = shape
+        self._read = shape.from_object
+        self.untyped = untyped
+        self.api_version = untyped.api_version
+        self.kind = untyped.kind
+        self.plural = untyped.plural
+        self.namespaced = untyped.namespaced
+        self.verbs = untyped.verbs
+        self.delete = untyped.delete
+
+    def __repr__(self) -> str:
+        return f"<TypedResource {self.api_version} {self.kind}>"
+
+    def get(self, name: str, namespace: str | None = None, **options: Unpack[_Call]) -> T:
+        return self._read(self.untyped.get(name, namespace, **options))
+
+    def pages(
+        self, namespace: str | None = None, **options: Unpack[_List]
+    ) -> Iterator[TypedList[T]]:
+        for page in self.untyped.pages(namespace, **options):
+            yield TypedList(self._shape, page)
+
+    def list(self, namespace: str | None = None, **options: Unpack[_List]) -> TypedList[T]:
+        return TypedList(self._shape, self.untyped.list(namespace, **options))
+
+    def watch(self, namespace: str | None = None, **options: Unpack[_Watch]) -> TypedWatch[T]:
+        watch = self.untyped.watch(namespace, **options)
+        return TypedWatch(self._shape, watch, options.get("resource_version") or "")
+
+    def create(self, obj: T, namespace: str | None = None, **options: Unpack[_ManagedWrite]) -> T:
+        return self._read(self.untyped.create(self._own(obj).to_dict(), namespace, **options))
+
+    def update(
+        self,
+        obj: T,
+        namespace: str | None = None,
+        *,
+        subresource: Literal["status"] | None = None,
+        **options: Unpack[_ManagedWrite],
+    ) -> T:
+        """Replaces the fields that the class declares.
+
+        Unless `obj` was read at its `resource_version`, a read comes first, to learn the others.
+        """
+        origin = origin_of(self._own(obj))
+        if origin and origin.stored.resource_version == obj.resource_version != "":
+            stored = origin.stored
+        else:
+            stored = self.untyped.get(
+                obj.name,
+                namespace or obj.namespace,
+                timeout=options.get("timeout"),
+                cancel=options.get("cancel"),
+            )
+        body = obj.to_dict(stored)
+        body["metadata"].setdefault("resourceVersion", stored.resource_version)
+        return self._read(self.untyped.update(body, namespace, subresource=subresource, **options))
+
+    def apply(
+        self,
+        obj: T,
+        namespace: str | None = None,
+        *,
+        field_manager: str,
+        force: bool = False,
+        subresource: Literal["status"] | None = None,
+        **options: Unpack[_Write],
+    ) -> T:
+        """Server-side apply. The manager comes to own every field that is not None."""
+        body = self._own(obj).to_dict()
+        body["metadata"].pop("managedFields", None)
+        applied = self.untyped.apply(
+            body,
+            namespace,
+            field_manager=field_manager,
+            force=force,
+            subresource=subresource,
+            **options,
+        )
+        return self._read(applied)
+
+    def patch(
+        self,
+        name: str,
+        patch: T | Body | Sequence[Body],
+        namespace: str | None = None,
+        *,
+        strategy: Literal["merge", "json", "strategic"] = "merge",
+        subresource: Literal["status"] | None = None,
+        **options: Unpack[_ManagedWrite],
+    ) -> T:
+        """An instance stands for a merge patch of what has changed in it since it was read."""
+        if isinstance(patch, TypedObject):
+            origin = origin_of(self._own(patch))
+            if origin is None or strategy != "merge":
+                raise ValueError(
+                    f"a {self.kind} can only be a merge patch of the changes since it was read; "
+                    "get() it first, or use apply()"
+                )
+            namespace = namespace or patch.namespace
+            patch = _changes(origin.stored, patch.to_dict())
+        patched = self.untyped.patch(
+            name, patch, namespace, strategy=strategy, subresource=subresource, **options
+        )
+        return self._read(patched)
+
+    def patch_status(
+        self,
+        name: str,
+        status: msgspec.Struct | Body,
+        namespace: str | None = None,
+        *,
+        resource_version: str | None = None,
+        **options: Unpack[_Call],
+    ) -> T:
+        """A mapping is merged in. A struct replaces the fields that it declares, after a read."""
+        if not isinstance(status, msgspec.Struct):
+            return self._read(
+                self.untyped.patch_status(
+                    name, status, namespace, resource_version=resource_version, **options
+                )
+            )
+        if isinstance(status, TypedObject) or "status" not in self._shape.__struct_fields__:
+            raise TypeError(f"a {type(status).__name__} is not the status of a {self.kind}")
+
+        def replace() -> T:
+            stored = self.untyped.get(name, namespace, **options)
+            wanted = msgspec.structs.replace(self._read(stored), status=status)
+            patch = _changes(stored, wanted.to_dict())
+            if resource_version:
+                patch["metadata"] = {"resourceVersion": resource_version}
+            return self.patch(name, patch, namespace, subresource="status", **options)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Conflict),
+            stop=tenacity.stop_after_attempt(1 if resource_version else _STATUS_ATTEMPTS),
+            reraise=True,
+        )
+        return retrying(replace)
+
+    def _own(self, obj: T) -> T:
+        if not isinstance(obj, self._shape):
+            raise TypeError(
+                f"expected a {self._shape.__name__}, got a {type(obj).__name__}; "
+                "`untyped` has the verbs for other bodies"
+            )
+        return obj
+
+
+def _changes(stored: Object, wanted: Body) -> dict[str, Any]:
+    patch = merge_patch(stored.to_dict(), wanted)
+    # A merge patch replaces a list whole, which would undo what others have added to it since.
+    if _has_list(patch.values()):
+        patch.setdefault("metadata", {})["resourceVersion"] = stored.resource_version
+    return patch
+
+
+def _has_list(values: Iterable[object]) -> bool:
+    return any(
+        _has_list(value.values()) if isinstance(value, Mapping) else isinstance(value, list)
+        for value in values
+    )
