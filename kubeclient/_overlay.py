@@ -100,7 +100,7 @@ def _pair(stored: list[Any], before: _Items, after: _Items, path: str) -> dict[i
     """For each item of `after` that is not new, its index in `before`."""
     if not any(isinstance(item, dict | list) for item in before):
         return {index: index for index in range(min(len(before), len(after)))}
-    keys = before.keys or (["name"] if _are_named(before) else [])
+    keys = before.keys or _usual_keys(before, path)
     marks: list[Callable[[_Items, int], object]] = [
         lambda items, index: id(items.members[index]),
         lambda items, index: repr(items[index]),
@@ -129,9 +129,12 @@ def _pair(stored: list[Any], before: _Items, after: _Items, path: str) -> dict[i
     return sources
 
 
-def _are_named(items: _Items) -> bool:
-    names = [item.get("name") if isinstance(item, dict) else None for item in items]
-    return all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+def _usual_keys(items: _Items, path: str) -> Sequence[str]:
+    """By Kubernetes' API conventions, if the items bear them out."""
+    key = "type" if path.endswith(".conditions") else "name"
+    names = [item.get(key) if isinstance(item, dict) else None for item in items]
+    distinct = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return [key] if distinct else []
 
 
 def _key(item: Any, keys: Sequence[str]) -> str:

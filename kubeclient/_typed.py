@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import msgspec
-from msgspec import UNSET
 
 from kubeclient._errors import KubeError
 from kubeclient._object import Object, OwnerReference
@@ -114,9 +113,12 @@ class TypedObject(_Remembering, kw_only=True):
         """
         require_kind(type(self))
         origin = origin_of(self)
-        if base is not None and (origin is None or origin.stored != base):
-            origin = origin_of(self.from_object(base))
-        stored, before = (origin.stored.to_dict(), origin.before) if origin else (UNSET, UNSET)
+        stored, before = (origin.stored.to_dict(), origin.before) if origin else ({}, {})
+        if base is not None and (origin is None or base is not origin.stored):
+            newer = base.to_dict()
+            # Where it can stay, the old outline is better: it knows this object's own list items.
+            same = {name: before[name] for name in before if stored.get(name) == newer.get(name)}
+            stored, before = newer, outline(self.from_object(base)) | same
         body = overlay(stored, before, outline(self))
         return {"apiVersion": self.api_version, "kind": self.kind, **body}
 

@@ -267,7 +267,7 @@ def _changes(stored: Object, wanted: Body) -> dict[str, Any]:
     patch = merge_patch(stored.to_dict(), wanted)
     # A merge patch replaces a list whole, which would undo what others have added to it since.
     if _has_list(patch.values()):
-        patch.setdefault("metadata", {})["resourceVersion"] = stored.resource_version
+        patch.setdefault("metadata", {}).setdefault("resourceVersion", stored.resource_version)
     return patch
 
 

@@ -15,7 +15,7 @@ from kuberuntime._events import EventRecorder
 from kuberuntime._expectations import Expectations
 from kuberuntime._finalizers import add_finalizer, remove_finalizer
 from kuberuntime._manager import Manager
-from kuberuntime._ownership import adopt, controller_of, owner_reference
+from kuberuntime._ownership import adopt, controller_of, owner_reference, set_controller_reference
 from kuberuntime._retry import retry_on_conflict
 from kuberuntime._slow_start import Attempt, slow_start
 
@@ -42,5 +42,6 @@ __all__ = [
     "remove_finalizer",
     "retry_on_conflict",
     "set_condition",
+    "set_controller_reference",
     "slow_start",
 ]

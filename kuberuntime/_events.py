@@ -16,6 +16,7 @@ from kubeclient import (
     ServerError,
     TooManyRequests,
     TransportError,
+    TypedObject,
 )
 from kuberuntime._correlator import Correlator, Occurrence, Series, Subject
 from kuberuntime._errors import NotLeader
@@ -49,11 +50,11 @@ class EventRecorder:
         self._cancel = Cancellation()
         self._thread: threading.Thread | None = None
 
-    def normal(self, obj: Object, reason: str, message: str) -> None:
+    def normal(self, obj: Object | TypedObject, reason: str, message: str) -> None:
         """Records that something expected happened to `obj`. `reason` is one CamelCase word."""
         self._record(obj, "Normal", reason, message)
 
-    def warning(self, obj: Object, reason: str, message: str) -> None:
+    def warning(self, obj: Object | TypedObject, reason: str, message: str) -> None:
         """Records that something went wrong for `obj`."""
         self._record(obj, "Warning", reason, message)
 
@@ -71,7 +72,7 @@ class EventRecorder:
             self._cancel.cancel()
             join_all([self._thread])
 
-    def _record(self, obj: Object, type: str, reason: str, message: str) -> None:
+    def _record(self, obj: Object | TypedObject, type: str, reason: str, message: str) -> None:
         if self._closing.is_set():
             return
         if self._backlog.qsize() >= _BACKLOG:

@@ -1,14 +1,26 @@
 """Owner references, and the adoption of orphans."""
 
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from kubeclient import NotFound, Object, OwnerReference, Resource, Selector
+import msgspec
+
+from kubeclient import (
+    NotFound,
+    Object,
+    OwnerReference,
+    Resource,
+    Selector,
+    TypedObject,
+    TypedResource,
+)
 from kuberuntime._errors import OwnerGone
 from kuberuntime._retry import retry_on_conflict
 
+T = TypeVar("T", bound=TypedObject)
+
 
 def owner_reference(
-    owner: Object, *, controller: bool = True, block_owner_deletion: bool = True
+    owner: Object | TypedObject, *, controller: bool = True, block_owner_deletion: bool = True
 ) -> dict[str, Any]:
     """An entry for a child's `metadata.ownerReferences`.
 
@@ -24,21 +36,62 @@ def owner_reference(
     }
 
 
-def controller_of(obj: Object) -> OwnerReference | None:
+def set_controller_reference(
+    child: TypedObject, owner: Object | TypedObject, *, block_owner_deletion: bool = True
+) -> None:
+    """Makes `owner` the controller in a typed child's metadata, and sends nothing.
+
+    A child with no namespace gets its owner's.
+    """
+    if not owner.uid:
+        raise ValueError(f"{owner.kind} {owner.key} has no uid; use the one that the server gave")
+    _check_namespace(owner, child.namespace or None)
+    if (current := controller_of(child)) is not None and current.uid != owner.uid:
+        raise ValueError(f"{child.kind} {child.key} is controlled by {current.kind} {current.name}")
+    entry = owner_reference(owner, block_owner_deletion=block_owner_deletion)
+    by_uid = {reference.uid: reference for reference in child.owner_references}
+    by_uid[owner.uid] = msgspec.convert(entry, OwnerReference)
+    child.metadata.owner_references = list(by_uid.values())
+    child.metadata.namespace = child.namespace or owner.namespace
+
+
+def controller_of(obj: Object | TypedObject) -> OwnerReference | None:
     """The one owner that manages `obj`, if it has one."""
     return next((ref for ref in obj.owner_references if ref.controller), None)
 
 
+@overload
 def adopt(
     resource: Resource,
     child_name: str,
     child_uid: str,
-    owner: Object,
+    owner: Object | TypedObject,
     *,
-    owner_resource: Resource,
+    owner_resource: Resource | TypedResource[Any],
     namespace: str | None = None,
     selector: Selector | None = None,
-) -> Object | None:
+) -> Object | None: ...
+@overload
+def adopt(
+    resource: TypedResource[T],
+    child_name: str,
+    child_uid: str,
+    owner: Object | TypedObject,
+    *,
+    owner_resource: Resource | TypedResource[Any],
+    namespace: str | None = None,
+    selector: Selector | None = None,
+) -> T | None: ...
+def adopt(
+    resource: Resource | TypedResource[T],
+    child_name: str,
+    child_uid: str,
+    owner: Object | TypedObject,
+    *,
+    owner_resource: Resource | TypedResource[Any],
+    namespace: str | None = None,
+    selector: Selector | None = None,
+) -> Object | T | None:
     """Makes `owner` the controller of an orphan, and returns the child as it now is.
 
     Returns None when the child is gone, replaced, being deleted, controlled by another owner or
@@ -48,11 +101,10 @@ def adopt(
     Raises OwnerGone unless an uncached read confirms the owner: the garbage collector would
     delete a child given to an owner that exists only in a stale cache.
     """
-    if owner.namespace and namespace not in (None, owner.namespace):
-        raise ValueError(f"{owner.kind} {owner.key} cannot own an object in {namespace}")
+    _check_namespace(owner, namespace)
     namespace = owner.namespace or namespace
 
-    def claim() -> Object | None:
+    def claim() -> Object | T | None:
         child = resource.get(child_name, namespace)
         if child.uid != child_uid:
             return None
@@ -63,7 +115,8 @@ def adopt(
         if selector is not None and not selector.matches(child.labels):
             return None
         _confirm(owner_resource, owner)
-        references = child["metadata"].get("ownerReferences") or []
+        fields = child if isinstance(child, Object) else child.to_dict()
+        references = fields["metadata"].get("ownerReferences") or []
         others = [reference for reference in references if reference["uid"] != owner.uid]
         metadata = {
             "resourceVersion": child.resource_version,
@@ -77,9 +130,15 @@ def adopt(
         return None
 
 
-def _confirm(resource: Resource, owner: Object) -> None:
+def _check_namespace(owner: Object | TypedObject, namespace: str | None) -> None:
+    if owner.namespace and namespace not in (None, owner.namespace):
+        raise ValueError(f"{owner.kind} {owner.key} cannot own an object in {namespace}")
+
+
+def _confirm(resource: Resource | TypedResource[Any], owner: Object | TypedObject) -> None:
+    untyped = resource.untyped if isinstance(resource, TypedResource) else resource
     try:
-        live = resource.get(owner.name, owner.namespace or None)
+        live = untyped.get(owner.name, owner.namespace or None)
     except NotFound:
         raise OwnerGone(f"{owner.kind} {owner.key} was deleted") from None
     if live.uid != owner.uid:
