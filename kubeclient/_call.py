@@ -24,6 +24,7 @@ class Background(threading.Thread, Generic[T]):
         super().__init__(name=f"kubeclient-{name}", daemon=True)
         self._work = work
         self.outcome: Future[T] = Future()
+        self.outcome.set_running_or_notify_cancel()
         self.start()
 
     def run(self) -> None:
@@ -46,6 +47,7 @@ class Call:
         self.socket: Any = None
         self.response: HTTPResponse | None = None
         self.sent = False
+        self.upgrading = False
         self._links = [each.on_cancel(self.abort) for each in cancellations if each is not None]
 
     def hold(self, sock: Any) -> None:

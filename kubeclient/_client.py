@@ -2,19 +2,24 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar, overload
+from subprocess import CompletedProcess
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kubeclient._cancel import Cancellation
-from kubeclient._config import Source
+from kubeclient._config import ConfigSource
 from kubeclient._discovery import Discovery
 from kubeclient._object import encode
+from kubeclient._official import ApiClientSource
 from kubeclient._resource import Resource
-from kubeclient._session import Request, Session
+from kubeclient._session import Request, Session, Source
 from kubeclient._transport import Transport, segment, target
 from kubeclient._typed import TypedObject, require_kind
 from kubeclient._typed_resource import TypedResource
+
+if TYPE_CHECKING:
+    from kubeclient._port_forward import PortForward
 
 T = TypeVar("T", bound=TypedObject)
 
@@ -48,11 +53,35 @@ class Client:
         `qps=None` lifts the rate limit. `strict_x509=False`, or KUBECLIENT_STRICT_X509=false,
         drops the extra certificate checks of Python 3.13 and keeps all the others.
         """
+        source = ConfigSource(kubeconfig, context, _is_strict(strict_x509))
+        return cls._from_source(source, qps, burst, timeout, user_agent)
+
+    @classmethod
+    def from_api_client(
+        cls,
+        api_client: Any,
+        *,
+        namespace: str = "default",
+        qps: float | None = 50.0,
+        burst: int = 100,
+        timeout: float = 30.0,
+        user_agent: str | None = None,
+        strict_x509: bool | None = None,
+    ) -> Self:
+        """Uses the server, credentials and default headers of a `kubernetes.client.ApiClient`.
+
+        The connections are this client's own, so closing either leaves the other working.
+        """
+        source = ApiClientSource(api_client, namespace, _is_strict(strict_x509))
+        return cls._from_source(source, qps, burst, timeout, user_agent)
+
+    @classmethod
+    def _from_source(
+        cls, source: Source, qps: float | None, burst: int, timeout: float, user_agent: str | None
+    ) -> Self:
         if not timeout > 0:
             raise ValueError(f"timeout must be above 0, got {timeout}")
-        if strict_x509 is None:
-            strict_x509 = os.environ.get("KUBECLIENT_STRICT_X509", "").lower() not in ("false", "0")
-        session = Session(Source(kubeconfig, context, strict_x509), user_agent or _program())
+        session = Session(source, user_agent or _program())
         return cls(Transport(session, timeout, qps, burst, guarded=True), Discovery(), owner=True)
 
     def fork(self, *, qps: float | None = None, burst: int = 100, guarded: bool = True) -> Self:
@@ -167,11 +196,10 @@ class Client:
         cancel: Cancellation | None = None,
     ) -> Iterator[str]:
         """Yields a container's lines, without their line breaks."""
-        home = segment(namespace or self.namespace, "namespace")
         query = {"container": container, "follow": follow, "tailLines": tail_lines}
         request = Request(
             "GET",
-            target(f"/api/v1/namespaces/{home}/pods/{segment(name)}/log", query),
+            target(f"{self._pod_path(name, namespace)}/log", query),
             "get",
             _FOLLOW_SECONDS if follow else self._transport.timeout,
             accept="*/*",
@@ -183,6 +211,55 @@ class Client:
             yield from (line.removesuffix(b"\r").decode(errors="replace") for line in lines)
         if unfinished:
             yield unfinished.decode(errors="replace")
+
+    def pod_exec(
+        self,
+        name: str,
+        command: Sequence[str],
+        namespace: str | None = None,
+        *,
+        container: str | None = None,
+        input: bytes | str | None = None,
+        timeout: float | None = None,
+        cancel: Cancellation | None = None,
+    ) -> CompletedProcess[bytes]:
+        """Runs a command in a container, with no shell, and returns its exit code and output.
+
+        A timeout, which raises `TimedOut`, or a cancellation does not stop the command.
+        """
+        from kubeclient._pod_exec import run
+
+        stdin = input.encode() if isinstance(input, str) else input
+        path = self._pod_path(name, namespace)
+        return run(self._transport, path, command, container, stdin, timeout, cancel)
+
+    def pod_port_forward(
+        self,
+        name: str,
+        port: int,
+        namespace: str | None = None,
+        *,
+        local_port: int = 0,
+        cancel: Cancellation | None = None,
+    ) -> "PortForward":
+        """Forwards a port of 127.0.0.1, by default a free one, to the Pod's `port`."""
+        from kubeclient._port_forward import PortForward
+
+        if not (isinstance(port, int) and 0 < port < 65536 and 0 <= local_port < 65536):
+            raise ValueError(f"ports are numbers up to 65535, got {port!r} and {local_port!r}")
+        path = self._pod_path(name, namespace)
+        self.request("GET", path, cancel=cancel)  # A wrong name fails now, not at a connection.
+        return PortForward(self._transport, path, port, local_port, cancel)
+
+    def _pod_path(self, name: str, namespace: str | None) -> str:
+        home = segment(namespace or self.namespace, "namespace")
+        return f"/api/v1/namespaces/{home}/pods/{segment(name)}"
+
+
+def _is_strict(strict_x509: bool | None) -> bool:
+    if strict_x509 is None:
+        return os.environ.get("KUBECLIENT_STRICT_X509", "").lower() not in ("false", "0")
+    return strict_x509
 
 
 def _program() -> str:

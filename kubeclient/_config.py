@@ -46,7 +46,7 @@ class _Credentials:
     lifetime: float = field(default_factory=lambda: _REREAD_SECONDS)
 
 
-class Source:
+class ConfigSource:
     """One kubeconfig context, or the Pod's service account."""
 
     def __init__(
@@ -199,6 +199,10 @@ def _headers(authorization: str, user: User) -> Headers:
             for value in values
         ),
     ]
+    return checked_headers(headers)
+
+
+def checked_headers(headers: list[tuple[str, str]]) -> Headers:
     for name, value in headers:
         if _NOT_IN_A_HEADER.search(value):
             raise ConfigError(f"the {name} header would hold a line break or a control character")

@@ -17,6 +17,10 @@ class Served(msgspec.Struct, frozen=True):
     kind: str
     namespaced: bool
     verbs: frozenset[str] = frozenset()
+    group: str = ""
+    version: str = ""
+    #: The API version and kind of each one's body: those of "scale" are not the object's.
+    subresources: dict[str, tuple[str, str]] = {}
 
 
 class _GroupVersion(msgspec.Struct):
@@ -64,4 +68,10 @@ def _fetch(
         answer = decode(transport.send(request, cancel), _GroupVersion)
     except NotFound:
         return {}
-    return {each.kind: each for each in answer.resources or () if "/" not in each.name}
+    by_plural = {each.name: each for each in answer.resources or () if "/" not in each.name}
+    for each in answer.resources or ():
+        plural, _, subresource = each.name.partition("/")
+        if subresource and plural in by_plural:
+            own = f"{each.group}/{each.version}".lstrip("/") if each.version else api_version
+            by_plural[plural].subresources[subresource] = (own, each.kind)
+    return {each.kind: each for each in by_plural.values()}

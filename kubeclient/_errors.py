@@ -27,6 +27,10 @@ class Cancelled(KubeError):
     """A `Cancellation` or `Client.close()` ended the request. A write may have happened."""
 
 
+class TimedOut(KubeError):
+    """What was waited for did not happen in time."""
+
+
 class UnknownKind(KubeError):
     """The server does not serve this kind."""
 

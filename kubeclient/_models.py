@@ -1,13 +1,34 @@
 """The bridge to the official client's generated classes."""
 
-from typing import Any
-
-from kubernetes import client
+from functools import cache
+from typing import Any, ClassVar, Protocol
 
 from kubeclient._errors import UnknownKind
 
 
+class Model(Protocol):
+    """One of those classes, such as `V1Pod`."""
+
+    openapi_types: ClassVar[dict[str, str]]
+
+
+def as_mapping(model: object) -> dict[str, Any]:
+    """A model as the official client would send it. Its own `to_dict()` is in snake_case."""
+    if not hasattr(type(model), "openapi_types"):
+        raise TypeError(f"a {type(model).__name__} cannot be sent as JSON")
+    return dict(_api_client().sanitize_for_serialization(model))
+
+
+@cache
+def _api_client() -> Any:
+    from kubernetes import client
+
+    return client.ApiClient(client.Configuration(proxy=""))
+
+
 def to_model(api_version: str, kind: str, body: dict[str, Any]) -> Any:
+    from kubernetes import client
+
     group, _, version = api_version.rpartition("/")
     if "." not in group or group.endswith(".k8s.io"):
         # Where two groups share a kind, as with Event, the class's name starts with the group.

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
+from kubeclient._models import as_mapping, to_model
 from kubeclient._spelling import warn_of_missed_fields
 from kubeclient._split import Fields, split
 
@@ -50,7 +51,7 @@ def _plain(value: object) -> object:
         return Raw(value.to_json())
     if isinstance(value, Mapping):
         return dict(value)
-    raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
+    return as_mapping(value)
 
 
 encode = msgspec.json.Encoder(enc_hook=_plain).encode
@@ -183,8 +184,6 @@ class Object(Mapping[str, Any]):
 
     def to_model(self) -> Any:
         """The official client's class for this kind, such as `V1Pod`."""
-        from kubeclient._models import to_model
-
         return to_model(self.api_version, self.kind, self.to_dict())
 
     def _head(self) -> _Head:

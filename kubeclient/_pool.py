@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import io
 import math
 import queue
 import socket
@@ -43,7 +44,14 @@ class Vetoed(Exception):
 class _Response(http.client.HTTPResponse):
     def begin(self) -> None:
         _current.call.response = self
+        if not _current.call.upgrading:
+            return super().begin()
+        # What follows the headers belongs to the next protocol, so none of it may be buffered.
+        unbuffered: Any = self.fp.detach()
+        self.fp = unbuffered
         super().begin()
+        self.fp = io.BufferedReader(unbuffered)
+        return None
 
 
 class _Connection(HTTPConnection):

@@ -1,21 +1,27 @@
 """The verbs, for one kind."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from kubeclient._cancel import Cancellation
-from kubeclient._decode import decode_object, decode_page
-from kubeclient._discovery import Served, group_path
-from kubeclient._errors import Gone, NotFound
-from kubeclient._object import Object, ObjectList, ObjectReader, encode
+from kubeclient._discovery import Served
+from kubeclient._errors import NotFound
+from kubeclient._models import Model, as_mapping
+from kubeclient._object import Object, encode
+from kubeclient._reader import Reader
 from kubeclient._selector import Selector
 from kubeclient._session import Request
-from kubeclient._transport import Transport, segment, target
-from kubeclient._watch import Watch
+from kubeclient._transport import Transport, target
+from kubeclient._typed import TypedObject
 from kubeclient._writes import APPLY, Writer, is_bare, refuse_partial, write_options
 
+if TYPE_CHECKING:
+    from kubeclient._aio import AsyncResource
+
 Body = Mapping[str, Any]
+Propagation = Literal["Foreground", "Background", "Orphan"]
 FieldValidation = Literal["Ignore", "Warn", "Strict"]
 
 _JSON = "application/json"
@@ -24,160 +30,57 @@ _PATCH_TYPES = {
     "json": "application/json-patch+json",
     "strategic": "application/strategic-merge-patch+json",
 }
-_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
-class Resource:
+class Resource(Reader):
     """For one object, no `namespace` means the body's, or else the client's.
 
-    For `list`, `pages` and `watch` it means all namespaces.
+    For `list`, `pages` and `watch` it means all namespaces. A body is a mapping or one of the
+    official client's models, and needs no `apiVersion` or `kind`.
     """
 
     def __init__(self, transport: Transport, api_version: str, served: Served) -> None:
-        self._transport = transport
+        super().__init__(transport, api_version, served)
         self._write = Writer(transport, served.kind).send
-        self._root = group_path(api_version)
-        self.api_version = api_version
-        self.kind = served.kind
-        self.plural = served.name
-        self.namespaced = served.namespaced
-        self.verbs = served.verbs
+        self._subresources = served.subresources
+
+    @cached_property
+    def aio(self) -> "AsyncResource":
+        """The same verbs, as awaitables."""
+        from kubeclient._aio import AsyncResource
+
+        return AsyncResource(self, self._transport.session.submit)
 
     def __repr__(self) -> str:
         return f"<Resource {self.api_version} {self.kind}>"
 
-    def get(
-        self,
-        name: str,
-        namespace: str | None = None,
-        *,
-        timeout: float | None = None,
-        cancel: Cancellation | None = None,
-    ) -> Object:
-        request = Request("GET", self._path(namespace, name), "get", self._timeout(timeout))
-        return decode_object(self._transport.send(request, cancel))
-
-    def pages(
-        self,
-        namespace: str | None = None,
-        *,
-        label_selector: str | Selector | None = None,
-        field_selector: str | None = None,
-        metadata_only: bool = False,
-        managed_fields: bool = True,
-        page_size: int = 500,
-        cancel: Cancellation | None = None,
-    ) -> Iterator[ObjectList]:
-        """One consistent list, a page at a time. Raises `Gone` if it is read too slowly."""
-        reader = self._reader(metadata_only, managed_fields)
-        query = {"labelSelector": label_selector, "fieldSelector": field_selector}
-        token = None
-        while token != "":
-            request = Request(
-                "GET",
-                target(
-                    self._collection(namespace), query | {"limit": page_size, "continue": token}
-                ),
-                "list",
-                self._transport.timeout,
-                accept=_METADATA.format("List") if metadata_only else _JSON,
-            )
-            objects, token = decode_page(self._transport.send(request, cancel), reader)
-            yield objects
-
-    def list(
-        self,
-        namespace: str | None = None,
-        *,
-        label_selector: str | Selector | None = None,
-        field_selector: str | None = None,
-        metadata_only: bool = False,
-        managed_fields: bool = True,
-        page_size: int = 500,
-        cancel: Cancellation | None = None,
-    ) -> ObjectList:
-        """One consistent list. If a continue token expires it starts over, unpaged."""
-
-        def collect(limit: int) -> ObjectList:
-            whole = ObjectList()
-            for page in self.pages(
-                namespace,
-                label_selector=label_selector,
-                field_selector=field_selector,
-                metadata_only=metadata_only,
-                managed_fields=managed_fields,
-                page_size=limit,
-                cancel=cancel,
-            ):
-                whole += page
-                whole.resource_version = page.resource_version
-            return whole
-
-        try:
-            return collect(page_size)
-        except Gone:
-            return collect(0)
-
-    def watch(
-        self,
-        namespace: str | None = None,
-        *,
-        resource_version: str | None = None,
-        label_selector: str | Selector | None = None,
-        field_selector: str | None = None,
-        metadata_only: bool = False,
-        managed_fields: bool = True,
-        send_initial_events: bool = False,
-        timeout_seconds: int = 300,
-        idle_timeout: float | None = None,
-        cancel: Cancellation | None = None,
-    ) -> Watch:
-        """Opens one stream, with bookmarks. Informers are the ones that reconnect.
-
-        Silence for `idle_timeout` seconds breaks it: by default, a little past `timeout_seconds`.
-        """
-        query = {
-            "watch": True,
-            "allowWatchBookmarks": True,
-            "resourceVersion": resource_version,
-            "labelSelector": label_selector,
-            "fieldSelector": field_selector,
-            "sendInitialEvents": send_initial_events,
-            "resourceVersionMatch": "NotOlderThan" if send_initial_events else None,
-            "timeoutSeconds": timeout_seconds,
-        }
-        idle_timeout = idle_timeout or timeout_seconds + self._transport.timeout
-        request = Request(
-            "GET",
-            target(self._collection(namespace), query),
-            "watch",
-            # The headers come at once, so a dead pooled connection need not cost the idle timeout.
-            min(idle_timeout, self._transport.timeout),
-            accept=_METADATA.format("") if metadata_only else _JSON,
-            streamed=True,
-        )
-        reader = self._reader(metadata_only, managed_fields)
-        return Watch(self._transport.open(request, idle_timeout, cancel), reader)
-
     def create(
         self,
-        body: Body,
+        body: Body | Model,
         namespace: str | None = None,
         *,
+        subresource: str | None = None,
         dry_run: bool = False,
         field_validation: FieldValidation | None = None,
         field_manager: str | None = None,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
     ) -> Object:
-        path = self._collection(self._home(namespace or _metadata(body).get("namespace")))
+        """With a `subresource`, such as "eviction", the body's name is that of the object."""
+        body = _mapping(body)
+        if subresource:
+            path = self._path_of(body, namespace, subresource)
+        else:
+            path = self._collection(self._home(namespace or _metadata(body).get("namespace")))
         query = write_options(dry_run, field_manager, field_validation)
         name = _name(body) or _metadata(body).get("generateName") or ""
-        return self._write("create", name, path, query, self._typed(body), _JSON, timeout, cancel)
+        return self._write(
+            "create", name, path, query, self._with_kind(body, subresource), _JSON, timeout, cancel
+        )
 
     def update(
         self,
-        body: Body,
+        body: Body | Model,
         namespace: str | None = None,
         *,
         subresource: str | None = None,
@@ -191,16 +94,24 @@ class Resource:
 
         The result of a metadata-only read raises `BadRequest`, since it would erase the rest.
         """
+        body = _mapping(body)
         path = self._path_of(body, namespace, subresource)
         self._check_whole(body, namespace, subresource, timeout, cancel)
         query = write_options(dry_run, field_manager, field_validation)
         return self._write(
-            "update", _name(body), path, query, self._typed(body), _JSON, timeout, cancel
+            "update",
+            _name(body),
+            path,
+            query,
+            self._with_kind(body, subresource),
+            _JSON,
+            timeout,
+            cancel,
         )
 
     def apply(
         self,
-        body: Body,
+        body: Body | Model,
         namespace: str | None = None,
         *,
         field_manager: str,
@@ -212,19 +123,27 @@ class Resource:
         cancel: Cancellation | None = None,
     ) -> Object:
         """Server-side apply."""
+        body = _mapping(body)
         path = self._path_of(body, namespace, subresource)
         # Metadata alone is a sound thing to apply, unless it is what the server gave.
         if _metadata(body).get("creationTimestamp"):
             self._check_whole(body, namespace, subresource, timeout, cancel)
         query = {**write_options(dry_run, field_manager, field_validation), "force": force}
         return self._write(
-            "apply", _name(body), path, query, self._typed(body), APPLY, timeout, cancel
+            "apply",
+            _name(body),
+            path,
+            query,
+            self._with_kind(body, subresource),
+            APPLY,
+            timeout,
+            cancel,
         )
 
     def patch(
         self,
         name: str,
-        patch: Body | Sequence[Body],
+        patch: Body | Sequence[Body] | Model,
         namespace: str | None = None,
         *,
         strategy: Literal["merge", "json", "strategic"] = "merge",
@@ -235,6 +154,7 @@ class Resource:
         timeout: float | None = None,
         cancel: Cancellation | None = None,
     ) -> Object:
+        _refuse_typed(patch)
         path = self._path(namespace, name, subresource)
         query = write_options(dry_run, field_manager, field_validation)
         if (media := _PATCH_TYPES.get(strategy)) is None:
@@ -244,7 +164,7 @@ class Resource:
     def patch_status(
         self,
         name: str,
-        status: Body,
+        status: Body | Model,
         namespace: str | None = None,
         *,
         resource_version: str | None = None,
@@ -266,7 +186,7 @@ class Resource:
         *,
         uid: str | None = None,
         resource_version: str | None = None,
-        propagation: Literal["Foreground", "Background", "Orphan"] = "Background",
+        propagation: Propagation = "Background",
         grace_period_seconds: int | None = None,
         dry_run: bool = False,
         timeout: float | None = None,
@@ -275,18 +195,39 @@ class Resource:
         """Dependents go too, as with kubectl. A failed precondition raises `Conflict`."""
         options = {
             "preconditions": {"uid": uid, "resourceVersion": resource_version},
-            "propagationPolicy": propagation,
-            "gracePeriodSeconds": grace_period_seconds,
-            "dryRun": ["All"] if dry_run else None,
+            **_delete_options(propagation, grace_period_seconds, dry_run),
         }
         path = self._path(namespace, name)
         request = Request("DELETE", path, "delete", self._timeout(timeout), encode(options))
         self._transport.send(request, cancel)
 
-    def _reader(self, metadata_only: bool, managed_fields: bool) -> ObjectReader:
-        if metadata_only:
-            self._transport.session.read_in_part.add((self.api_version, self.kind))
-        return ObjectReader(self.api_version, self.kind, managed_fields)
+    def delete_collection(
+        self,
+        namespace: str | None = None,
+        *,
+        label_selector: str | Selector | None = None,
+        field_selector: str | None = None,
+        everything: bool = False,
+        propagation: Propagation = "Background",
+        grace_period_seconds: int | None = None,
+        dry_run: bool = False,
+        timeout: float | None = None,
+        cancel: Cancellation | None = None,
+    ) -> None:
+        """Deletes what the selectors match in one namespace, by default the client's.
+
+        An empty selector matches everything, so that needs `everything=True`.
+        """
+        selectors = {"labelSelector": label_selector, "fieldSelector": field_selector}
+        # The server skips the empty terms of a field selector.
+        if not everything and not any(
+            str(text or "").strip(", \t\r\n") for text in selectors.values()
+        ):
+            raise ValueError(f"give a selector, or everything=True to delete all {self.plural}")
+        path = target(self._collection(self._home(namespace)), selectors)
+        options = encode(_delete_options(propagation, grace_period_seconds, dry_run))
+        request = Request("DELETE", path, "deletecollection", self._timeout(timeout), options)
+        self._transport.send(request, cancel)
 
     def _check_whole(
         self,
@@ -304,25 +245,11 @@ class Resource:
                 stored = self.get(_name(body), namespace, timeout=timeout, cancel=cancel)
                 refuse_partial(body, stored)
 
-    def _timeout(self, timeout: float | None) -> float:
-        return self._transport.timeout if timeout is None else timeout
-
-    def _typed(self, body: Body) -> Body:
+    def _with_kind(self, body: Body, subresource: str | None) -> Body:
         if "kind" in body and "apiVersion" in body:
             return body
-        return {"apiVersion": self.api_version, "kind": self.kind, **body}
-
-    def _home(self, namespace: str | None) -> str:
-        return namespace or self._transport.session.namespace
-
-    def _collection(self, namespace: str | None) -> str:
-        if self.namespaced and namespace:
-            return f"{self._root}/namespaces/{segment(namespace, 'namespace')}/{self.plural}"
-        return f"{self._root}/{self.plural}"
-
-    def _path(self, namespace: str | None, name: str, subresource: str | None = None) -> str:
-        path = f"{self._collection(self._home(namespace))}/{segment(name)}"
-        return f"{path}/{segment(subresource, 'subresource')}" if subresource else path
+        api_version, kind = self._subresources.get(subresource or "", (self.api_version, self.kind))
+        return {"apiVersion": api_version, "kind": kind, **body}
 
     def _path_of(self, body: Body, namespace: str | None, subresource: str | None) -> str:
         namespace = namespace or _metadata(body).get("namespace")
@@ -334,4 +261,26 @@ def _name(body: Body) -> str:
 
 
 def _metadata(body: Body) -> Body:
-    return body.get("metadata") or {}
+    return _mapping(body.get("metadata") or {})
+
+
+def _mapping(body: Body | Model) -> Body:
+    if isinstance(body, dict | Mapping):
+        return body
+    _refuse_typed(body)
+    return as_mapping(body)
+
+
+def _refuse_typed(body: object) -> None:
+    """Encoded as it is, it would lose the fields that its class does not declare."""
+    if isinstance(body, TypedObject):
+        name = type(body).__name__
+        raise TypeError(f"write a {name} through client.resource({name})")
+
+
+def _delete_options(propagation: Propagation, grace_period: int | None, dry_run: bool) -> Body:
+    return {
+        "propagationPolicy": propagation,
+        "gracePeriodSeconds": grace_period,
+        "dryRun": ["All"] if dry_run else None,
+    }

@@ -5,18 +5,19 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPException
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import structlog
 import urllib3
 
 from kubeclient._call import Background, Call
 from kubeclient._cancel import Cancellation
-from kubeclient._config import Settings, Source
+from kubeclient._config import Headers, Settings
 from kubeclient._endpoint import root_cause
-from kubeclient._errors import ConfigError, KubeError, TransportError, error_from
+from kubeclient._errors import Cancelled, ConfigError, KubeError, TransportError, error_from
 from kubeclient._pool import Pool, Vetoed
 from kubeclient._warnings import WarningLog, warnings_in
 
@@ -25,6 +26,7 @@ log = structlog.get_logger("kubeclient")
 
 _RELOAD_RETRY_SECONDS = 10.0
 _CONNECT_SECONDS = 10.0
+_AWAITED_AT_ONCE = 64
 # OpenSSL's codes for the checks that only X509_V_FLAG_X509_STRICT makes.
 _STRICT_X509_CODES = range(78, 95)
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
@@ -40,10 +42,18 @@ class Request:
     content_type: str = "application/json"
     accept: str = "application/json"
     streamed: bool = False
+    #: The headers that ask for another protocol.
+    upgrade: Headers = ()
 
     @property
     def is_write(self) -> bool:
         return self.method not in ("GET", "HEAD")
+
+
+class Source(Protocol):
+    """Where the server and the credentials come from. `str()` names it in messages."""
+
+    def load(self) -> Settings: ...
 
 
 class Hooks(Generic[T]):
@@ -74,6 +84,7 @@ class Session:
         self.namespace = self.settings.namespace
         self._stale_at = time.monotonic() + self.settings.lifetime
         self._pool = Pool(self.settings.endpoint)
+        self._threads = ThreadPoolExecutor(_AWAITED_AT_ONCE, "kubeclient-aio")
         self.closed = Cancellation()
         self.guards: Hooks[Callable[[], None]] = Hooks()
         self.observers: Hooks[Callable[[str, int, float], None]] = Hooks()
@@ -85,6 +96,16 @@ class Session:
     def close(self) -> None:
         self.closed.cancel()
         self._pool.close()
+        self._threads.shutdown(wait=False)
+
+    def submit(self, request: Callable[[], T]) -> Future[T]:
+        """Runs a request for a coroutine. The threads start as they are needed."""
+        try:
+            return self._threads.submit(request)
+        except RuntimeError:
+            if self.closed.cancelled:
+                raise Cancelled("the request was cancelled") from None
+            raise
 
     def close_idle_connections(self) -> None:
         self._pool.close_idle()
@@ -150,6 +171,8 @@ class Session:
         headers["User-Agent"] = self._user_agent
         if request.body is not None:
             headers["Content-Type"] = request.content_type
+        if request.upgrade:
+            headers.update(request.upgrade)
         code, unanswered, began = 0, False, time.monotonic()
         try:
             response = self._pool.send(

@@ -76,6 +76,12 @@ class Transport:
             call.end()
             raise
 
+    def upgrade(self, call: Call, request: Request) -> urllib3.BaseHTTPResponse:
+        """Opens a two-way stream. It can change things, so the guards have their say."""
+        call.check()
+        call.upgrading = True
+        return self.session.attempt(call, request, self._guard if self._guarded else _no_guard)
+
     def _attempt(self, call: Call, request: Request) -> urllib3.BaseHTTPResponse:
         call.sleep(self._bucket.when(None) if self._bucket else 0)
         guard: Callable[[], None] = self._guard if request.is_write and self._guarded else _no_guard

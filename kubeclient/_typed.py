@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import msgspec
 
 from kubeclient._errors import KubeError
 from kubeclient._object import Object, OwnerReference
-from kubeclient._overlay import LIST_MAP_KEYS, outline, overlay
+from kubeclient._overlay import outline, overlay
 
 _ORIGIN = "_origin"
 
@@ -65,9 +65,7 @@ class ObjectMeta(_Remembering, kw_only=True, omit_defaults=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     finalizers: list[str] = []
-    owner_references: Annotated[
-        list[OwnerReference], msgspec.Meta(extra_json_schema={LIST_MAP_KEYS: ["uid"]})
-    ] = []
+    owner_references: list[OwnerReference] = []
 
 
 class Condition(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"):

@@ -1,23 +1,33 @@
 """The verbs, for one class."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    TypedDict,
+    TypeVar,
+    Unpack,
+)
 
 import msgspec
-import structlog
 import tenacity
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import Conflict
-from kubeclient._object import Object, ObjectList
+from kubeclient._object import Object
 from kubeclient._overlay import merge_patch
 from kubeclient._resource import Body, FieldValidation, Resource
 from kubeclient._selector import Selector
-from kubeclient._typed import DecodeError, TypedObject, origin_of
-from kubeclient._watch import Watch
+from kubeclient._typed import TypedObject, origin_of
+from kubeclient._typed_results import TypedList, TypedWatch
+
+if TYPE_CHECKING:
+    from kubeclient._aio import AsyncTypedResource
 
 T = TypeVar("T", bound=TypedObject)
-log = structlog.get_logger("kubeclient")
 
 _STATUS_ATTEMPTS = 8
 
@@ -54,58 +64,6 @@ class _Watch(_Selection, total=False):
     idle_timeout: float | None
 
 
-class TypedList(list[T]):
-    """The objects that fit the class. `errors` has one entry for each of the others."""
-
-    def __init__(self, shape: type[T], objects: ObjectList) -> None:
-        self.resource_version = objects.resource_version
-        self.errors: list[DecodeError] = []
-        for obj in objects:
-            try:
-                self.append(shape.from_object(obj))
-            except DecodeError as error:
-                log.warning("left an object out of a list", error=str(error))
-                self.errors.append(error)
-
-
-class TypedWatchEvent(NamedTuple, Generic[T]):
-    type: Literal["ADDED", "MODIFIED", "DELETED"]
-    object: T
-
-
-class TypedWatch(Generic[T]):
-    """As `Watch`, without bookmarks and objects that do not fit the class, which are logged.
-
-    Those too advance `resource_version`, from which another watch can go on.
-    """
-
-    def __init__(self, shape: type[T], watch: Watch, resource_version: str) -> None:
-        self._shape = shape
-        self._watch = watch
-        self.resource_version = resource_version
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __iter__(self) -> Iterator[TypedWatchEvent[T]]:
-        for type, obj in self._watch:
-            self.resource_version = obj.resource_version
-            if type == "BOOKMARK":
-                continue
-            try:
-                typed = self._shape.from_object(obj)
-            except DecodeError as error:
-                log.warning("left an event out of a watch", type=type, error=str(error))
-            else:
-                yield TypedWatchEvent(type, typed)
-
-    def close(self) -> None:
-        self._watch.close()
-
-
 class TypedResource(Generic[T]):
     """`Resource`'s verbs and options, which here give and take instances of one class.
 
@@ -123,6 +81,15 @@ class TypedResource(Generic[T]):
         self.namespaced = untyped.namespaced
         self.verbs = untyped.verbs
         self.delete = untyped.delete
+        self.delete_collection = untyped.delete_collection
+        self.wait_for_deletion = untyped.wait_for_deletion
+
+    @cached_property
+    def aio(self) -> "AsyncTypedResource[T]":
+        """The same verbs, as awaitables."""
+        from kubeclient._aio import AsyncTypedResource
+
+        return AsyncTypedResource(self)
 
     def __repr__(self) -> str:
         return f"<TypedResource {self.api_version} {self.kind}>"
@@ -142,6 +109,16 @@ class TypedResource(Generic[T]):
     def watch(self, namespace: str | None = None, **options: Unpack[_Watch]) -> TypedWatch[T]:
         watch = self.untyped.watch(namespace, **options)
         return TypedWatch(self._shape, watch, options.get("resource_version") or "")
+
+    def wait_for(
+        self,
+        name: str,
+        condition: str | Callable[[T], object],
+        namespace: str | None = None,
+        **options: Unpack[_Call],
+    ) -> T:
+        test = condition if isinstance(condition, str) else lambda obj: condition(self._read(obj))
+        return self._read(self.untyped.wait_for(name, test, namespace, **options))
 
     def create(self, obj: T, namespace: str | None = None, **options: Unpack[_ManagedWrite]) -> T:
         return self._read(self.untyped.create(self._own(obj).to_dict(), namespace, **options))

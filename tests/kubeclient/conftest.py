@@ -6,6 +6,7 @@ import pytest
 
 from kubeclient import Client
 from kubeclient._call import Call
+from tests.support.gadgets import install
 from tests.support.scripted import ScriptedServer
 from tests.support.side_by_side import SideBySide
 
@@ -77,7 +78,17 @@ def pauses(monkeypatch):
 
 
 @pytest.fixture
-def maps(kube_sandbox, kube_namespace):
-    """ConfigMaps, through a client whose context has a fresh namespace."""
+def client(kube_sandbox, kube_namespace):
+    """A client whose context has a fresh namespace."""
     with Client.from_config(kube_sandbox.write_kubeconfig(namespace=kube_namespace)) as client:
-        yield client.resource("v1", "ConfigMap")
+        yield client
+
+
+@pytest.fixture
+def maps(client):
+    return client.resource("v1", "ConfigMap")
+
+
+@pytest.fixture
+def gadgets(client):
+    return install(client)
