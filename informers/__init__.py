@@ -4,6 +4,7 @@
   and it never shows half a list.
 - Each handler sees the changes to one object in order, on a thread of its own. A slow or failing
   handler holds up nothing else, and its backlog is bounded.
+- An `async def` handler runs on an event loop, with the same order.
 - Users of the same kind and options share one watch and one cache.
 - Stopping the factory ends every thread and every watch.
 """

@@ -39,7 +39,7 @@ class Draft(Generic[T]):
 
 
 class Cache(Generic[T]):
-    """The store and its listeners. Only the reflector's thread changes the contents.
+    """The store and its listeners. Only one thread at a time changes the contents.
 
     When the transform fails on an object, readers lose its value, which is out of date. Handlers
     hear nothing until it is readable again or deleted: reporting a deletion at once would make
@@ -49,8 +49,8 @@ class Cache(Generic[T]):
     def __init__(self, transform: Callable[[Object], T], faults: FaultLog) -> None:
         self.store: Store[T] = Store()
         self.synced = threading.Event()
-        self._transform = transform
-        self._faults = faults
+        self.transform = transform
+        self.faults = faults
         # Held from changing the store until the listeners are told, so that a late handler, a late
         # index and a resync each fall between two batches and neither miss nor repeat a change.
         self._writing = threading.Lock()
@@ -63,10 +63,7 @@ class Cache(Generic[T]):
     def replace(self, draft: Draft[T]) -> None:
         """Makes the cache equal to a whole list, and reports the differences."""
         if not self.synced.is_set():
-            with self._writing:
-                self.store.commit(draft.entries)
-                self.synced.set()
-                self._begin(self._listeners)
+            self.fill(draft.entries)
             return
         current = self.store.current
         writes: dict[str, Entry[T] | None] = {}
@@ -77,7 +74,7 @@ class Cache(Generic[T]):
         for key, new in draft.entries.items():
             if new is not (old := current.get(key)):
                 writes[key] = _transition(key, old, new, changes)
-        self._commit(writes, changes)
+        self.commit(writes, changes)
 
     def apply(self, events: Iterable[WatchEvent]) -> None:
         """Applies a batch of watch events as one change to the store."""
@@ -97,7 +94,20 @@ class Cache(Generic[T]):
                     final = self._convert(obj)
                     old = old if isinstance(final, Unreadable) else final
                 writes[key] = _transition(key, old, None, changes)
-        self._commit(writes, changes)
+        self.commit(writes, changes)
+
+    def fill(self, entries: Mapping[str, Entry[T]]) -> None:
+        """Stores the first list."""
+        with self._writing:
+            self.store.commit(entries)
+            self.synced.set()
+            self._begin(self._listeners)
+
+    def commit(self, writes: Mapping[str, Entry[T] | None], changes: list[Change[T]]) -> None:
+        if writes:
+            with self._writing:
+                self.store.commit(writes)
+                self._publish(changes)
 
     def resync(self) -> None:
         with self._writing:
@@ -128,16 +138,10 @@ class Cache(Generic[T]):
 
     def _convert(self, obj: Object) -> Entry[T]:
         try:
-            return Entry(self._transform(obj), obj.uid, obj.resource_version, obj.labels)
+            return Entry(self.transform(obj), obj.uid, obj.resource_version, obj.labels)
         except BaseException:
-            self._faults.record(obj.key)
+            self.faults.record(obj.key)
             return Unreadable(NO_VALUE, obj.uid, obj.resource_version, obj.labels)
-
-    def _commit(self, writes: Mapping[str, Entry[T] | None], changes: list[Change[T]]) -> None:
-        if writes:
-            with self._writing:
-                self.store.commit(writes)
-                self._publish(changes)
 
     def _begin(self, listeners: Sequence[Listener[T]]) -> None:
         current = self.store.current

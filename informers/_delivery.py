@@ -1,11 +1,14 @@
 """One handler: its callbacks, its backlog and the thread that calls it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from types import CoroutineType
+from typing import Any, Generic, Protocol, TypeVar
 
 from informers._backlog import Added, Backlog, Change, Updated
+from informers._coroutines import NO_LOOP, RunAsync, running_loop
 from informers._faults import FaultLog, OwnedThread
 
 T = TypeVar("T")
@@ -53,6 +56,7 @@ class Listener(Generic[T]):
         faults: FaultLog,
         detach: Callable[["Listener[T]"], None],
         replay: Callable[[Callable[[], None]], None],
+        run_async: RunAsync | None,
     ) -> None:
         self.thread = OwnedThread(name, self._run)
         self.synced = threading.Event()
@@ -60,6 +64,9 @@ class Listener(Generic[T]):
         self._faults = faults
         self._detach = detach
         self._replay = replay
+        self._run_async = run_async
+        #: The coroutine that the thread is waiting for.
+        self._awaited: Future[Any] | None = None
         self._ready = threading.Condition(threading.Lock())
         self._first_list: tuple[list[str], list[T]] | None = None
         self._backlog: Backlog[T] = Backlog(backlog)
@@ -71,6 +78,11 @@ class Listener(Generic[T]):
     @property
     def has_synced(self) -> bool:
         return self.synced.is_set()
+
+    @property
+    def awaiting(self) -> bool:
+        """Whether the thread is waiting for a coroutine."""
+        return (awaited := self._awaited) is not None and not awaited.done()
 
     def catch_up(self) -> threading.Event:
         done = threading.Event()
@@ -107,8 +119,15 @@ class Listener(Generic[T]):
             self._backlog.take()
             self._ready.notify()
 
+    def cancel_coroutine(self) -> None:
+        """After `close`, so that no other begins."""
+        if (awaited := self._awaited) is not None:
+            awaited.cancel()
+
     def finish(self, grace: float) -> bool:
         """After `close`, waits for the thread. False if it is stuck in a callback."""
+        if self.awaiting and running_loop():
+            return False  # Waiting would block the very loop that has to run it.
         if self.thread.finish(grace):
             return True
         return not self._delivering and self.thread.finish(EXIT_SECONDS)
@@ -143,7 +162,8 @@ class Listener(Generic[T]):
                 if self._closed:
                     return
                 try:
-                    callback(value)
+                    if type(result := callback(value)) is CoroutineType:
+                        self._await(result)
                 except BaseException:
                     self._faults.record(key)
         self.synced.set()
@@ -153,14 +173,34 @@ class Listener(Generic[T]):
         for change in changes:
             if self._closed:
                 return
+            result = None
             try:
                 if isinstance(change, Updated):
                     if callbacks.on_update is not None:
-                        callbacks.on_update(change.old, change.new)
+                        result = callbacks.on_update(change.old, change.new)
                 elif isinstance(change, Added):
                     if callbacks.on_add is not None:
-                        callbacks.on_add(change.new)
+                        result = callbacks.on_add(change.new)
                 elif callbacks.on_delete is not None:
-                    callbacks.on_delete(change.last_known)
+                    result = callbacks.on_delete(change.last_known)
+                if result is not None and type(result) is CoroutineType:
+                    self._await(result)
             except BaseException:
                 self._faults.record(change.key)
+
+    def _await(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        """The thread waits, which keeps the calls in order and the backlog bounded."""
+        with self._ready:
+            if self._closed or self._run_async is None:
+                coroutine.close()
+                if self._closed:
+                    return
+                raise TypeError(NO_LOOP)
+            awaited = self._awaited = self._run_async(coroutine)
+        try:
+            awaited.result()
+        except BaseException:
+            if not self._closed:
+                raise
+        finally:
+            self._awaited = None

@@ -26,7 +26,7 @@ class FaultLog:
         self._suppressed = 0
 
     def record(self, key: str) -> None:
-        """Call it under `except BaseException`, from one thread at a time.
+        """Call it under `except BaseException`. Threads that race may log an extra line.
 
         That is for the likes of asyncio's CancelledError. A request to exit is raised again.
         """

@@ -1,11 +1,12 @@
 """Following known objects from their own versions, on the informers' list-and-watch loop."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from informers._cache import Cache, Draft
 from informers._faults import FaultLog
-from informers._reflector import Reflector, precedes
+from informers._reflector import Reflector, oldest, precedes
 from informers._source import Query, Source
 from kubeclient import (
     Cancellation,
@@ -75,7 +76,7 @@ def follow(
         followed,
         SystemClock(),
         gather=0.0,
-        version=_oldest([obj.resource_version for obj in objects]),
+        version=oldest([obj.resource_version for obj in objects]),
         max_backoff=_MAX_BACKOFF_SECONDS,
         report=report,
     )
@@ -94,16 +95,11 @@ class _CallbackFailed(BaseException):
 
 def _call(callback: Callable[..., object], *args: object) -> None:
     try:
-        callback(*args)
+        if inspect.iscoroutine(result := callback(*args)):
+            result.close()
+            raise TypeError("follow calls back on its caller's thread, so it takes no async def")
     except Exception as error:
         raise _CallbackFailed(error) from None
-
-
-def _oldest(versions: list[str]) -> str:
-    """Empty, which means to list first, if they have no order."""
-    if all(version.isdecimal() for version in versions):
-        return min(versions, key=int)
-    return versions[0] if len(versions) == 1 else ""
 
 
 class _Followed(Cache[Object]):

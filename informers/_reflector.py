@@ -304,6 +304,13 @@ def precedes(version: str, other: str) -> bool:
     return version.isdecimal() and other.isdecimal() and int(version) < int(other)
 
 
+def oldest(versions: list[str]) -> str:
+    """Empty, which means to list first, if they have no order."""
+    if all(version.isdecimal() for version in versions):
+        return min(versions, key=int)
+    return versions[0] if len(versions) == 1 else ""
+
+
 def _is_too_large_version(error: ApiError) -> bool:
     return "too large resource version" in error.message.lower() or any(
         reason == "ResourceVersionTooLarge" for reason, _, _ in error.causes

@@ -59,6 +59,8 @@ class Source:
         self._query = query
         self._idle_timeout = idle_timeout
         self._can_stream = True
+        #: Known from the first request on.
+        self.namespaced = False
 
     def list(self, new_draft: Callable[[], Draft[T]], cancel: Cancellation) -> tuple[Draft[T], str]:
         """Reads every object, as of now, into a draft. Returns it and the list's version."""
@@ -131,9 +133,11 @@ class Source:
     def _resource(self, cancel: Cancellation) -> Resource:
         api_version, kind = self._query.api_version, self._query.kind
         try:
-            return self._client.resource(api_version, kind, cancel=cancel)
+            resource = self._client.resource(api_version, kind, cancel=cancel)
         except UnknownKind:
             raise explain_unknown(self._client, api_version, kind, cancel) from None
+        self.namespaced = resource.namespaced
+        return resource
 
     def _metadata_pages(self, size: int, cancel: Cancellation) -> Iterator[ObjectList]:
         query = self._query
