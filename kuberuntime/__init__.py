@@ -4,13 +4,23 @@
   the server. Caches start first and stop last.
 - One key is reconciled by one worker at a time, from the latest cached state. A failure backs off.
 - With leader election, no write begins on the manager's client unless the Lease is held.
+- Every `async def` that a manager is given runs on one event loop.
+- A webhook whose handler fails denies the request. Standbys serve webhooks too.
 - Shutdown is ordered and bounded, at whatever instant it is asked for.
 """
 
+from kuberuntime._admission import AdmissionRequest, admission_request
 from kuberuntime._conditions import find_condition, remove_condition, set_condition
 from kuberuntime._controller import Controller, Watches, generation_changed
 from kuberuntime._election import LeaderElection
-from kuberuntime._errors import LeadershipLost, ManagerError, NotLeader, OwnerGone, TerminalError
+from kuberuntime._errors import (
+    Denied,
+    LeadershipLost,
+    ManagerError,
+    NotLeader,
+    OwnerGone,
+    TerminalError,
+)
 from kuberuntime._events import EventRecorder
 from kuberuntime._expectations import Expectations
 from kuberuntime._finalizers import add_finalizer, remove_finalizer
@@ -18,10 +28,13 @@ from kuberuntime._manager import Manager
 from kuberuntime._ownership import adopt, controller_of, owner_reference, set_controller_reference
 from kuberuntime._retry import retry_on_conflict
 from kuberuntime._slow_start import Attempt, slow_start
+from kuberuntime._webhooks import WebhookServer
 
 __all__ = [
+    "AdmissionRequest",
     "Attempt",
     "Controller",
+    "Denied",
     "EventRecorder",
     "Expectations",
     "LeaderElection",
@@ -32,7 +45,9 @@ __all__ = [
     "OwnerGone",
     "TerminalError",
     "Watches",
+    "WebhookServer",
     "add_finalizer",
+    "admission_request",
     "adopt",
     "controller_of",
     "find_condition",

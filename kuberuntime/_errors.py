@@ -7,6 +7,14 @@ class TerminalError(Exception):
     """Raised by a reconcile function when retrying cannot help. The next change is handled."""
 
 
+class Denied(Exception):
+    """Raised by a webhook's handler to refuse the request. The sender sees `message`."""
+
+    def __init__(self, message: str, *, code: int = 403) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 class ManagerError(KubeError):
     """The manager could not start, or did not stop cleanly."""
 

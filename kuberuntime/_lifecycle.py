@@ -9,20 +9,35 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from informers import InformerFactory
-from kubeclient import Cancellation
-from kuberuntime._controller import Workers
 from kuberuntime._election import Elector
 from kuberuntime._errors import LeadershipLost, ManagerError
 from kuberuntime._events import EventRecorder
 from kuberuntime._log import log
 from kuberuntime._probes import Checks
+from kuberuntime._runtime import Runtime
+from kuberuntime._tasks import Task
 from kuberuntime._threads import POLL_SECONDS, join_all, spawn
+from kuberuntime._webhooks import Webhook
+from kuberuntime._workers import Workers
 
 _CLEANUP_SECONDS = 10.0
 _PROGRESS_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What the user has added. Webhooks are by path, the other mappings by name."""
+
+    controllers: dict[str, Workers[Any]] = field(default_factory=dict)
+    webhooks: dict[str, Webhook] = field(default_factory=dict)
+    tasks: list[Task] = field(default_factory=list)
+    ready_checks: dict[str, Callable[[], object]] = field(default_factory=dict)
+    stop_callbacks: list[Callable[[], object]] = field(default_factory=list)
 
 
 class Lifecycle:
@@ -31,30 +46,43 @@ class Lifecycle:
     def __init__(
         self,
         name: str,
+        parts: Parts,
+        runtime: Runtime,
         informers: InformerFactory,
         recorder: EventRecorder,
         elector: Elector | None,
         shutdown_timeout: float,
     ) -> None:
-        self.controllers: list[Workers[Any]] = []
-        self.stop_callbacks: list[Callable[[], object]] = []
-        self.stopping = Cancellation()
+        self.stopping = runtime.stopping
         self.halted = threading.Event()
         self.failure: ManagerError | None = None
-        self.abandoned_workers = False
+        self._abandoned_workers = False
         self._name = name
+        self._parts = parts
+        self._controllers = parts.controllers.values()
+        self._tasks: list[threading.Thread] = []
+        self._runtime = runtime
         self._informers = informers
         self._recorder = recorder
         self._elector = elector
         self._shutdown_timeout = shutdown_timeout
         self._log = log.bind(manager=name)
 
-    def run(self) -> None:
+    @property
+    def may_still_write(self) -> bool:
+        """Whether a worker was given up on. A cancelled coroutine can leave a thread behind."""
+        runtime = self._runtime
+        return self._abandoned_workers or (runtime.aborting.cancelled and runtime.loop.used)
+
+    def run(self, stop_webhooks: Callable[[], None]) -> None:
         """Returns once everything has stopped, whether on request or after a failure."""
         # Unwound in reverse. A step that raises does not keep the later ones from running.
         try:
             with ExitStack() as down:
+                down.callback(self._close_loop)
                 down.callback(self._bounded, "informers", self._informers.stop)
+                # Late, because the last writes of the workers may have to pass them.
+                down.callback(stop_webhooks)
                 down.callback(self._stop_elector)
                 # A standby waits for the release, which waits for this.
                 down.callback(self._recorder.stop, 5.0 if self._elector is None else 1.0)
@@ -76,7 +104,7 @@ class Lifecycle:
         dead_informers = [
             each.name for each in self._informers.informers if not each.health().alive
         ]
-        dead_workers = [thread.name for thread in self._workers() if not thread.is_alive()]
+        dead_workers = [name for each in self._controllers for name in each.dead()]
         # Read after the threads: they end on purpose only once this is set.
         if self.stopping.cancelled:
             dead_informers = dead_workers = []
@@ -91,18 +119,25 @@ class Lifecycle:
         # Only a process that could work may campaign, or it would keep out one that can.
         if not self._wait_for_caches("synced", lambda informer: informer.has_synced):
             return
+        self._start_tasks(needing_leadership=False)
         if self._elector is not None and not self._become_leader(self._elector):
             return
         # With workers running, the replay would reconcile an owner again for each of its children.
-        handlers = [handler for each in self.controllers for handler in each.subscribe()]
+        handlers = [handler for each in self._controllers for handler in each.subscribe()]
         while not all(handler.has_synced for handler in handlers):
             if not self._pause():
                 return
-        for controller in self.controllers:
+        for controller in self._controllers:
             if not self.stopping.cancelled:
                 controller.start()
+        self._start_tasks(needing_leadership=True)
         while self._pause():
             pass
+
+    def _start_tasks(self, *, needing_leadership: bool) -> None:
+        for task in self._parts.tasks:
+            if task.needs_leadership == needing_leadership and not self.stopping.cancelled:
+                self._tasks.append(task.start(self._runtime, self._fail))
 
     def _become_leader(self, elector: Elector) -> bool:
         elector.start()
@@ -142,27 +177,30 @@ class Lifecycle:
                 raise LeadershipLost("the leader election thread died")
         return True
 
-    def _workers(self) -> list[threading.Thread]:
-        return [thread for controller in self.controllers for thread in controller.threads]
-
     def _stop_workers(self) -> None:
         self._log.info("stopping")
         self.stopping.cancel()
-        for controller in self.controllers:
+        for controller in self._controllers:
             controller.queue.shut_down()
-        if stuck := join_all(self._workers(), self._shutdown_timeout):
-            self.abandoned_workers = True
-            keys = [key for each in self.controllers for key in each.queue.in_progress()]
-            self._fail(
-                ManagerError(
-                    f"{', '.join(stuck)} did not stop within {self._shutdown_timeout:g} s, "
-                    f"while reconciling {', '.join(keys)}"
-                )
-            )
+        threads = [*(t for each in self._controllers for t in each.threads), *self._tasks]
+        if stuck := join_all(threads, self._shutdown_timeout):
+            self._abandoned_workers = True
+            keys = [key for each in self._controllers for key in each.queue.in_progress()]
+            busy = f", while reconciling {', '.join(keys)}" if keys else ""
+            late = f"{', '.join(stuck)} did not stop within {self._shutdown_timeout:g} s"
+            self._fail(ManagerError(late + busy))
+            self._runtime.aborting.cancel()
 
     def _run_stop_callbacks(self) -> None:
-        for callback in reversed(self.stop_callbacks):
-            self._bounded("callback", callback)
+        def call(callback: Callable[[], object]) -> None:
+            self._runtime.loop.finish(callback())
+
+        for callback in reversed(self._parts.stop_callbacks):
+            self._bounded("callback", partial(call, callback))
+
+    def _close_loop(self) -> None:
+        if not self._runtime.loop.close():
+            self._fail(ManagerError("a coroutine did not end when it was cancelled"))
 
     def _stop_elector(self) -> None:
         if self._elector is not None:
@@ -176,3 +214,6 @@ class Lifecycle:
     def _fail(self, error: ManagerError) -> None:
         self._log.error("manager failed", error=str(error))
         self.failure = self.failure or error
+        self.stopping.cancel()
+        if isinstance(error, LeadershipLost):  # Another process may be at the same keys by now.
+            self._runtime.aborting.cancel()

@@ -126,6 +126,37 @@ class PrometheusQueueMetrics:
         self._worked.observe(worked)
 
 
+class WebhookMetrics:
+    """Only a manager with webhooks has these. `webhook` is a path that it serves."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        name, by_path = "controller_runtime_webhook", ["webhook"]
+        self.requests = Counter(
+            f"{name}_requests_total", "By HTTP status.", [*by_path, "code"], registry=registry
+        )
+        self.in_flight = Gauge(
+            f"{name}_requests_in_flight", "Reviews under way.", by_path, registry=registry
+        )
+        self.latency = Histogram(
+            f"{name}_latency_seconds", "Time to answer.", by_path, registry=registry
+        )
+        self.panics = Counter(
+            f"{name}_panics_total", "Errors other than Denied.", by_path, registry=registry
+        )
+        self.certificate_reads = Counter(
+            "certwatcher_read_certificate_total", "Certificate reads.", registry=registry
+        )
+        self.certificate_errors = Counter(
+            "certwatcher_read_certificate_errors_total", "Those that failed.", registry=registry
+        )
+
+    def add(self, path: str) -> None:
+        """A series that begins at 0 lets `rate()` see its first event."""
+        self.requests.labels(path, 200)
+        for metric in (self.in_flight, self.latency, self.panics):
+            metric.labels(path)
+
+
 class _InformerCollector(Collector):
     def __init__(self, factory: InformerFactory) -> None:
         self._factory = factory

@@ -1,21 +1,16 @@
 """The HTTP server for /healthz, /readyz, /livez and /metrics."""
 
-import contextlib
-import socket
-import socketserver
-import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from informers import Informer
-from kuberuntime._errors import ManagerError
 from kuberuntime._log import log
-from kuberuntime._threads import join_all, spawn
+from kuberuntime._loop import EventLoop
+from kuberuntime._server import TEXT, Handler, Server
 
 # Each check's name, with what is wrong, or None.
 Checks = Mapping[str, str | None]
@@ -23,7 +18,7 @@ Checks = Mapping[str, str | None]
 # Long enough to sit out an API server restart and the reconnect backoff that follows it.
 _STALE_SECONDS = 120.0
 _MAX_CONNECTIONS = 64
-_TEXT = "text/plain; charset=utf-8"
+_CHECK_SECONDS = 5.0
 
 
 def cache_checks(informers: Iterable[Informer[Any]]) -> Checks:
@@ -44,20 +39,20 @@ def cache_checks(informers: Iterable[Informer[Any]]) -> Checks:
     return checks
 
 
-def parse_address(listen: str) -> tuple[str, int]:
-    """Reads HOST:PORT, [IPV6]:PORT, or :PORT for every interface."""
-    host, colon, port = listen.rpartition(":")
-    if not (colon and port.isascii() and port.isdigit() and int(port) <= 65535):
-        raise ManagerError(f"cannot listen on {listen!r}: expected HOST:PORT, such as :8080")
-    return host.removeprefix("[").removesuffix("]"), int(port)
+def user_checks(checks: Mapping[str, Callable[[], object]], loop: EventLoop) -> Checks:
+    def problem(name: str) -> str | None:
+        try:
+            ready = loop.finish(checks[name](), timeout=_CHECK_SECONDS)
+        except Exception as error:
+            log.warning("readiness check failed", check=name, error=repr(error))
+            # Only the type: the port has no authentication, and the text may hold a password.
+            return f"raised {type(error).__name__}"
+        return None if ready else "not ready"
+
+    return {name: problem(name) for name in checks}
 
 
-class ProbeServer(socketserver.TCPServer):
-    """Serves from construction until `stop`, each connection on a thread that `stop` ends."""
-
-    allow_reuse_address = True
-    request_queue_size = _MAX_CONNECTIONS
-
+class ProbeServer(Server):
     def __init__(
         self,
         address: tuple[str, int],
@@ -68,53 +63,10 @@ class ProbeServer(socketserver.TCPServer):
     ) -> None:
         self.probes = {"/healthz": ready, "/readyz": ready, "/livez": live}
         self.registry = registry
-        self._connections: dict[threading.Thread, socket.socket] = {}
-        host, port = address
-        self._dual_stack = not host and socket.has_dualstack_ipv6()
-        if self._dual_stack or ":" in host:
-            self.address_family = socket.AF_INET6
-        try:
-            super().__init__(address, _Handler)
-        except OSError as error:
-            raise ManagerError(
-                f"cannot listen on {host}:{port}: {error.strerror or error}"
-            ) from None
-        self.port: int = self.server_address[1]
-        self._thread = spawn("probes", lambda: self.serve_forever(poll_interval=0.1))
-
-    def stop(self) -> None:
-        self.shutdown()
-        self.server_close()
-        for connection in self._connections.values():
-            _hang_up(connection)
-        join_all([self._thread, *self._connections])
-
-    def server_bind(self) -> None:
-        if self._dual_stack:
-            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        super().server_bind()
-
-    def process_request(self, request: Any, client_address: Any) -> None:
-        def serve() -> None:
-            try:
-                with contextlib.suppress(OSError):  # the peer left
-                    self.finish_request(request, client_address)
-            finally:
-                self.shutdown_request(request)
-
-        self._connections = {t: c for t, c in self._connections.items() if t.is_alive()}
-        # The oldest go, not the newest: idle connections must not lock the kubelet out.
-        for connection in list(self._connections.values())[: 1 - _MAX_CONNECTIONS]:
-            _hang_up(connection)
-        self._connections[spawn("probes-request", serve)] = request
+        super().__init__("probes", address, _Handler, _MAX_CONNECTIONS)
 
 
-def _hang_up(connection: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
-
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     server: ProbeServer
     timeout = 10
 
@@ -123,13 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
             code, content_type, body = self._answer(self.path.partition("?")[0])
         except Exception:
             log.error("cannot answer a probe or a scrape", exception=traceback.format_exc())
-            code, content_type, body = 500, _TEXT, b"internal error; see the log\n"
-        self.send_response(code)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+            code, content_type, body = 500, TEXT, b"internal error; see the log\n"
+        self.reply(code, body, content_type)
 
     do_HEAD = do_GET
 
@@ -138,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
             encode, content_type = choose_encoder(self.headers.get("Accept", ""))
             return 200, content_type, encode(self.server.registry)
         if (probe := self.server.probes.get(path)) is None:
-            return 404, _TEXT, b"not found; try /healthz, /readyz, /livez or /metrics\n"
+            return 404, TEXT, b"not found; try /healthz, /readyz, /livez or /metrics\n"
         checks = probe()
         failed = any(checks.values())
         lines = [
@@ -146,7 +93,4 @@ class _Handler(BaseHTTPRequestHandler):
             for name, problem in checks.items()
         ]
         lines.append(f"{path[1:]} check {'failed' if failed else 'passed'}\n")
-        return 503 if failed else 200, _TEXT, "\n".join(lines).encode()
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Probes arrive every few seconds, and are not worth a line each."""
+        return 503 if failed else 200, TEXT, "\n".join(lines).encode()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from types import CoroutineType
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -35,9 +36,13 @@ def slow_start(
 
     def attempt(item: T) -> Attempt[T, R]:
         try:
-            return Attempt(item, result=action(item))
+            result = action(item)
         except Exception as error:
             return Attempt(item, error=error)
+        if isinstance(result, CoroutineType):
+            result.close()
+            raise TypeError("slow_start runs its action on threads, so it cannot be an async def")
+        return Attempt(item, result=result)
 
     untried = list(items)
     attempts: list[Attempt[T, R]] = []

@@ -7,7 +7,7 @@ import re
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -20,6 +20,7 @@ from ._errors import SandboxError
 from ._isolation import Isolation
 from ._node_programs import find_node_programs
 from ._programs import CONTROL_PLANE, find_program, kubernetes_version
+from ._webhooks import ServesWebhooks, cert_dir, registered
 
 _START_ATTEMPTS = 3
 _KUBECTL_TIMEOUT = 300.0
@@ -217,6 +218,18 @@ class Sandbox:
                     f"{root}/namespaces/{name}/{plural}",
                     query={"propagationPolicy": "Background", "gracePeriodSeconds": "0"},
                 )
+
+    @property
+    def cert_dir(self) -> Path:
+        """A folder with a `tls.crt` and `tls.key` for 127.0.0.1, which `webhooks` trusts."""
+        return cert_dir(self._plane)
+
+    def webhooks(self, manager: ServesWebhooks) -> AbstractContextManager[None]:
+        """For exactly the length of the block, the API server calls a started manager's webhooks.
+
+        The manager serves them on 127.0.0.1, with the certificate of `cert_dir`.
+        """
+        return registered(self._plane, self._client, manager)
 
     def program(self, name: str) -> Path:
         """Returns the path of `kubectl`, `helm` or a part of the control plane, fetched once."""
