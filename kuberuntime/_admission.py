@@ -103,8 +103,9 @@ def review(
         failed()
         trace = _describe(webhook, error)
         log.error("webhook failed", webhook=webhook.path, key=obj.key, exception=trace)
-        # Not the error's text, which may quote what the sender has no right to read.
-        response = _denial(500, f"the webhook failed with {type(error).__name__}; see its log")
+        # Not the text of another's error, which may quote what the sender has no right to read.
+        cause = f"the webhook failed with {type(error).__name__}; see its log"
+        response = _denial(500, str(error) if isinstance(error, _Misuse) else cause)
     finally:
         _current.reset(token)
     response |= {"uid": sent.uid, "warnings": [_utf8(text) for text in request.warnings]}
@@ -177,7 +178,7 @@ def _fit_old(shape: type[TypedObject], old: Object | None) -> TypedObject | None
 
 
 class _Misuse(TypeError):
-    """A handler broke its contract. The text is ours, and so is safe to log."""
+    """A handler broke its contract. The text is ours, and so is safe to show."""
 
 
 def _denial(code: int, message: str) -> dict[str, Any]:

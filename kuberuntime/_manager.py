@@ -124,7 +124,7 @@ class Manager(Wiring):
             finally:
                 stopped.set_result(None)
 
-        spawn(f"{self.name}-serve", stop_when_asked)
+        stopper = spawn(f"{self.name}-serve", stop_when_asked)
         waiting, cancellation = asyncio.wrap_future(stopped), None
         # The coroutines that the stop waits for need this loop, so it must not end before them.
         while not waiting.done():
@@ -135,6 +135,7 @@ class Manager(Wiring):
                     self._runtime.aborting.cancel()
                 self.stopping.cancel()
                 cancellation = error
+        join_all([stopper])
         if (outcome := cancellation or self.failure) is not None:
             raise outcome
 
