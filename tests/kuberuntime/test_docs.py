@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from kuberuntime import LeaderElection, Manager
+from kubeclient import Forbidden
+from kuberuntime import LeaderElection, Manager, WebhookServer
 from tests.support.docs import ROOT, code_blocks
 from tests.support.runtime import config_map, deployment
 from tests.support.waiting import eventually
@@ -24,7 +25,7 @@ def example(kube_sandbox, kube_namespace, monkeypatch):
         thread.start()
         eventually(lambda: "manager" in names)
         try:
-            yield
+            yield names
         finally:
             names["manager"].stop()
             thread.join(60)
@@ -62,13 +63,43 @@ def test_second_example_waits_for_its_secret_and_cleans_up(example, client, conf
         eventually(lambda: "shop" not in by_name(config_maps, client.namespace))
 
 
+def test_managers_example_reports_from_its_task(example, config_maps, capsys):
+    config_maps.create(config_map("a"))
+    with example(*code_blocks("docs/manager.md", "python")) as names:
+        assert eventually(lambda: names.get("reported")).wait(60)
+    assert "1 ConfigMaps" in capsys.readouterr().out
+
+
+def test_asyncio_example_greets(example, config_maps):
+    with example(*code_blocks("docs/asyncio.md", "python")):
+        config_maps.create(config_map("a", labels={"greet": ""}))
+        eventually(lambda: config_maps.get("a").get("data") == {"greeting": "hello"})
+
+
+def test_webhooks_example_sets_and_keeps_the_team(example, kube_sandbox, client, config_maps):
+    [code] = code_blocks("docs/webhooks.md", "python")
+    code = code.replace(":9443", "127.0.0.1:0").replace("/certs", str(kube_sandbox.cert_dir))
+    warnings = []
+    client.add_warning_handler(warnings.append)
+    with example(code) as names:
+        eventually(lambda: names["manager"].webhook_port)
+        with kube_sandbox.webhooks(names["manager"]):
+            assert config_maps.create(config_map("a")).labels["team"] == "unknown"
+            config_maps.patch("a", {"metadata": {"labels": {"team": "shop"}}})
+            with pytest.raises(Forbidden, match="team cannot change"):
+                config_maps.patch("a", {"metadata": {"labels": {"team": "blog"}}})
+    assert warnings == ["please set the label team"]
+
+
 def test_manual_lists_exactly_the_metrics_that_exist(kube_client):
-    manager = Manager(kube_client, leader_election=LeaderElection("default", "lock"))
+    election, webhooks = LeaderElection("default", "lock"), WebhookServer(cert_dir="unread")
+    manager = Manager(kube_client, leader_election=election, webhooks=webhooks)
     exported = {
         family.name + "_total" * (family.type == "counter")
         for family in manager.registry.collect()
         if not family.name.startswith("process_")
     }
-    section = (ROOT / PAGE).read_text().partition("## Metrics")[2]
+    pages = (ROOT / PAGE, ROOT / "docs/webhooks.md")
+    section = "".join(page.read_text().partition("## Metrics")[2] for page in pages)
     first_cells = " ".join(re.findall(r"^\|([^|]+)", section, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == exported
