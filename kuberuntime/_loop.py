@@ -75,7 +75,7 @@ class Call(futures.Future[Any]):
 
 
 class EventLoop:
-    """The loop given to `borrow`, or else one on a thread that the first coroutine starts."""
+    """The loop given to `use`, or else one on a thread that the first coroutine starts."""
 
     def __init__(self, name: str) -> None:
         self.used = False
@@ -86,11 +86,12 @@ class EventLoop:
         self._calls: set[Call] = set()
         self._closed = False
 
-    def borrow(self, loop: asyncio.AbstractEventLoop) -> None:
+    def use(self, loop: asyncio.AbstractEventLoop | None) -> None:
         with self._lock:
-            if self._thread is not None:
+            if self._thread is None:
+                self._loop = loop
+            elif loop is not None:
                 raise ManagerError("handlers already run on the manager's own event loop")
-            self._loop = loop
 
     @property
     def is_current(self) -> bool:

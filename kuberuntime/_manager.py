@@ -203,8 +203,7 @@ class Manager(Wiring):
         with self._lock, ExitStack() as cleanup:
             if self._thread is not None:
                 raise ManagerError("a manager runs once; make a new one")
-            if loop is not None:
-                self._runtime.loop.borrow(loop)
+            self._runtime.loop.use(loop)
             if (elector := self._elector) is not None:
                 self._metrics.leader.labels(elector.config.name).set_function(
                     lambda: elector.is_leader
