@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
 
-.PHONY: demo test test-nodes lint bench clean
+.PHONY: demo test test-nodes test-builds lint bench clean
 
 demo: $(VENV)/.sandbox
 	$(BIN)/daemonsetjob demo $(ARGS)
@@ -17,6 +17,9 @@ test: $(VENV)/.dev
 # In the files' own order, the image is built while the other tests run.
 test-nodes: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/nodes $(ARGS)
+
+test-builds: $(VENV)/.dev
+	$(BIN)/pytest -q tests/builds $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
