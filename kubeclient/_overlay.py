@@ -90,9 +90,13 @@ def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
     """The JSON merge patch that turns `old` into `new`."""
     patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
     for name, value in new.items():
-        if (previous := old.get(name, UNSET)) != value:
-            nested = isinstance(previous, dict) and isinstance(value, dict)
-            patch[name] = merge_patch(previous, value) if nested else value
+        if (previous := old.get(name, UNSET)) == value:
+            continue
+        if value is None:
+            raise ValueError(f"a merge patch would remove {name}, not store null; use update()")
+        if isinstance(value, dict):
+            value = merge_patch(previous if isinstance(previous, dict) else {}, value)
+        patch[name] = value
     return patch
 
 

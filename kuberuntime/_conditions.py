@@ -5,19 +5,22 @@ Given the list, they are pure. Given a typed object, they edit its status and se
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 import msgspec
 
 from kubeclient import Condition, TypedObject
 
 Conditions = Sequence[Mapping[str, Any]] | None
+# With plain types, mypy would find a list of type Any ambiguous, and make the result Any too.
+_List = TypeVar("_List", bound=Conditions)
+_Typed = TypeVar("_Typed", bound=TypedObject)
 
 
 @overload
-def find_condition(conditions: Conditions, type: str) -> dict[str, Any] | None: ...
+def find_condition(conditions: _List, type: str) -> dict[str, Any] | None: ...
 @overload
-def find_condition(conditions: TypedObject, type: str) -> Condition | None: ...
+def find_condition(conditions: _Typed, type: str) -> Condition | None: ...
 def find_condition(
     conditions: Conditions | TypedObject, type: str
 ) -> dict[str, Any] | Condition | None:
@@ -30,7 +33,7 @@ def find_condition(
 
 @overload
 def set_condition(
-    conditions: Conditions,
+    conditions: _List,
     type: str,
     status: bool | None,
     *,
@@ -41,7 +44,7 @@ def set_condition(
 ) -> list[dict[str, Any]]: ...
 @overload
 def set_condition(
-    conditions: TypedObject,
+    conditions: _Typed,
     type: str,
     status: bool | None,
     *,
@@ -93,9 +96,9 @@ def set_condition(
 
 
 @overload
-def remove_condition(conditions: Conditions, type: str) -> list[dict[str, Any]]: ...
+def remove_condition(conditions: _List, type: str) -> list[dict[str, Any]]: ...
 @overload
-def remove_condition(conditions: TypedObject, type: str) -> bool: ...
+def remove_condition(conditions: _Typed, type: str) -> bool: ...
 def remove_condition(
     conditions: Conditions | TypedObject, type: str
 ) -> list[dict[str, Any]] | bool:

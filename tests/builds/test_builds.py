@@ -51,7 +51,8 @@ class Builds:
         for build, path in FOLDERS.items():
             hatchling = [sys.executable, "-m", "hatchling", "build"]
             run(*hatchling, f"--directory={folder / build}", cwd=self.repository / path)
-        self.pip("wheel", "--wheel-dir=wheels", "hatchling", *project("everything")["dependencies"])
+        self.wheels = folder / "wheels"
+        self.pip("wheel", "-w", self.wheels, "hatchling", *project("everything")["dependencies"])
 
     def pip(self, *arguments, **variables):
         return run(sys.executable, "-m", "pip", *arguments, cwd=self.folder, **variables)
@@ -66,18 +67,15 @@ class Builds:
     def install(self, build, way):
         home = self.folder / f"{build}-from-{way}"
         venv.create(home, symlinks=True)
-        offline = ["--no-index", f"--find-links={self.folder / 'wheels'}", "--no-cache-dir"]
-        arguments = ["install", "--no-compile", *offline, self.source(build, way)]
-        # The variable, unlike the flag, reaches the pip that installs the build backend.
-        self.pip("--python", home, *arguments, PIP_NO_COMPILE="0")
+        # Variables, unlike flags, also reach the pip that installs the build backend.
+        options = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(self.wheels), "PIP_COMPILE": "0"}
+        self.pip("--python", home, "install", "--no-cache-dir", self.source(build, way), **options)
         return home
 
 
 @pytest.fixture(scope="module")
 def builds(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("builds")
-    yield Builds(folder)
-    shutil.rmtree(folder)
+    return Builds(tmp_path_factory.mktemp("builds"))
 
 
 @pytest.fixture(scope="module")

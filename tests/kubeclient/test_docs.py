@@ -1,12 +1,22 @@
 import itertools
 
 import pytest
+from kubernetes.config import kube_config
 
 from tests.support.docs import code_blocks
 from tests.support.informing import check_example
 
+EXAMPLES = [
+    *code_blocks("docs/client.md", "python"),
+    *code_blocks("docs/official-client.md", "python"),
+    "\n".join(code_blocks("docs/typed-resources.md", "python")),
+]
 
-@pytest.mark.parametrize("code", code_blocks("docs/client.md", "python"), ids=itertools.count())
+
+@pytest.mark.parametrize("code", EXAMPLES, ids=itertools.count())
 def test_example_prints_what_its_comments_say(code, kube_sandbox, kube_namespace, monkeypatch):
-    monkeypatch.setenv("KUBECONFIG", str(kube_sandbox.write_kubeconfig(namespace=kube_namespace)))
+    kubeconfig = str(kube_sandbox.write_kubeconfig(namespace=kube_namespace))
+    monkeypatch.setenv("KUBECONFIG", kubeconfig)
+    # The official package reads that variable when it is imported.
+    monkeypatch.setattr(kube_config, "KUBE_CONFIG_DEFAULT_LOCATION", kubeconfig)
     check_example(code)

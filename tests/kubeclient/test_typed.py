@@ -3,6 +3,8 @@ import pickle
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
@@ -60,6 +62,14 @@ def test_none_removes_a_field(gadgets):
     assert "maxReplicas" not in gadgets.untyped.get("g")["spec"]
 
 
+def test_null_is_stored_by_an_update_and_refused_in_a_patch(gadgets):
+    read = gadgets.create(gadget())
+    read.spec.limit = None
+    with pytest.raises(ValueError, match="would remove limit"):
+        gadgets.patch("g", read)
+    assert gadgets.update(read).spec.limit is None
+
+
 WRITES = {
     "update": lambda old, obj: old.update(obj),
     "patch": lambda old, obj: old.patch(obj.name, obj),
@@ -99,6 +109,17 @@ def test_copy_remembers_what_its_original_was_read_from(duplicate):
     obj = duplicate(OldGadget.from_object(Object.from_dict({"metadata": {}, "spec": SPEC})))
     obj.spec.steps[0].run = "z"
     assert obj.to_dict()["spec"] == SPEC | {"steps": [{"run": "z", "user": "X"}, SPEC["steps"][1]]}
+
+
+@given(st.lists(st.sampled_from("xy"), max_size=5), st.data())
+def test_equal_items_keep_their_own_fields_through_any_edit_in_place(runs, data):
+    stored = [{"run": run, "user": str(index)} for index, run in enumerate(runs)]
+    obj = OldGadget.from_object(Object.from_dict({"spec": {"steps": stored}}))
+    order = data.draw(st.permutations(range(len(runs))))[data.draw(st.integers(0, 2)) :]
+    obj.spec.steps = [obj.spec.steps[index] for index in order]
+    for step, index in zip(obj.spec.steps, order, strict=True):
+        step.run = stored[index]["run"] = data.draw(st.sampled_from("xyz"))
+    assert obj.to_dict()["spec"]["steps"] == [stored[index] for index in order]
 
 
 def test_update_of_an_object_built_anew_keeps_the_stored_undeclared_fields(old, gadgets):

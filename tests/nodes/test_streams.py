@@ -10,6 +10,8 @@ import pytest
 
 from kubeclient import ApiError, BadRequest, Cancellation, Cancelled, Client, NotFound, TimedOut
 from kubesandbox import RealNodes
+from tests.support.docs import code_blocks
+from tests.support.informing import check_example
 from tests.support.real_pods import script
 from tests.support.waiting import eventually
 
@@ -37,6 +39,12 @@ def fetch(forward, path=""):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"http://127.0.0.1:{forward.local_port}/{path}", timeout=60) as response:
         return response.read()
+
+
+def test_example_of_the_manual_prints_what_its_comments_say(client, kube_sandbox, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(kube_sandbox.write_kubeconfig(namespace="streams")))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    check_example(*code_blocks("docs/client.md", "py"))
 
 
 def test_exec_gives_both_outputs_and_the_exit_code(client):

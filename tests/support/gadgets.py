@@ -1,6 +1,5 @@
 """A custom resource, and a class that declares only part of it."""
 
-import contextlib
 import enum
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -14,12 +13,11 @@ from kubeclient import (
     Rule,
     Scale,
     TypedObject,
-    UnknownKind,
     crd_for,
     custom_resource,
     schema,
 )
-from tests.support.waiting import eventually
+from kubeinstall import wait_for_crd
 
 
 class Finish(enum.Enum):
@@ -142,10 +140,5 @@ def install(client, shape=Gadget):
     """Returns the class's verbs, once the server has its CRD."""
     crds = client.resource("apiextensions.k8s.io/v1", "CustomResourceDefinition")
     crd = crds.apply(crd_for(shape), field_manager="tests", field_validation="Strict")
-    crds.wait_for(crd.name, "Established")
-
-    def served():
-        with contextlib.suppress(UnknownKind):
-            return client.resource(shape)
-
-    return eventually(served)
+    wait_for_crd(client, crd)
+    return client.resource(shape)
