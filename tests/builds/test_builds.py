@@ -41,8 +41,11 @@ def project(build):
 class Builds:
     """A repository with the working tree's files, what is built from it, and its dependencies."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, pool):
         self.folder = folder
+        self.wheels = folder / "wheels"
+        needed = ["hatchling", *project("everything")["dependencies"]]
+        self._download = pool.submit(self.pip, "wheel", f"--wheel-dir={self.wheels}", *needed)
         self.repository = folder / "repository"
         shutil.copytree(ROOT, self.repository, ignore=shutil.ignore_patterns(".*", "__pycache__"))
         git = ["git", "-c", "user.name=tests", "-c", "user.email=tests@example.com"]
@@ -51,8 +54,7 @@ class Builds:
         for build, path in FOLDERS.items():
             hatchling = [sys.executable, "-m", "hatchling", "build"]
             run(*hatchling, f"--directory={folder / build}", cwd=self.repository / path)
-        self.wheels = folder / "wheels"
-        self.pip("wheel", "-w", self.wheels, "hatchling", *project("everything")["dependencies"])
+        self.installed = {case: pool.submit(self.install, *case) for case in CASES}
 
     def pip(self, *arguments, **variables):
         return run(sys.executable, "-m", "pip", *arguments, cwd=self.folder, **variables)
@@ -65,6 +67,7 @@ class Builds:
         return archive
 
     def install(self, build, way):
+        self._download.result()
         home = self.folder / f"{build}-from-{way}"
         venv.create(home, symlinks=True)
         # Variables, unlike flags, also reach the pip that installs the build backend.
@@ -73,20 +76,24 @@ class Builds:
         return home
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def builds(tmp_path_factory):
-    return Builds(tmp_path_factory.mktemp("builds"))
-
-
-@pytest.fixture(scope="module")
-def installed(builds):
+    """The download and the installs go on behind the tests."""
     with ThreadPoolExecutor(2) as pool:
-        yield {case: pool.submit(builds.install, *case) for case in CASES}
+        yield Builds(tmp_path_factory.mktemp("builds"), pool)
+
+
+def test_workqueue_sdist_passes_its_own_tests(builds, tmp_path):
+    with tarfile.open(builds.source("workqueue", "sdist")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    [unpacked] = tmp_path.iterdir()
+    output = run(sys.executable, "-m", "pytest", cwd=unpacked, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    assert "tests/workqueue/test_queue.py" in output
 
 
 @pytest.mark.parametrize(("build", "way"), CASES)
-def test_build_installs_its_packages_and_runs_an_example(installed, kube_sandbox, build, way):
-    home = installed[build, way].result()
+def test_build_installs_its_packages_and_runs_an_example(builds, kube_sandbox, build, way):
+    home = builds.installed[build, way].result()
     [site] = home.glob("lib/*/site-packages")
     [record] = site.glob("daemonsetjob*.dist-info/RECORD")
     files = {line.partition(",")[0] for line in record.read_text().splitlines()}
@@ -103,14 +110,6 @@ def test_build_installs_its_packages_and_runs_an_example(installed, kube_sandbox
     kubeconfig = str(kube_sandbox.kubeconfig)
     output = run(home / "bin/python", "-c", program, cwd=home, KUBECONFIG=kubeconfig)
     assert output.splitlines() == re.findall(r"print\(.*\)  # (.*)", example)
-
-
-def test_workqueue_sdist_passes_its_own_tests(builds, tmp_path):
-    with tarfile.open(builds.source("workqueue", "sdist")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    [unpacked] = tmp_path.iterdir()
-    output = run(sys.executable, "-m", "pytest", cwd=unpacked, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
-    assert "tests/workqueue/test_queue.py" in output
 
 
 def test_builds_agree_on_versions():

@@ -1,6 +1,7 @@
+import enum
 import uuid
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import pytest
@@ -109,7 +110,7 @@ def test_default_that_differs_each_time_is_not_stored():
         (Tree, r"Thing\.spec\.branches: Tree contains itself"),
         (int | bool, "the only unions"),
         (timedelta, "no type for a TimeDelta"),
-        (Literal[1, "a"], "all strings or all integers"),
+        (enum.Enum("Mixed", {"ONE": 1, "A": "a"}), "all strings or all integers"),
     ],
 )
 def test_type_that_no_crd_can_describe_is_named(annotation, cause):
