@@ -1,7 +1,6 @@
-import enum
 import uuid
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import pytest
@@ -110,7 +109,7 @@ def test_default_that_differs_each_time_is_not_stored():
         (Tree, r"Thing\.spec\.branches: Tree contains itself"),
         (int | bool, "the only unions"),
         (timedelta, "no type for a TimeDelta"),
-        (enum.Enum("Mixed", {"ONE": 1, "A": "a"}), "all strings or all integers"),
+        (Literal[1, "a"], "all strings or all integers"),
     ],
 )
 def test_type_that_no_crd_can_describe_is_named(annotation, cause):
