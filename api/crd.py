@@ -1,7 +1,57 @@
-"""The CustomResourceDefinition."""
+"""The CustomResourceDefinition, generated from the structs. The chart has a tested copy."""
 
-from importlib import resources
+from typing import Annotated
+
+import yaml
+
+from api.labels import API_VERSION, KIND
+from api.spec import SPEC_RULES, Spec
+from api.status import Status
+from kubeclient import Column, Rule, TypedObject, crd_for, custom_resource, schema
+
+# A controller that writes version 1 would ignore these fields. It stores a status before it acts.
+_NO_OLDER_CONTROLLER = Rule(
+    "!(has(self.spec.maintenance) || has(self.spec.stages) || has(self.spec.topologyKey) "
+    "|| has(self.spec.windows) || has(self.spec.onSuccess)) "
+    "|| !has(self.status.record) || self.status.record.version > 1 "
+    "|| self.status.observedGeneration == oldSelf.status.observedGeneration",
+    "this controller is too old for maintenance, stages, topologyKey, windows and onSuccess",
+    field_path=".status.record",
+)
+
+
+@custom_resource(
+    API_VERSION,
+    kind=KIND,
+    plural="daemonsetjobs",
+    short_names=["dsj"],
+    annotations={
+        "api-approved.kubernetes.io": "unapproved, the group is kept from the Go controller"
+    },
+    rules=[_NO_OLDER_CONTROLLER],
+    columns=[
+        Column("Phase", ".status.phase"),
+        Column("Desired", ".status.desired"),
+        Column("Active", ".status.active"),
+        Column("Succeeded", ".status.succeeded"),
+        Column("Failed", ".status.failed"),
+        Column("Pending", ".status.pending", priority=1),
+        Column("Skipped", ".status.skipped", priority=1),
+        Column("Run", ".status.run", priority=1),
+        Column("Schedule", ".spec.schedule", priority=1),
+        Column("Stage", ".status.stage", priority=1),
+        Column("Waiting", ".status.waiting.reason", priority=1),
+        Column("Duration", ".status.runningDuration"),
+        Column("Age", ".metadata.creationTimestamp"),
+    ],
+)
+class _Stored(TypedObject):
+    """Runs one Job on every matching node."""
+
+    spec: Annotated[Spec, schema(defaults=False, required=["jobTemplate"], rules=SPEC_RULES)]
+    # Without the default, kstatus takes an object that no controller has seen for finished.
+    status: Annotated[Status, schema(defaults=False, default={"observedGeneration": -1})] = Status()
 
 
 def crd_yaml() -> str:
-    return resources.files(__package__).joinpath("crd.yaml").read_text(encoding="utf-8")
+    return yaml.safe_dump(crd_for(_Stored), sort_keys=False, width=100)

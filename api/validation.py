@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
+from api.fields import DAYS, DNS_LABEL, LARGEST, TIME_OF_DAY
 from api.schedule import Schedule, read_zone
+from api.spec import Maintenance, OnSuccess, Spec
 from api.template import read_template
-from api.types import Maintenance, OnSuccess, Spec, describe
-from api.windows import DAYS, TIME_OF_DAY
+from api.types import describe
 from kubeclient import Selector, SelectorError
 
 _PERCENTAGE = re.compile(r"(100|[1-9]?[0-9])%")
-DNS_LABEL = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 _RESERVED_KEY = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 
 
@@ -81,8 +81,8 @@ def _key_problems(field: str, key: str, value: str = "") -> Iterator[str]:
 
 
 def _number_problems(field: str, value: int | None, least: int) -> Iterator[str]:
-    if value is not None and not least <= value < 2**31:
-        yield f"spec.{field}: must be from {least} to {2**31 - 1}"
+    if value is not None and not least <= value <= LARGEST:
+        yield f"spec.{field}: must be from {least} to {LARGEST}"
 
 
 def _name_problems(field: str, name: str) -> Iterator[str]:

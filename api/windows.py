@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
 
+from api.fields import DAYS
 from api.schedule import read_zone
-from api.types import Window
-
-DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-TIME_OF_DAY = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"
+from api.spec import Window
 
 
 def next_opening(windows: Sequence[Window], zone: str, now: datetime) -> datetime:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from api import labels
-from api.validation import DNS_LABEL
+from api.fields import DNS_LABEL
 from controller.actions.job_control import JobControl
 from controller.actions.node_control import NodeControl
 from controller.actions.status_writer import StatusWriter
@@ -27,7 +27,7 @@ def register(
     remove_invalid: bool = False,
     maintenance_namespaces: Iterable[str] = (),
 ) -> None:
-    """Adds the controller to a manager that has not started, within that manager's namespace.
+    """Adds the controller to a manager that has not started, within that manager's namespaces.
 
     Only DaemonSetJobs whose labels match `selector` are managed. With `remove_invalid`, an invalid
     one that has never had a Job is deleted. Only those in `maintenance_namespaces` may use
@@ -65,7 +65,7 @@ def register(
     )
     owners = controller.informer
     owners.add_index("label", lambda obj: [f"{obj.namespace}/{labels.owner_label(obj.name)}"])
-    informers = Informers(manager.informers, manager.namespace)
+    informers = Informers(manager.informers, manager.namespaces)
     cluster = Cluster(
         informers.nodes,
         manager.clock,

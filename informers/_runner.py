@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from informers._cache import Cache
-from informers._coroutines import RunAsync, on_callers_loop, running_loop
+from informers._coroutines import RunAsync, on_callers_loop
 from informers._delivery import EXIT_SECONDS, Callbacks, Listener
 from informers._faults import FaultLog, OwnedThread, log
 from informers._informer import InformerHealth, NotSynced
@@ -134,10 +134,8 @@ class Runner(Generic[T]):
     def before_unsynced_read(self) -> None:
         if not self._reads_wait():
             return
-        # A coroutine cannot wait: it would hold up every other on its loop.
-        patience = 0.0 if running_loop() else _READ_WAIT_SECONDS
-        deadline = time.monotonic() + patience
-        while not self.cache.synced.wait(min(patience, POLL_SECONDS)):
+        deadline = time.monotonic() + _READ_WAIT_SECONDS
+        while not self.cache.synced.wait(POLL_SECONDS):
             failure = self.reflectors.failure
             if failure or time.monotonic() >= deadline:
                 why = failure.message if failure else "the server has not finished the list"

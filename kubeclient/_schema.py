@@ -17,7 +17,7 @@ Schema = dict[str, Any]
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _VALIDATIONS = "x-kubernetes-validations"
 _LIST_TYPE = "x-kubernetes-list-type"
-_DEFAULTS = "kubeclient.defaults"
+_DEFAULTS, _LIKE = "kubeclient.defaults", "kubeclient.like"
 _STRING_FORMATS: dict[type[inspect.Type], str] = {
     inspect.DateTimeType: "date-time",
     inspect.DateType: "date",
@@ -52,11 +52,13 @@ def schema(
     list_map_keys: Sequence[str] | None = None,
     map_type: Literal["atomic", "granular"] | None = None,
     preserve_unknown_fields: bool | None = None,
+    like: object = None,
 ) -> msgspec.Meta:
     """For `Annotated`: what a CRD can say of a field and `msgspec.Meta` cannot.
 
     `default` is the CRD's, in place of the class's. `defaults=False` keeps the class's defaults,
     of this field and all within it, out of the CRD, so that the server does not store them.
+    `like` is a type for the CRD to describe instead, such as a struct for a field read as a dict.
     """
     if isinstance(required, str) or isinstance(list_map_keys, str):
         raise TypeError("required and list_map_keys must be lists of names, not one string")
@@ -72,7 +74,7 @@ def schema(
         _VALIDATIONS: _validations(rules) or None,
     }
     return msgspec.Meta(
-        extra_json_schema=_given(keywords), extra=_given({_DEFAULTS: defaults}) or None
+        extra_json_schema=_given(keywords), extra=_given({_DEFAULTS: defaults, _LIKE: like}) or None
     )
 
 
@@ -100,7 +102,9 @@ class _Place:
 
 def _schema(node: inspect.Type, place: _Place) -> Schema:
     if isinstance(node, inspect.Metadata):
-        inner = _schema(node.type, _Place(place.path, place.enclosing, _has_defaults(node, place)))
+        like = (node.extra or {}).get(_LIKE)
+        described = node.type if like is None else inspect.type_info(like)
+        inner = _schema(described, _Place(place.path, place.enclosing, _has_defaults(node, place)))
         added = copy.deepcopy(node.extra_json_schema or {})
         if examples := added.pop("examples", None):
             added["example"] = examples[0]

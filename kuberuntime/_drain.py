@@ -30,15 +30,13 @@ class DrainBlocked(KubeError):
 
 def evict(client: Client, pod: Object, *, cancel: Cancellation | None = None) -> None:
     """Raises `TooManyRequests` if a disruption budget forbids it. The Pod may be gone already."""
+    pods = client.resource("v1", "Pod", cancel=cancel)
     eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
         "metadata": {"name": pod.name},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
     with suppress(NotFound, Conflict):
-        client.request("POST", path, body=eviction, cancel=cancel)
+        pods.create(eviction, pod.namespace, subresource="eviction", cancel=cancel)
 
 
 class Drainer:

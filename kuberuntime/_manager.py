@@ -60,7 +60,7 @@ class Manager(Wiring):
             client,
             clock=self.clock,
             idle_timeout=idle_timeout,
-            reads_wait=runtime.is_inside,
+            reads_wait=runtime.reads_wait,
             run_async=runtime.loop.submit,
         )
         super().__init__(client, name, _read_namespaces(namespace), informers, runtime, webhooks)

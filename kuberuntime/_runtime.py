@@ -3,6 +3,7 @@
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from informers import NotSynced
 from kubeclient import Cancellation
 from kuberuntime._loop import EventLoop
 from workqueue import Clock
@@ -27,3 +28,9 @@ class Runtime:
     def is_inside(self) -> bool:
         """Whether the caller is a reconcile function, a task or a webhook of this manager."""
         return _current.get() is self
+
+    def reads_wait(self) -> bool:
+        """For the read of a cache that has not synced. On the loop, that would hold up all else."""
+        if self.is_inside() and self.loop.is_current:
+            raise NotSynced("this cache has not synced yet, and a coroutine cannot wait for it")
+        return self.is_inside()

@@ -63,7 +63,7 @@ def fetched(name: str, folder: str, specs: list[str]) -> Path:
     if not path.exists():
         if importlib.util.find_spec("rattler") is None:
             raise SandboxError(
-                f"fetching {name} needs py-rattler: install daemonsetjob[sandbox], "
+                f"fetching {name} needs py-rattler: install the extra `sandbox`, "
                 f"or set {BIN_VARIABLE} to a folder that holds the program"
             )
         try:

@@ -7,8 +7,9 @@ import msgspec
 
 from api import labels
 from api.claim import Step
+from api.spec import Maintenance
 from api.template import read_template
-from api.types import DaemonSetJob, Maintenance
+from api.types import DaemonSetJob
 from controller.cache.facts import NodeFacts, Trigger
 
 # A kubelet can start a Pod again after a reboot, whatever its restart policy.

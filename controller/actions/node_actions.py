@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from api.claim import Step
-from api.types import Drain, Maintenance, Waiting
+from api.spec import Drain, Maintenance
+from api.status import Waiting
 from controller.actions import node_writes
 from controller.actions.lock import Lock
 from controller.actions.node_control import NodeControl

@@ -9,7 +9,8 @@ import structlog
 
 from api import labels
 from api.claim import Claim, read_claim
-from api.types import DaemonSetJob, Drain, Maintenance
+from api.spec import Drain, Maintenance
+from api.types import DaemonSetJob
 from controller.cache.informers import Informers
 from controller.planner.run import Event
 from kubeclient import Cancellation, Client, NotFound, Object, Resource, Selector

@@ -4,7 +4,7 @@ import msgspec
 import structlog
 
 from api.labels import API_VERSION, KIND
-from api.types import Status
+from api.status import Status
 from controller.planner.run import Event
 from informers import Informer
 from kubeclient import Object, Resource

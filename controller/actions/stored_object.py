@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from api.types import Record, Status
+from api.status import Record, Status
 from controller import store
 from controller.actions.status_writer import StatusWriter
 from controller.planner.rollout import Rollout

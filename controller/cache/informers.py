@@ -1,7 +1,7 @@
 """The informers of Nodes, Jobs and Pods, and the handlers that feed a `Cluster`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from api import labels
 from controller.cache.cluster import Cluster
@@ -12,7 +12,9 @@ from informers import InformerFactory
 class Informers:
     """Watches the Jobs and Pods of all DaemonSetJobs, or of the one named `owner`."""
 
-    def __init__(self, factory: InformerFactory, namespace: str | None, owner: str = "") -> None:
+    def __init__(
+        self, factory: InformerFactory, namespace: str | Iterable[str] | None, owner: str = ""
+    ) -> None:
         selector = labels.OWNER_LABEL + (owner and f"={labels.owner_label(owner)}")
         self.nodes = factory.informer("v1", "Node", transform=node_facts)
         self.jobs = factory.informer(

@@ -3,7 +3,7 @@
 import msgspec
 
 from api.claim import Claim, Step
-from api.types import OnSuccess
+from api.spec import OnSuccess
 from controller.cache.facts import JobFacts, NodeFacts
 
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 
 import msgspec
 
+from api.spec import Spec
 from api.template import NodeTerm, Toleration, read_template
-from api.types import Spec
 from controller.cache.facts import NodeFacts, Taint
 from kubeclient import Selector, SelectorError
 

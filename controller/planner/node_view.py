@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from api.types import OnSuccess, Spec
+from api.spec import OnSuccess, Spec
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes
 from controller.planner.eligibility import ELIGIBLE, UNSELECTED, Eligibility, Placement

@@ -4,7 +4,8 @@ from functools import lru_cache
 
 import msgspec
 
-from api.types import Spec, UnreadableStatus, describe
+from api.spec import Spec
+from api.types import UnreadableStatus, describe
 
 _FIELDS = (
     "job_template",
@@ -22,7 +23,8 @@ def settings_of(spec: Spec) -> Spec:
 
 def pin(settings: Spec) -> str:
     """As text, since a merge patch would mix two nested objects."""
-    return msgspec.json.encode(settings).decode()
+    fields = (each for each in msgspec.structs.fields(Spec) if each.name in _FIELDS)
+    return msgspec.json.encode({f.encode_name: getattr(settings, f.name) for f in fields}).decode()
 
 
 @lru_cache(64)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from api.types import Maintenance, Waiting
+from api.spec import Maintenance
+from api.status import Waiting
 from controller.cache.facts import JobFacts, NodeFacts
 from controller.planner import steps
 from controller.planner.actions import NodeAction, Resume, Start

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from api.claim import Step
 from api.labels import fingerprint
-from api.types import FailedNode, Spec, Stage, Waiting
+from api.spec import Spec, Stage
+from api.status import FailedNode, Waiting
 from api.validation import scaled
 from controller.cache.cluster import Children
 from controller.cache.facts import Observed

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from api.types import RECORD_VERSION, Record, Status, Waiting
+from api.status import RECORD_VERSION, Record, Status, Waiting
 from controller.cache.facts import Trigger
 
 # The values of `Run.outcome`.

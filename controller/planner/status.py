@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from api.types import ActiveNode, Condition, Status
+from api.status import ActiveNode, Condition, Status
 from controller.planner import run as outcomes
 from controller.planner.node_state import ACTIVE, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import Rollout

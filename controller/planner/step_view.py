@@ -1,7 +1,7 @@
 """A node in one step of its maintenance, and the questions that the step asks of it."""
 
 from api.claim import CORDONED, Claim, Step
-from api.types import Drain, Maintenance, Reboot
+from api.spec import Drain, Maintenance, Reboot
 from controller.planner import causes
 from controller.planner.causes import Cause
 from controller.planner.node_view import POD_GRACE, NodeView

@@ -8,7 +8,7 @@ import math
 from msgspec.structs import replace
 
 from api.claim import Step
-from api.types import Maintenance
+from api.spec import Maintenance
 from controller.cache.facts import NodeFacts
 from controller.planner import causes
 from controller.planner.causes import Cause

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from api.schedule import Schedule, schedule_warning
-from api.types import Rerun
+from api.spec import Rerun
 from controller.planner.deadline import is_overdue
 from controller.planner.gates import why_stopped
 from controller.planner.rollout import Rollout

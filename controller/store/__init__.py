@@ -6,7 +6,8 @@ Every version is read, and the latest is written. docs/stored-formats.md gives t
 from collections.abc import Mapping
 from functools import lru_cache
 
-from api.types import Record, UnreadableStatus
+from api.status import Record
+from api.types import UnreadableStatus
 from controller.store import v1, v2
 from controller.store.records import ID_LENGTH, NodeRecord
 

@@ -6,7 +6,9 @@ import yaml
 
 from api import API_VERSION, KIND, crd_yaml
 from api.schedule import _MACROS
-from api.types import Condition, FailedNode, Rerun, Spec, Status, read
+from api.spec import Rerun, Spec
+from api.status import Condition, FailedNode, Status
+from api.types import read
 from api.validation import validate
 from kubeclient import Invalid
 from tests.support.fleet import job_template

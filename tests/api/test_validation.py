@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from api.schedule import Schedule
-from api.types import Status, UnreadableStatus, read
+from api.status import Status
+from api.types import UnreadableStatus, read
 from api.validation import validate
 from kubeclient import Object
 from tests.support.fleet import job_template

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from api.types import Window
+from api.spec import Window
 from api.windows import next_opening
 
 WEEKEND_NIGHTS = Window(("Sat", "Sun"), "22:00", "04:00")

@@ -24,7 +24,7 @@ def pod_of(manifests):
 
 def test_crd_is_a_copy_of_the_apis():
     [copy] = (CHART / "crds").iterdir()
-    assert copy.read_text() == crd_yaml(), f"run: cp api/crd.yaml {copy.relative_to(ROOT)}"
+    assert copy.read_text() == crd_yaml(), f"run: daemonsetjob crd > {copy.relative_to(ROOT)}"
 
 
 def test_app_version_is_the_packages():

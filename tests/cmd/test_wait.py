@@ -4,7 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from api.types import Condition, DaemonSetJob, Record, Spec, Status
+from api.spec import Spec
+from api.status import Condition, Record, Status
+from api.types import DaemonSetJob
 from daemonsetjob.client.progress import Awaited
 from daemonsetjob.client.tracker import Tracker
 from kubeclient import Object

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from api.claim import Step
-from api.types import Record, UnreadableStatus
+from api.status import Record
+from api.types import UnreadableStatus
 from controller import store
 from controller.cache.transforms import job_facts, node_facts, pod_facts
 from controller.store.records import NodePhase as Phase

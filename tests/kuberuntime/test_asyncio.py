@@ -223,7 +223,7 @@ def test_read_of_a_cache_that_has_not_synced_raises(manager, config_maps):
     control(manager, reconcile)
     config_maps.create(config_map("a"))
     with manager:
-        assert "Widget has not synced" in str(errors.next())
+        assert "a coroutine cannot wait" in str(errors.next())
 
 
 def test_cancelled_serve_lets_a_reconcile_finish_then_releases_the_lease(client, config_maps):

@@ -32,7 +32,7 @@ def test_budget_is_honoured_and_named_and_its_refusal_is_not_retried(fleet, node
     [pod], requests = web_pods(fleet), fleet.requests_of(fleet.client)
     with pytest.raises(TooManyRequests):
         evict(fleet.client, pod)
-    assert requests == ["post"]
+    assert requests == ["create"]
     with pytest.raises(DrainBlocked, match=f"{pod.key} cannot be evicted: .*budget web"):
         Drainer(fleet.client).drain(node, timeout=0)
     [why] = Drainer(fleet.client).blockers()[node]

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from api.defaults import with_defaults
-from api.types import DaemonSetJob, Spec, read
+from api.spec import Spec
+from api.types import DaemonSetJob, read
 from controller.cache import cluster
 from controller.sync import Context, Handler
 from kubeclient import KubeError, Object

@@ -12,489 +12,656 @@ spec:
     listKind: DaemonSetJobList
     plural: daemonsetjobs
     singular: daemonsetjob
-    shortNames: [dsj]
+    shortNames:
+    - dsj
   versions:
-    - name: v1
-      served: true
-      storage: true
-      subresources:
-        status: {}
-      additionalPrinterColumns:
-        - {name: Phase, type: string, jsonPath: .status.phase}
-        - {name: Desired, type: integer, jsonPath: .status.desired}
-        - {name: Active, type: integer, jsonPath: .status.active}
-        - {name: Succeeded, type: integer, jsonPath: .status.succeeded}
-        - {name: Failed, type: integer, jsonPath: .status.failed}
-        - {name: Pending, type: integer, jsonPath: .status.pending, priority: 1}
-        - {name: Skipped, type: integer, jsonPath: .status.skipped, priority: 1}
-        - {name: Stage, type: string, jsonPath: .status.stage, priority: 1}
-        - {name: Waiting, type: string, jsonPath: .status.waiting.reason, priority: 1}
-        - {name: Run, type: integer, jsonPath: .status.run, priority: 1}
-        - {name: Schedule, type: string, jsonPath: .spec.schedule, priority: 1}
-        - {name: Duration, type: string, jsonPath: .status.runningDuration}
-        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
-      schema:
-        openAPIV3Schema:
-          description: Runs one Job on every matching node.
-          type: object
-          required: [spec]
-          # An older controller would ignore these fields. It stores a status before it acts.
-          x-kubernetes-validations:
-            - rule: "!(has(self.spec.maintenance) || has(self.spec.stages) || has(self.spec.topologyKey) || has(self.spec.windows) || has(self.spec.onSuccess)) || !has(self.status.record) || self.status.record.version > 1 || self.status.observedGeneration == oldSelf.status.observedGeneration"
-              fieldPath: .status.record
-              message: this controller is too old for maintenance, stages, topologyKey, windows and onSuccess
-          properties:
-            apiVersion: {type: string}
-            kind: {type: string}
-            metadata: {type: object}
-            spec:
-              type: object
-              required: [jobTemplate]
-              x-kubernetes-validations:
-                - rule: "!has(self.schedule) || self.schedule == '' || !has(self.ttlSecondsAfterFinished)"
-                  fieldPath: .ttlSecondsAfterFinished
-                  message: cannot be set together with schedule
-                - rule: "!has(self.maintenance) || has(self.maxParallel)"
-                  fieldPath: .maxParallel
-                  message: is required with maintenance
-              properties:
-                jobTemplate:
-                  description: The Job to run on each node. A change to its spec runs every node again.
-                  type: object
-                  required: [spec]
-                  properties:
-                    metadata:
-                      description: The labels and annotations go on each Job. The rest is ignored.
-                      type: object
-                      properties:
-                        labels:
-                          type: object
-                          additionalProperties: {type: string}
-                        annotations:
-                          type: object
-                          additionalProperties: {type: string}
-                        name: {type: string}
-                        generateName: {type: string}
-                        namespace: {type: string}
-                        creationTimestamp: {type: string, nullable: true}
-                    spec:
-                      description: A batch/v1 JobSpec. The controller checks it by a dry run.
-                      type: object
-                      x-kubernetes-preserve-unknown-fields: true
-                nodeSelector:
-                  description: The nodes to run on. All of them by default.
-                  type: object
-                  x-kubernetes-map-type: atomic
-                  properties:
-                    matchLabels:
-                      type: object
-                      additionalProperties: {type: string}
-                    matchExpressions:
-                      type: array
-                      items:
-                        type: object
-                        required: [key, operator]
-                        properties:
-                          key: {type: string}
-                          operator:
-                            type: string
-                            enum: [In, NotIn, Exists, DoesNotExist]
-                          values:
-                            type: array
-                            items: {type: string}
-                selector:
-                  description: Its matchLabels go on each Job. An ownerless Job must match it to be adopted.
-                  type: object
-                  x-kubernetes-map-type: atomic
-                  properties:
-                    matchLabels:
-                      type: object
-                      additionalProperties: {type: string}
-                    matchExpressions:
-                      type: array
-                      items:
-                        type: object
-                        required: [key, operator]
-                        properties:
-                          key: {type: string}
-                          operator:
-                            type: string
-                            enum: [In, NotIn, Exists, DoesNotExist]
-                          values:
-                            type: array
-                            items: {type: string}
-                activeDeadlineSeconds:
-                  description: The limit on one run, counted from status.startTime.
-                  type: integer
-                  format: int32
-                  minimum: 0
-                  maximum: 2147483647
-                metadata:
-                  description: Ignored. Manifests for the Go controller carry it.
-                  type: object
-                  x-kubernetes-preserve-unknown-fields: true
-                maxParallel:
-                  description: The most nodes at work at once, as a number or a percentage (rounded up).
-                  x-kubernetes-int-or-string: true
-                  x-kubernetes-validations:
-                    - rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
-                      message: must be a number from 1, or a percentage from 1% to 100%
-                maxFailed:
-                  description: Nothing new starts once more nodes than this have failed. A number or a percentage (rounded down). 0 by default with maintenance.
-                  x-kubernetes-int-or-string: true
-                  x-kubernetes-validations:
-                    - rule: "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')"
-                      message: must be a number from 0, or a percentage from 0% to 100%
-                maxRetries:
-                  description: Fresh Jobs for a node whose Job failed, with backoff. 0 by default.
-                  type: integer
-                  format: int32
-                  minimum: 0
-                  maximum: 2147483647
-                stuckTimeoutSeconds:
-                  description: A node fails once its Pod has not started, it has been unreachable, or an old Pod has blocked it for this long. 600 by default; 0 turns it off.
-                  type: integer
-                  format: int32
-                  minimum: 0
-                  maximum: 2147483647
-                startIntervalSeconds:
-                  description: The least time between two starts. 0 by default.
-                  type: integer
-                  format: int32
-                  minimum: 0
-                  maximum: 2147483647
-                suspend:
-                  description: Start nothing new. Running Jobs finish.
-                  type: boolean
-                abort:
-                  description: Delete the unfinished Jobs and fail the run.
-                  type: boolean
-                newNodes:
-                  description: Whether a node that comes after the run finished gets its Job. Run by default.
-                  type: string
-                  enum: [Run, Ignore]
-                runId:
-                  description: Any change runs every node again.
-                  type: string
-                  maxLength: 253
-                rerun:
-                  description: A new id runs the chosen nodes again, once. Without a choice, all of them.
-                  type: object
-                  required: [id]
-                  properties:
-                    id: {type: string, minLength: 1, maxLength: 253}
-                    failedOnly: {type: boolean}
-                    nodes:
-                      type: array
-                      items: {type: string}
-                schedule:
-                  description: A cron line of five fields, or a macro such as @daily. Each tick runs every node again.
-                  type: string
-                  maxLength: 253
-                  x-kubernetes-validations:
-                    - rule: "self == '' || self.matches('^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|[[:space:]]*([^[:space:]]+[[:space:]]+){4}[^[:space:]]+[[:space:]]*)$')"
-                      message: must be a cron line of five fields, or a macro such as @daily
-                timeZone:
-                  description: The time zone of the schedule and the windows, such as Europe/Paris. UTC by default.
-                  type: string
-                  maxLength: 253
-                startingDeadlineSeconds:
-                  description: A tick that cannot start within this time is dropped. 600 by default.
-                  type: integer
-                  format: int32
-                  minimum: 0
-                  maximum: 2147483647
-                ttlSecondsAfterFinished:
-                  description: Delete the DaemonSetJob this long after it finished.
-                  type: integer
-                  format: int32
-                  minimum: 0
-                  maximum: 2147483647
-                maintenance:
-                  description: Takes each node out of service for its Job. The controller must allow the namespace.
-                  type: object
-                  x-kubernetes-validations:
-                    - rule: "!has(self.reboot) || !has(self.reboot.byJob) || !self.reboot.byJob || has(self.verify)"
-                      fieldPath: .verify
-                      message: is required with reboot.byJob, as a crash looks the same
-                  properties:
-                    needed:
-                      description: Runs first. With exit code 0 the node goes on, and with 1 it is left in service.
-                      type: object
-                      required: [command]
-                      properties:
-                        command:
-                          description: Replaces the command and the arguments of the template's first container.
-                          type: array
-                          minItems: 1
-                          items: {type: string}
-                    drain:
-                      description: Evicts the node's Pods, as kubectl drain --ignore-daemonsets does.
-                      type: object
-                      properties:
-                        timeoutSeconds:
-                          description: 600 by default.
-                          type: integer
-                          format: int32
-                          minimum: 1
-                          maximum: 2147483647
-                        podSelector:
-                          description: Only these Pods are evicted.
-                          type: object
-                          x-kubernetes-map-type: atomic
-                          properties:
-                            matchLabels:
-                              type: object
-                              additionalProperties: {type: string}
-                            matchExpressions:
-                              type: array
-                              items:
-                                type: object
-                                required: [key, operator]
-                                properties:
-                                  key: {type: string}
-                                  operator:
-                                    type: string
-                                    enum: [In, NotIn, Exists, DoesNotExist]
-                                  values:
-                                    type: array
-                                    items: {type: string}
-                        deleteEmptyDirData:
-                          description: Also evict Pods that have an emptyDir volume.
-                          type: boolean
-                        force:
-                          description: Also evict Pods that have no controller.
-                          type: boolean
-                    reboot:
-                      description: After the Job, reboots the node and waits for it.
-                      type: object
-                      x-kubernetes-validations:
-                        - rule: "has(self.command) != (has(self.byJob) && self.byJob)"
-                          fieldPath: .command
-                          message: give either a command or byJob
-                      properties:
-                        command:
-                          description: Replaces the command and the arguments of the template's first container.
-                          type: array
-                          minItems: 1
-                          items: {type: string}
-                        timeoutSeconds:
-                          description: 900 by default.
-                          type: integer
-                          format: int32
-                          minimum: 1
-                          maximum: 2147483647
-                        byJob:
-                          description: The Job reboots the node by itself.
-                          type: boolean
-                    verify:
-                      description: Must succeed before the node is uncordoned.
-                      type: object
-                      required: [command]
-                      properties:
-                        command:
-                          description: Replaces the command and the arguments of the template's first container.
-                          type: array
-                          minItems: 1
-                          items: {type: string}
-                    settleSeconds:
-                      description: How long the node must then stay Ready. 0 by default.
-                      type: integer
-                      format: int32
-                      minimum: 0
-                      maximum: 2147483647
-                    lock:
-                      description: DaemonSetJobs with the same lock take turns, cluster-wide. It is "nodes" by default.
-                      type: string
-                      pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'
-                    blockedBy:
-                      description: A node is passed over while it has such a Pod.
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      properties:
-                        matchLabels:
-                          type: object
-                          additionalProperties: {type: string}
-                        matchExpressions:
-                          type: array
-                          items:
-                            type: object
-                            required: [key, operator]
-                            properties:
-                              key: {type: string}
-                              operator:
-                                type: string
-                                enum: [In, NotIn, Exists, DoesNotExist]
-                              values:
-                                type: array
-                                items: {type: string}
-                stages:
-                  description: Groups of nodes that run one after another. The other nodes come last.
-                  type: array
-                  maxItems: 100
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys: [name]
-                  items:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Desired
+      type: integer
+      jsonPath: .status.desired
+    - name: Active
+      type: integer
+      jsonPath: .status.active
+    - name: Succeeded
+      type: integer
+      jsonPath: .status.succeeded
+    - name: Failed
+      type: integer
+      jsonPath: .status.failed
+    - name: Pending
+      type: integer
+      jsonPath: .status.pending
+      priority: 1
+    - name: Skipped
+      type: integer
+      jsonPath: .status.skipped
+      priority: 1
+    - name: Run
+      type: integer
+      jsonPath: .status.run
+      priority: 1
+    - name: Schedule
+      type: string
+      jsonPath: .spec.schedule
+      priority: 1
+    - name: Stage
+      type: string
+      jsonPath: .status.stage
+      priority: 1
+    - name: Waiting
+      type: string
+      jsonPath: .status.waiting.reason
+      priority: 1
+    - name: Duration
+      type: string
+      jsonPath: .status.runningDuration
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: Runs one Job on every matching node.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              jobTemplate:
+                description: The Job to run on each node. A change to its spec runs every node again.
+                type: object
+                required:
+                - spec
+                properties:
+                  metadata:
+                    description: The labels and annotations go on each Job. The rest is ignored.
                     type: object
-                    required: [name]
                     properties:
+                      labels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
                       name:
                         type: string
-                        pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'
-                      nodeSelector:
-                        description: The nodes that the stage may take. All of them by default.
+                      generateName:
+                        type: string
+                      namespace:
+                        type: string
+                      creationTimestamp:
+                        type: string
+                        nullable: true
+                  spec:
+                    description: A batch/v1 JobSpec. The controller checks it by a dry run.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+              nodeSelector:
+                description: The nodes to run on. All by default.
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          type: array
+                          items:
+                            type: string
+                x-kubernetes-map-type: atomic
+              selector:
+                description: Its matchLabels go on each Job. An ownerless Job must match it to be adopted.
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - key
+                      - operator
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          type: array
+                          items:
+                            type: string
+                x-kubernetes-map-type: atomic
+              activeDeadlineSeconds:
+                description: The limit on one run, counted from status.startTime.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+              metadata:
+                description: Ignored. Manifests for the Go controller carry it.
+                x-kubernetes-preserve-unknown-fields: true
+                type: object
+              maxParallel:
+                description: The most nodes at work at once, as a number or a percentage (rounded up).
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - rule: 'type(self) == int ? self >= 1 : self.matches(''^(100|[1-9][0-9]?)%$'')'
+                  message: must be a number from 1, or a percentage from 1% to 100%
+              maxFailed:
+                description: Nothing new starts once more nodes than this have failed. A number or a percentage
+                  (rounded down). 0 by default with maintenance.
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  message: must be a number from 0, or a percentage from 0% to 100%
+              maxRetries:
+                description: Fresh Jobs for a node whose Job failed, with backoff. 0 by default.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+              stuckTimeoutSeconds:
+                description: A node fails once its Pod has not started, it has been unreachable, or an
+                  old Pod has blocked it for this long. 600 by default; 0 turns it off.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+              startIntervalSeconds:
+                description: The least time between two starts. 0 by default.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+              suspend:
+                description: Start nothing new. Running Jobs finish.
+                type: boolean
+              abort:
+                description: Delete the unfinished Jobs and fail the run.
+                type: boolean
+              newNodes:
+                description: Whether a node that comes after the run finished gets its Job. Run by default.
+                type: string
+                enum:
+                - Run
+                - Ignore
+              runId:
+                description: Any change runs every node again.
+                type: string
+                maxLength: 253
+              rerun:
+                description: A new id runs the chosen nodes again, once. Without a choice, all of them.
+                type: object
+                properties:
+                  id:
+                    type: string
+                    maxLength: 253
+                    minLength: 1
+                  failedOnly:
+                    type: boolean
+                  nodes:
+                    type: array
+                    items:
+                      type: string
+                required:
+                - id
+              schedule:
+                description: A cron line of five fields, or a macro such as @daily. Each tick runs every
+                  node.
+                type: string
+                maxLength: 253
+                x-kubernetes-validations:
+                - rule: self == '' || self.matches('^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)|[[:space:]]*([^[:space:]]+[[:space:]]+){4}[^[:space:]]+[[:space:]]*)$')
+                  message: must be a cron line of five fields, or a macro such as @daily
+              timeZone:
+                description: That of the schedule and the windows, such as Europe/Paris. UTC by default.
+                type: string
+                maxLength: 253
+              startingDeadlineSeconds:
+                description: A tick that cannot start within this time is dropped. 600 by default.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+              ttlSecondsAfterFinished:
+                description: Delete the DaemonSetJob this long after it finished.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
+              maintenance:
+                description: Takes each node out of service for its Job. The controller must allow the
+                  namespace.
+                type: object
+                properties:
+                  needed:
+                    description: Runs first. With exit code 0 the node goes on, and with 1 it is left
+                      in service.
+                    type: object
+                    properties:
+                      command:
+                        description: Replaces the command and the arguments of the template's first container.
+                        type: array
+                        items:
+                          type: string
+                        minItems: 1
+                    required:
+                    - command
+                  drain:
+                    description: Evicts the node's Pods, as kubectl drain --ignore-daemonsets does.
+                    type: object
+                    properties:
+                      timeoutSeconds:
+                        description: 600 by default.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2147483647
+                      podSelector:
+                        description: Only these Pods are evicted.
                         type: object
-                        x-kubernetes-map-type: atomic
                         properties:
                           matchLabels:
                             type: object
-                            additionalProperties: {type: string}
+                            additionalProperties:
+                              type: string
                           matchExpressions:
                             type: array
                             items:
                               type: object
-                              required: [key, operator]
+                              required:
+                              - key
+                              - operator
                               properties:
-                                key: {type: string}
+                                key:
+                                  type: string
                                 operator:
                                   type: string
-                                  enum: [In, NotIn, Exists, DoesNotExist]
+                                  enum:
+                                  - DoesNotExist
+                                  - Exists
+                                  - In
+                                  - NotIn
                                 values:
                                   type: array
-                                  items: {type: string}
-                      nodes:
-                        description: How many it takes, as a number or a percentage of those that match (rounded up).
-                        x-kubernetes-int-or-string: true
-                      maxParallel:
-                        description: A lower limit for this stage, as a number or a percentage of its nodes (rounded up).
-                        x-kubernetes-int-or-string: true
-                      approval:
-                        description: Wait for daemonsetjob approve.
+                                  items:
+                                    type: string
+                        x-kubernetes-map-type: atomic
+                      deleteEmptyDirData:
+                        description: Also evict Pods with an emptyDir volume.
                         type: boolean
-                topologyKey:
-                  description: The nodes under way share one value of this label.
-                  type: string
-                  maxLength: 317
-                windows:
-                  description: Nodes begin only inside one of these.
-                  type: array
-                  maxItems: 100
-                  items:
+                      force:
+                        description: Also evict Pods that have no controller.
+                        type: boolean
+                  reboot:
+                    description: After the Job, reboots the node and waits for it.
                     type: object
-                    required: [start, end]
                     properties:
-                      days:
-                        description: The days on which it opens. All of them by default.
+                      command:
+                        description: Replaces the command and the arguments of the template's first container.
                         type: array
                         items:
                           type: string
-                          enum: [Mon, Tue, Wed, Thu, Fri, Sat, Sun]
-                      start:
-                        description: A time of day, such as "22:00".
-                        type: string
-                        pattern: '^([01]?[0-9]|2[0-3]):[0-5][0-9]$'
-                      end:
-                        description: One that is not after start is on the next day.
-                        type: string
-                        pattern: '^([01]?[0-9]|2[0-3]):[0-5][0-9]$'
-                onSuccess:
-                  description: Changes to a node that has succeeded. The controller must allow the namespace.
+                        minItems: 1
+                      timeoutSeconds:
+                        description: 900 by default.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2147483647
+                      byJob:
+                        description: The Job reboots the node by itself.
+                        type: boolean
+                    x-kubernetes-validations:
+                    - rule: has(self.command) != (has(self.byJob) && self.byJob)
+                      fieldPath: .command
+                      message: give either a command or byJob
+                  verify:
+                    description: Must succeed before the node is uncordoned.
+                    type: object
+                    properties:
+                      command:
+                        description: Replaces the command and the arguments of the template's first container.
+                        type: array
+                        items:
+                          type: string
+                        minItems: 1
+                    required:
+                    - command
+                  settleSeconds:
+                    description: How long the node must then stay Ready. 0 by default.
+                    type: integer
+                    format: int32
+                    minimum: 0
+                    maximum: 2147483647
+                  lock:
+                    description: DaemonSetJobs with the same lock take turns, cluster-wide. It is "nodes"
+                      by default.
+                    type: string
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                  blockedBy:
+                    description: A node is passed over while it has such a Pod.
+                    type: object
+                    properties:
+                      matchLabels:
+                        type: object
+                        additionalProperties:
+                          type: string
+                      matchExpressions:
+                        type: array
+                        items:
+                          type: object
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              type: string
+                              enum:
+                              - DoesNotExist
+                              - Exists
+                              - In
+                              - NotIn
+                            values:
+                              type: array
+                              items:
+                                type: string
+                    x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - rule: '!has(self.reboot) || !has(self.reboot.byJob) || !self.reboot.byJob || has(self.verify)'
+                  fieldPath: .verify
+                  message: is required with reboot.byJob, as a crash looks the same
+              stages:
+                description: Groups of nodes that run one after another. The other nodes come last.
+                type: array
+                items:
                   type: object
                   properties:
-                    labels:
-                      type: object
-                      additionalProperties: {type: string}
-                    removeTaints:
-                      description: The keys of the taints to take off.
-                      type: array
-                      items: {type: string}
-            status:
-              type: object
-              # Without this, kstatus takes an object that no controller has seen for finished.
-              default: {observedGeneration: -1}
-              properties:
-                observedGeneration: {type: integer, format: int64}
-                phase:
-                  description: Pending, Scheduled, Running, Suspended, Complete or Failed.
-                  type: string
-                run:
-                  description: How many runs have begun.
-                  type: integer
-                startTime: {type: string, format: date-time}
-                completionTime: {type: string, format: date-time}
-                runningDuration: {type: string}
-                desired:
-                  description: The sum of pending, active, succeeded and failed.
-                  type: integer
-                pending: {type: integer}
-                active: {type: integer}
-                succeeded: {type: integer}
-                failed: {type: integer}
-                skipped:
-                  description: Nodes that match nodeSelector but cannot take the Pod.
-                  type: integer
-                lost:
-                  description: Nodes that were deleted while their Pod ran.
-                  type: integer
-                terminating:
-                  description: Jobs on their way out.
-                  type: integer
-                retries:
-                  description: Retries started in this run.
-                  type: integer
-                lastScheduleTime: {type: string, format: date-time}
-                nextScheduleTime: {type: string, format: date-time}
-                stage:
-                  description: The present stage. Unset for the nodes that no stage took.
-                  type: string
-                waiting:
-                  description: Why no node can begin.
-                  type: object
-                  properties:
-                    reason:
-                      description: Window, Approval, Lock or Blocked.
+                    name:
                       type: string
-                    message: {type: string}
-                    until: {type: string, format: date-time}
-                activeNodes:
-                  description: The first 20 nodes that are in a step of maintenance.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name: {type: string}
-                      step: {type: string}
-                      message: {type: string}
-                      until: {type: string, format: date-time}
-                      id: {type: string}
-                failedNodes:
-                  description: The first 20 nodes that failed.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      id: {type: string}
-                conditions:
-                  type: array
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys: [type]
-                  items:
-                    type: object
-                    required: [type, status]
-                    properties:
-                      type: {type: string}
-                      status: {type: string}
-                      reason: {type: string}
-                      message: {type: string}
-                      lastProbeTime: {type: string, format: date-time}
-                      lastTransitionTime: {type: string, format: date-time}
-                record:
-                  description: The controller's memory of each node's result. Do not edit it.
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                    nodeSelector:
+                      description: The nodes that it may take. All by default.
+                      type: object
+                      properties:
+                        matchLabels:
+                          type: object
+                          additionalProperties:
+                            type: string
+                        matchExpressions:
+                          type: array
+                          items:
+                            type: object
+                            required:
+                            - key
+                            - operator
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                type: string
+                                enum:
+                                - DoesNotExist
+                                - Exists
+                                - In
+                                - NotIn
+                              values:
+                                type: array
+                                items:
+                                  type: string
+                      x-kubernetes-map-type: atomic
+                    nodes:
+                      description: How many it takes, as a number or a percentage of those that match
+                        (rounded up).
+                      x-kubernetes-int-or-string: true
+                    maxParallel:
+                      description: A lower limit for this stage, as a number or a percentage of its nodes
+                        (rounded up).
+                      x-kubernetes-int-or-string: true
+                    approval:
+                      description: Wait for daemonsetjob approve.
+                      type: boolean
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+                maxItems: 100
+              topologyKey:
+                description: The nodes under way share one value of this label.
+                type: string
+                maxLength: 317
+              windows:
+                description: Nodes begin only inside one of these.
+                type: array
+                items:
                   type: object
-                  # An older CRD must not prune what a newer controller stores.
-                  x-kubernetes-preserve-unknown-fields: true
                   properties:
-                    version: {type: integer}
+                    days:
+                      description: The days on which it opens. All of them by default.
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                    start:
+                      description: A time of day, such as "22:00".
+                      type: string
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                    end:
+                      description: One that is not after start is on the next day.
+                      type: string
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                  required:
+                  - start
+                  - end
+                maxItems: 100
+              onSuccess:
+                description: Changes to a node that has succeeded. The controller must allow the namespace.
+                type: object
+                properties:
+                  labels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  removeTaints:
+                    description: The keys of the taints to take off.
+                    type: array
+                    items:
+                      type: string
+            required:
+            - jobTemplate
+            x-kubernetes-validations:
+            - rule: '!has(self.schedule) || self.schedule == '''' || !has(self.ttlSecondsAfterFinished)'
+              fieldPath: .ttlSecondsAfterFinished
+              message: cannot be set together with schedule
+            - rule: '!has(self.maintenance) || has(self.maxParallel)'
+              fieldPath: .maxParallel
+              message: is required with maintenance
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                format: int64
+              phase:
+                description: Pending, Scheduled, Running, Suspended, Complete or Failed.
+                type: string
+              run:
+                description: How many runs have begun.
+                type: integer
+              startTime:
+                type: string
+                format: date-time
+              completionTime:
+                type: string
+                format: date-time
+              runningDuration:
+                type: string
+              desired:
+                description: The sum of pending, active, succeeded and failed.
+                type: integer
+              pending:
+                type: integer
+              active:
+                type: integer
+              succeeded:
+                type: integer
+              failed:
+                type: integer
+              skipped:
+                description: Nodes that match nodeSelector but cannot take the Pod.
+                type: integer
+              lost:
+                description: Nodes that were deleted while their Pod ran.
+                type: integer
+              terminating:
+                description: Jobs on their way out.
+                type: integer
+              retries:
+                description: Retries started in this run.
+                type: integer
+              lastScheduleTime:
+                type: string
+                format: date-time
+              nextScheduleTime:
+                type: string
+                format: date-time
+              stage:
+                description: The present one. Unset for the nodes that none took.
+                type: string
+              waiting:
+                description: Why no node can begin.
+                type: object
+                properties:
+                  reason:
+                    description: Window, Approval, Lock or Blocked.
+                    type: string
+                  message:
+                    type: string
+                  until:
+                    type: string
+                    format: date-time
+              activeNodes:
+                description: The first 20 nodes that are in a step of maintenance.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    step:
+                      type: string
+                    message:
+                      description: What the step waits for.
+                      type: string
+                    until:
+                      description: When it gives up or, for Settle, ends.
+                      type: string
+                      format: date-time
+                    id:
+                      type: string
+              failedNodes:
+                description: The first 20 that failed.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    id:
+                      type: string
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastProbeTime:
+                      type: string
+                      format: date-time
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                  required:
+                  - type
+                  - status
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              record:
+                description: The controller's memory of each node's result. Do not edit it.
+                type: object
+                properties:
+                  version:
+                    type: integer
+                x-kubernetes-preserve-unknown-fields: true
+            default:
+              observedGeneration: -1
+        x-kubernetes-validations:
+        - rule: '!(has(self.spec.maintenance) || has(self.spec.stages) || has(self.spec.topologyKey) ||
+            has(self.spec.windows) || has(self.spec.onSuccess)) || !has(self.status.record) || self.status.record.version
+            > 1 || self.status.observedGeneration == oldSelf.status.observedGeneration'
+          fieldPath: .status.record
+          message: this controller is too old for maintenance, stages, topologyKey, windows and onSuccess

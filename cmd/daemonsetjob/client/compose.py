@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from api import API_VERSION, KIND
-from api.types import Spec, describe
+from api.fields import DAYS
+from api.spec import Spec
+from api.types import describe
 from api.validation import validate
-from api.windows import DAYS
 from kubeclient import Selector
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from api.defaults import with_defaults
-from api.types import DaemonSetJob, Status, read
+from api.status import Status
+from api.types import DaemonSetJob, read
 from api.validation import scaled, validate
 from api.windows import next_opening
 from controller.actions.dry_run import check_template

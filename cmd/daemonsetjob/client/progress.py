@@ -5,7 +5,8 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from api.types import ActiveNode, Condition, DaemonSetJob, FailedNode, Waiting
+from api.status import ActiveNode, Condition, FailedNode, Waiting
+from api.types import DaemonSetJob
 from controller.planner.run import NOT_ALLOWED
 
 COMPLETE, FAILED = "Complete", "Failed"

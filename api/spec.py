@@ -1,0 +1,257 @@
+"""The spec. Its defaults are applied in memory, and its docstrings are the CRD's descriptions."""
+
+from typing import Annotated, Any
+
+from api.fields import (
+    DAYS,
+    DNS_LABEL,
+    TIME_OF_DAY,
+    JobTemplate,
+    LabelSelector,
+    ShortText,
+    Struct,
+    at_least,
+    doc,
+    only_in_crd,
+    rule,
+)
+from api.labels import fingerprint
+from kubeclient import Rule, schema
+
+_Argv = Annotated[
+    tuple[str, ...],
+    doc("Replaces the command and the arguments of the template's first container."),
+    only_in_crd(minItems=1),
+]
+_Time = Annotated[str, only_in_crd(pattern=TIME_OF_DAY)]
+_CRON = (
+    "^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)"
+    "|[[:space:]]*([^[:space:]]+[[:space:]]+){4}[^[:space:]]+[[:space:]]*)$"
+)
+
+
+class Rerun(Struct, frozen=True):
+    """A new id runs the chosen nodes again, once. Without a choice, all of them."""
+
+    id: Annotated[ShortText, only_in_crd(minLength=1)] = ""
+    failed_only: bool = False
+    nodes: tuple[str, ...] = ()
+
+
+class Command(Struct, frozen=True):
+    command: _Argv = ()
+
+
+class Drain(Struct, frozen=True):
+    """Evicts the node's Pods, as kubectl drain --ignore-daemonsets does."""
+
+    timeout_seconds: Annotated[int, doc("600 by default."), at_least(1)] = 600
+    pod_selector: Annotated[LabelSelector, doc("Only these Pods are evicted.")] = None
+    delete_empty_dir_data: Annotated[bool, doc("Also evict Pods with an emptyDir volume.")] = False
+    force: Annotated[bool, doc("Also evict Pods that have no controller.")] = False
+
+
+class Reboot(Struct, frozen=True):
+    """After the Job, reboots the node and waits for it."""
+
+    command: _Argv = ()
+    timeout_seconds: Annotated[int, doc("900 by default."), at_least(1)] = 900
+    by_job: Annotated[bool, doc("The Job reboots the node by itself.")] = False
+
+
+class Maintenance(Struct, frozen=True):
+    """Takes each node out of service for its Job. The controller must allow the namespace."""
+
+    needed: Annotated[
+        Command | None,
+        doc("Runs first. With exit code 0 the node goes on, and with 1 it is left in service."),
+        schema(required=["command"]),
+    ] = None
+    drain: Drain | None = None
+    reboot: Annotated[
+        Reboot | None,
+        rule(
+            "has(self.command) != (has(self.byJob) && self.byJob)",
+            "give either a command or byJob",
+            ".command",
+        ),
+    ] = None
+    verify: Annotated[
+        Command | None,
+        doc("Must succeed before the node is uncordoned."),
+        schema(required=["command"]),
+    ] = None
+    settle_seconds: Annotated[
+        int, doc("How long the node must then stay Ready. 0 by default."), at_least(0)
+    ] = 0
+    lock: Annotated[
+        str,
+        doc('DaemonSetJobs with the same lock take turns, cluster-wide. It is "nodes" by default.'),
+        only_in_crd(pattern=DNS_LABEL),
+    ] = "nodes"
+    blocked_by: Annotated[LabelSelector, doc("A node is passed over while it has such a Pod.")] = (
+        None
+    )
+
+
+class Stage(Struct, frozen=True):
+    name: Annotated[str, only_in_crd(pattern=DNS_LABEL)] = ""
+    node_selector: Annotated[LabelSelector, doc("The nodes that it may take. All by default.")] = (
+        None
+    )
+    nodes: Annotated[
+        int | str | None,
+        doc("How many it takes, as a number or a percentage of those that match (rounded up)."),
+    ] = None
+    max_parallel: Annotated[
+        int | str | None,
+        doc("A lower limit for this stage, as a number or a percentage of its nodes (rounded up)."),
+    ] = None
+    approval: Annotated[bool, doc("Wait for daemonsetjob approve.")] = False
+
+
+class Window(Struct, frozen=True):
+    days: Annotated[
+        tuple[Annotated[str, only_in_crd(enum=list(DAYS))], ...],
+        doc("The days on which it opens. All of them by default."),
+    ] = ()
+    start: Annotated[_Time, doc('A time of day, such as "22:00".')] = ""
+    end: Annotated[_Time, doc("One that is not after start is on the next day.")] = ""
+
+
+class OnSuccess(Struct, frozen=True):
+    """Changes to a node that has succeeded. The controller must allow the namespace."""
+
+    labels: dict[str, str] = {}
+    remove_taints: Annotated[tuple[str, ...], doc("The keys of the taints to take off.")] = ()
+
+
+class Spec(Struct, frozen=True):
+    job_template: Annotated[
+        JobTemplate, doc("The Job to run on each node. A change to its spec runs every node again.")
+    ] = {}
+    node_selector: Annotated[LabelSelector, doc("The nodes to run on. All by default.")] = None
+    selector: Annotated[
+        LabelSelector,
+        doc("Its matchLabels go on each Job. An ownerless Job must match it to be adopted."),
+    ] = None
+    active_deadline_seconds: Annotated[
+        int | None, doc("The limit on one run, counted from status.startTime."), at_least(0)
+    ] = None
+    metadata: Annotated[
+        Any, doc("Ignored. Manifests for the Go controller carry it."), only_in_crd(type="object")
+    ] = None
+    max_parallel: Annotated[
+        int | str | None,
+        doc("The most nodes at work at once, as a number or a percentage (rounded up)."),
+        rule(
+            "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
+            "must be a number from 1, or a percentage from 1% to 100%",
+        ),
+    ] = None
+    max_failed: Annotated[
+        int | str | None,
+        doc(
+            "Nothing new starts once more nodes than this have failed. A number or a percentage "
+            "(rounded down). 0 by default with maintenance."
+        ),
+        rule(
+            "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
+            "must be a number from 0, or a percentage from 0% to 100%",
+        ),
+    ] = None
+    max_retries: Annotated[
+        int, doc("Fresh Jobs for a node whose Job failed, with backoff. 0 by default."), at_least(0)
+    ] = 0
+    stuck_timeout_seconds: Annotated[
+        int,
+        doc(
+            "A node fails once its Pod has not started, it has been unreachable, or an old Pod has "
+            "blocked it for this long. 600 by default; 0 turns it off."
+        ),
+        at_least(0),
+    ] = 600
+    start_interval_seconds: Annotated[
+        int, doc("The least time between two starts. 0 by default."), at_least(0)
+    ] = 0
+    suspend: Annotated[bool, doc("Start nothing new. Running Jobs finish.")] = False
+    abort: Annotated[bool, doc("Delete the unfinished Jobs and fail the run.")] = False
+    new_nodes: Annotated[
+        str,
+        doc("Whether a node that comes after the run finished gets its Job. Run by default."),
+        only_in_crd(enum=["Run", "Ignore"]),
+    ] = "Run"
+    run_id: Annotated[ShortText, doc("Any change runs every node again.")] = ""
+    rerun: Annotated[Rerun | None, schema(required=["id"])] = None
+    schedule: Annotated[
+        ShortText,
+        doc("A cron line of five fields, or a macro such as @daily. Each tick runs every node."),
+        rule(
+            f"self == '' || self.matches('{_CRON}')",
+            "must be a cron line of five fields, or a macro such as @daily",
+        ),
+    ] = ""
+    time_zone: Annotated[
+        ShortText,
+        doc("That of the schedule and the windows, such as Europe/Paris. UTC by default."),
+    ] = ""
+    starting_deadline_seconds: Annotated[
+        int,
+        doc("A tick that cannot start within this time is dropped. 600 by default."),
+        at_least(0),
+    ] = 600
+    ttl_seconds_after_finished: Annotated[
+        int | None, doc("Delete the DaemonSetJob this long after it finished."), at_least(0)
+    ] = None
+    maintenance: Annotated[
+        Maintenance | None,
+        rule(
+            "!has(self.reboot) || !has(self.reboot.byJob) || !self.reboot.byJob "
+            "|| has(self.verify)",
+            "is required with reboot.byJob, as a crash looks the same",
+            ".verify",
+        ),
+    ] = None
+    stages: Annotated[
+        tuple[Annotated[Stage, schema(required=["name"])], ...],
+        doc("Groups of nodes that run one after another. The other nodes come last."),
+        schema(list_map_keys=["name"]),
+        only_in_crd(maxItems=100),
+    ] = ()
+    topology_key: Annotated[
+        str, doc("The nodes under way share one value of this label."), only_in_crd(maxLength=317)
+    ] = ""
+    windows: Annotated[
+        tuple[Annotated[Window, schema(required=["start", "end"])], ...],
+        doc("Nodes begin only inside one of these."),
+        only_in_crd(maxItems=100),
+    ] = ()
+    on_success: OnSuccess | None = None
+
+    @property
+    def failure_budget(self) -> int | str | None:
+        """`maxFailed`, with its default."""
+        return 0 if self.max_failed is None and self.maintenance else self.max_failed
+
+    @property
+    def writes_nodes(self) -> bool:
+        return bool(self.maintenance or self.on_success)
+
+    @property
+    def revision(self) -> str:
+        """Taken before any default, so a new default in the controller reruns nothing."""
+        return fingerprint(self.job_template.get("spec"))
+
+
+SPEC_RULES = (
+    Rule(
+        "!has(self.schedule) || self.schedule == '' || !has(self.ttlSecondsAfterFinished)",
+        "cannot be set together with schedule",
+        field_path=".ttlSecondsAfterFinished",
+    ),
+    Rule(
+        "!has(self.maintenance) || has(self.maxParallel)",
+        "is required with maintenance",
+        field_path=".maxParallel",
+    ),
+)
