@@ -53,6 +53,8 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
     revision: str = ""
     lock: str = ""
     boot_id: str = ""
+    #: It rises if the Node had to be cordoned again, since Pods may have landed on it meanwhile.
+    cordons: int = 0
     #: Set once the node has ended and is left out of service.
     reason: str = ""
     message: str = ""
@@ -60,7 +62,8 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
 
     def says(self, other: "Claim") -> bool:
         """Whether both are about the same step, whatever each has noted of the Node."""
-        return replace(self, boot_id=other.boot_id, before=other.before) == other
+        noted = {"boot_id": other.boot_id, "cordons": other.cordons, "before": other.before}
+        return replace(self, **noted) == other
 
 
 #: Stands for an annotation that is damaged, or of a later release. It is nobody's to change.

@@ -109,6 +109,10 @@ class Stage(Struct, frozen=True):
     ] = None
     approval: Annotated[bool, doc("Wait for daemonsetjob approve.")] = False
 
+    @property
+    def takes_every_node(self) -> bool:
+        return self.nodes is None and not any((self.node_selector or {}).values())
+
 
 class Window(Struct, frozen=True):
     days: Annotated[

@@ -36,10 +36,11 @@ def scaled(limit: int | str, nodes: int, *, round_up: bool) -> int:
 
 def _problems(spec: Spec) -> Iterator[str]:
     try:
-        ttl = read_template(spec.job_template).spec.ttl_seconds_after_finished
+        template = read_template(spec.job_template)
     except msgspec.ValidationError as error:
-        ttl = None
+        template = None
         yield describe(error, "spec.jobTemplate")
+    ttl = template.spec.ttl_seconds_after_finished if template else None
     yield from _selector_problems("nodeSelector", spec.node_selector)
     yield from _selector_problems("selector", spec.selector)
     yield from _limit_problems("maxParallel", spec.max_parallel, least=1)
@@ -67,6 +68,8 @@ def _problems(spec: Spec) -> Iterator[str]:
         if spec.max_parallel is None:
             yield "spec.maxParallel: is required with maintenance"
         yield from _maintenance_problems(spec.maintenance)
+        if spec.maintenance.reboot and spec.maintenance.reboot.by_job and template:
+            yield from _repetition_problems(spec.job_template["spec"])
 
 
 def _selector_problems(field: str, selector: dict[str, Any] | None) -> Iterator[str]:
@@ -168,3 +171,15 @@ def _maintenance_problems(maintenance: Maintenance) -> Iterator[str]:
         yield from _selector_problems("maintenance.blockedBy", maintenance.blocked_by)
         if not any(maintenance.blocked_by.values()):
             yield "spec.maintenance.blockedBy: is empty, so every Pod would block its node"
+
+
+def _repetition_problems(job: dict[str, Any]) -> Iterator[str]:
+    repeats = {
+        "backoffLimit": job.get("backoffLimit"),
+        "backoffLimitPerIndex": job.get("backoffLimitPerIndex"),
+        "podFailurePolicy": job.get("podFailurePolicy"),
+        "completions": job.get("completions") not in (None, 1),
+        "template.spec.restartPolicy": job["template"]["spec"].get("restartPolicy") == "OnFailure",
+    }
+    for field in (field for field, value in repeats.items() if value):
+        yield f"spec.jobTemplate.spec.{field}: could run the script again after its reboot.byJob"

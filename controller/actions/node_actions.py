@@ -61,7 +61,7 @@ class NodeActions:
         self._lock_poll: _Poll | None = None
         self._blockers_poll: _Poll | None = None
         self._drains: dict[
-            tuple[str, tuple[int, int]], tuple[_Poll, Callable[[str], list[str]]]
+            tuple[str, tuple[int, ...]], tuple[_Poll, Callable[[str], list[str]]]
         ] = {}
         self._has_rights_for: tuple[int, Maintenance] | None = None
 

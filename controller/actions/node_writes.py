@@ -25,9 +25,12 @@ def write_claim(control: NodeControl, action: WriteClaim) -> None:
     def write(obj: Object, node: NodeFacts) -> None:
         old, new = node.claim, action.claim
         if old is None and new.step is Step.CORDON:
-            new = replace(new, before=found_on(obj.annotations, node.unschedulable))
+            new = replace(new, cordons=1, before=found_on(obj.annotations, node.unschedulable))
         elif old and old.owner == new.owner:
-            new = replace(new, before=old.before)
+            # A node that is past `Uncordon` may have been cordoned by someone else since.
+            theirs = old.before.unschedulable if old.step in CORDONED else node.unschedulable
+            cordons = old.cordons + (new.step in CORDONED and not node.unschedulable)
+            new = replace(new, cordons=cordons, before=replace(old.before, unschedulable=theirs))
         else:
             return  # It was released, or someone else was quicker. The watch will show that.
         if old and old.says(new) and (node.unschedulable or new.step not in CORDONED):

@@ -135,8 +135,8 @@ class PodFacts(_Child, frozen=True, kw_only=True):
 class DrainProgress(msgspec.Struct, frozen=True, gc=False):
     """What one round of evictions found."""
 
-    #: The run and the start of the step that it belongs to.
-    of: tuple[int, int]
+    #: The run, the start of the step and the count of cordons that it belongs to.
+    of: tuple[int, ...]
     at: float
     #: Empty once the Pods are gone.
     remaining: str = ""

@@ -48,7 +48,7 @@ class EndClaim(msgspec.Struct, frozen=True):
 class Evict(msgspec.Struct, frozen=True):
     node: NodeFacts
     #: As in `DrainProgress`.
-    of: tuple[int, int]
+    of: tuple[int, ...]
 
 
 class ApplyOnSuccess(msgspec.Struct, frozen=True):

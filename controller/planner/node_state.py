@@ -104,8 +104,9 @@ def _with_job(record: NodeRecord, node: NodeView) -> NodeState:
         waiting_since=node.waiting_since if waits else 0,
         process=record.process if record.phase is Phase.STARTING else 0,
         stage=stage,
-        awaits_on_success=record.awaits_on_success and step_state.lacks_on_success(node),
     )
+    if record.awaits_on_success:
+        record = step_state.await_on_success(record, node)
 
     job = node.current_job(record)
     unwanted = [each for each in observed.jobs if not each.deleted]
@@ -136,7 +137,8 @@ def _with_job(record: NodeRecord, node: NodeView) -> NodeState:
 
 
 def _in_step(record: NodeRecord, node: NodeView) -> NodeState:
-    observed, waits = node.observed, node.running and node.running.pod_backoff
+    observed, backs_off = node.observed, node.running and node.running.pod_backoff
+    waits = backs_off or StepView(record, node).script_has_rebooted
     record = replace(record, waiting_since=node.waiting_since if waits else 0, process=0)
     view = StepView(record, node)
     unwanted = [j for j in observed.jobs if not j.deleted and step_state.must_go(j, view)]
@@ -191,7 +193,8 @@ def _placed(state: NodeState, node: NodeView) -> NodeState:
         return state
     last = len(spec.stages) + 1
     stage = min(record.stage or last, last)
-    waited_for = state.status == SKIPPED and stage < last and not node.is_excluded(record)
+    takes_the_rest = stage == last or spec.stages[stage - 1].takes_every_node
+    waited_for = state.status == SKIPPED and not (takes_the_rest or node.is_excluded(record))
     holds_stage = (
         waited_for
         and not node.policy.invalid
@@ -226,7 +229,7 @@ def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple
     match record.phase:
         case Phase.SUCCEEDED:
             return SUCCEEDED, Cause("NotNeeded" if record.not_needed else "")
-        case Phase.FAILED if record.step:
+        case Phase.FAILED if record.step or record.reason == step_state.ON_SUCCESS_REFUSED:
             return FAILED, step_state.step_failure(record, job, node)
         case Phase.FAILED:
             return FAILED, _failure(record, job, node)

@@ -42,6 +42,7 @@ class Policy(msgspec.Struct, frozen=True):
     uid: str
     #: What the nodes in maintenance began with.
     pinned: Spec
+    #: For the other nodes.
     on_success: OnSuccess | None
     #: Whether a node that has begun may go on to be cordoned.
     may_claim: bool
@@ -170,7 +171,14 @@ class NodeView:
             ends.append(job.finished + POD_GRACE)
         if timeout := self.stuck_timeout:
             silent = self.unreachable_since if record.out_of_service else None
-            starts = record.waiting_since, self.obstacle.since, self.leftovers_since, silent
+            unchanged = record.awaits_on_success and max(record.since, self.policy.started)
+            starts = (
+                record.waiting_since,
+                self.obstacle.since,
+                self.leftovers_since,
+                silent,
+                unchanged,
+            )
             ends += [since + timeout for since in starts if since]
         return ends
 

@@ -83,8 +83,8 @@ class Rollout:
         self.deleted_states: dict[str, NodeState] = {}
         #: The latest end among the results that were recorded.
         self.last_finish = 0.0
-        #: `summary.members` when the nodes were last given their stages.
-        self.assigned: Counter[int] | None = None
+        #: The summary's members and blocked nodes when the nodes were last given their stages.
+        self.assigned: tuple[Counter[int], set[str]] | None = None
         #: Why no node can begin, by the last plan.
         self.waiting: Waiting | None = None
         # What has happened since the status was last stored.
@@ -207,7 +207,7 @@ class Rollout:
 
     @property
     def max_parallel(self) -> float:
-        limit = self._scaled(self.spec.max_parallel, self.desired, round_up=True)
+        limit = self._scaled(self.spec.max_parallel, max(1, self.desired), round_up=True)
         if stage := self.stage:
             members = max(1, self.summary.members[self.stage_number])
             return min(limit, self._scaled(stage.max_parallel, members, round_up=True))
@@ -353,7 +353,6 @@ class Rollout:
         run, inputs, spec, pinned = self.run, self.inputs, self.spec, self.pinned
         # Labels that were edited along with a trigger describe the next run's work.
         is_this_runs = (self.revision, spec.run_id) == (run.revision, run.run_id)
-        began_with = pinned.on_success if run.pinned else None
         return Policy(
             spec=spec,
             placement=self.placement,
@@ -372,8 +371,9 @@ class Rollout:
             owner=self.owner.key,
             uid=self.owner.uid,
             pinned=pinned,
-            on_success=spec.on_success if is_this_runs else began_with,
+            on_success=spec.on_success if is_this_runs else None,
             may_claim=bool(pinned.maintenance)
+            and pinned == self.settings
             and run.is_open
             and self.may_start
             and not (run.held or run.stopped),

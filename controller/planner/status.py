@@ -129,6 +129,9 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
     spec, inputs, run = rollout.spec, rollout.inputs, rollout.run
     stopped = run.outcome in outcomes.TEARDOWNS
     stopped_since_last_edit = stopped and run.ended_generation == rollout.owner.generation
+    if not inputs.allowed and (names := sorted(rollout.summary.in_maintenance)):
+        message = "This namespace may no longer change nodes; allow it again, or release"
+        return _Headline("Failed", outcomes.NOT_ALLOWED, f"{message} {_some(names, len(names))}")
     if inputs.problems and not stopped_since_last_edit:
         reason = "InvalidSpec" if inputs.allowed or not spec.writes_nodes else outcomes.NOT_ALLOWED
         return _Headline("Failed", reason, inputs.problems)

@@ -1,6 +1,11 @@
 """What follows from a node's maintenance: the action that is due, and the words for its state."""
 
-from api.claim import Step
+import math
+
+from msgspec.structs import replace
+
+from api.claim import UNVERIFIED, Step
+from api.spec import OnSuccess
 from controller.cache.facts import JobFacts
 from controller.planner import causes, steps
 from controller.planner.actions import (
@@ -19,11 +24,13 @@ from controller.planner.step_view import NOT_READY, StepView
 from controller.store.records import NodePhase as Phase
 from controller.store.records import NodeRecord
 
+ON_SUCCESS_REFUSED = "OnSuccessRefused"
 _ORDINARY_WAITS = ("", causes.POD_NOT_CREATED, "PodNotStarted")
 _FAILURES = {
     steps.DRAIN_BLOCKED: "a Pod could not be evicted",
     steps.REBOOT_TIMED_OUT: "the node has not come back Ready with a new boot id",
     steps.NODE_LOST: "the node was deleted",
+    ON_SUCCESS_REFUSED: "its work is done, but the Node could not be changed",
     steps.RELEASED: "the node was released",
     NOT_READY: "the node has not stayed Ready",
     causes.JOB_VANISHED: "its Job vanished before it gave a result",
@@ -40,7 +47,7 @@ def step_action(view: StepView, is_clear: bool) -> Action | None:
     if not view.is_on_node:
         return WriteClaim(node, view.claim, view.reboot.by_job)
     if view.step is Step.DRAIN:
-        return Evict(node, (record.run, record.since))
+        return Evict(node, view.drain_id)
     if record.phase is Phase.STARTING and is_clear and view.node.all_seen:
         return Start(node, record.run, record.attempt_of(view.step), view.step)
     return Resume(job) if job and job.unrecorded and job.running else None
@@ -50,23 +57,35 @@ def closing_actions(record: NodeRecord, node: NodeView, cause: Cause) -> tuple[A
     """Of a node that is in no step: `onSuccess`, and the end of a claim that says it is."""
     facts, policy = node.observed.node, node.policy
     actions: list[Action] = []
-    if facts and record.awaits_on_success and policy.on_success and not policy.invalid:
-        actions.append(ApplyOnSuccess(facts, policy.on_success))
+    changes = _on_success(record, node)
+    if facts and record.awaits_on_success and changes and not policy.invalid:
+        actions.append(ApplyOnSuccess(facts, changes))
     if facts and node.claim and not node.claim.reason and policy.caught_up:
         if record.phase is Phase.FAILED and record.step:
             by_job = StepView(record, node).reboot.by_job
-            actions.append(EndClaim(facts, record.reason, cause.message, record.step, by_job))
+            step = record.step if record.step in UNVERIFIED else None
+            actions.append(EndClaim(facts, record.reason, cause.message, step, by_job))
         else:
             actions.append(EndClaim(facts, steps.INTERRUPTED, "its owner's status was lost"))
     return tuple(actions)
 
 
-def lacks_on_success(node: NodeView) -> bool:
-    facts, changes = node.observed.node, node.policy.on_success
-    if facts is None or changes is None:
-        return False
-    tainted = any(taint.key in changes.remove_taints for taint in facts.taints)
-    return tainted or not changes.labels.items() <= facts.labels.items()
+def await_on_success(record: NodeRecord, node: NodeView) -> NodeRecord:
+    """Until the Node shows it. A write that stays refused must not hold up every later run."""
+    facts, changes = node.observed.node, _on_success(record, node)
+    tainted = facts and changes and any(t.key in changes.remove_taints for t in facts.taints)
+    unlabelled = facts and changes and not changes.labels.items() <= facts.labels.items()
+    if not (tainted or unlabelled):
+        return replace(record, awaits_on_success=False, since=0)
+    record = replace(record, since=record.since or math.ceil(node.now))
+    if node.policy.invalid or not node.timed_out(max(record.since, node.policy.started)):
+        return record
+    failure = {"phase": Phase.FAILED, "reason": ON_SUCCESS_REFUSED, "run": node.policy.run}
+    return replace(record, awaits_on_success=False, since=0, **failure)
+
+
+def _on_success(record: NodeRecord, node: NodeView) -> OnSuccess | None:
+    return node.policy.pinned.on_success if record.step else node.policy.on_success
 
 
 def must_go(job: JobFacts, view: StepView) -> bool:
@@ -74,7 +93,7 @@ def must_go(job: JobFacts, view: StepView) -> bool:
     record, node = view.record, view.node
     if job not in node.jobs or is_superseded(job, record):
         return True
-    if view.job and job.uid == view.job.uid:
+    if job.step in (view.step, record.resumes_at):
         return False
     # The Pod of a reboot may outlast it. A script that reboots is left to do so.
     is_rebooting = view.step is Step.REBOOT and view.reboot.by_job and not view.has_rebooted
@@ -117,15 +136,15 @@ def step_failure(record: NodeRecord, job: JobFacts | None, node: NodeView) -> Ca
     elif not message:
         code = record.exit_code
         message = f"exited with code {code}" if code else f"ended in {record.reason}"
-    return Cause(record.reason, f"{record.step}: {message}")
+    return Cause(record.reason, f"{record.step}: {message}" if record.step else message)
 
 
 def passed_over(node: NodeView) -> Cause:
     """Why a node that has not begun its maintenance cannot, for someone else's sake."""
     facts, settings = node.observed.node, node.policy.spec.maintenance
-    if facts is None or settings is None or node.claim:
+    if facts is None or settings is None:
         return Cause()
-    if claim := facts.claim:
+    if (claim := facts.claim) and not node.claim:
         reason = "Lock" if claim.lock == settings.lock else "Blocked"
         return Cause(reason, f"is claimed by {claim.owner}")
     if settings.blocked_by is not None and (pod := node.observed.blocked_by):

@@ -11,6 +11,8 @@ from controller.store.records import NodeRecord
 #: A node that has begun gets this long for its first Job or its claim. Then it waits its turn
 #: again, so that it cannot go down hours after its window.
 BEGIN_SECONDS = 15
+#: After a reboot by the script, how long its Pod gets to tell how the script ended.
+_REPORT_SECONDS = 15
 NOT_READY = "NodeNotReady"
 
 
@@ -27,14 +29,16 @@ class StepView:
         self.is_tentative = self.step is Step.CORDON or (
             self.step is Step.CHECK and record.phase is Phase.STARTING
         )
-        progress = node.observed.drain
-        self.progress = progress if progress and progress.of == (record.run, record.since) else None
+        self.cordons = node.claim.cordons if node.claim else 0
+        self.drain_id, progress = (record.run, record.since, self.cordons), node.observed.drain
+        self.progress = progress if progress and progress.of == self.drain_id else None
 
     @property
     def claim(self) -> Claim:
         """What the Node should say."""
-        policy, lock = self.node.policy, self.settings.lock
-        return Claim(policy.owner, policy.uid, self.record.run, self.step, policy.revision, lock)
+        policy, record, lock = self.node.policy, self.record, self.settings.lock
+        step = record.resumes_at or self.step
+        return Claim(policy.owner, policy.uid, record.run, step, policy.revision, lock)
 
     @property
     def is_on_node(self) -> bool:
@@ -52,13 +56,38 @@ class StepView:
         return bool(node and claim and self.is_on_node and node.boot_id not in ("", claim.boot_id))
 
     @property
+    def needs_another_drain(self) -> bool:
+        """Whether Pods may have landed since the last, and the step's Job has yet to be let run."""
+        if not (self.settings.drain and self.step in (Step.RUN, Step.REBOOT) and self.is_on_node):
+            return False
+        is_ahead = self.job.unrecorded if self.job else self.record.phase is Phase.STARTING
+        return is_ahead and self.cordons != self.record.drained
+
+    @property
+    def is_claimed_by_another(self) -> bool:
+        node = self.node.observed.node
+        return bool(node and node.claim and not self.node.claim)
+
+    @property
+    def script_has_rebooted(self) -> bool:
+        return self.step is Step.RUN and self.reboot.by_job and self.has_rebooted
+
+    @property
+    def script_is_overdue(self) -> bool:
+        return self.script_has_rebooted and self.node.is_past(self._report_due)
+
+    @property
+    def _report_due(self) -> float:
+        return self.node.waiting_since + _REPORT_SECONDS
+
+    @property
     def is_ready(self) -> bool:
         return bool(self.node.observed.node and self.node.observed.node.ready)
 
     @property
     def may_act(self) -> bool:
         begins = self.node.policy.may_claim and self.node.now < self.record.since + BEGIN_SECONDS
-        is_free = self.is_ready and not self.node.observed.blocked_by
+        is_free = not (self.node.eligibility.reason or self.node.observed.blocked_by)
         return self.node.policy.caught_up and (not self.is_tentative or (begins and is_free))
 
     @property
@@ -125,6 +154,8 @@ class StepView:
 
     def ends_of_waits(self) -> list[float]:
         ends = [self.until] if self.until and self.step is not Step.DRAIN else []
+        if self.script_has_rebooted:
+            ends.append(self._report_due)
         if self.job and self.job.finished and not self.is_rebooting:
             ends.append(self.job.finished + POD_GRACE)
         if (since := self.obstacle.since) and self.node.stuck_timeout:

@@ -41,8 +41,6 @@ def begin(
     step = Step.CHECK
     if claim := node.claim:
         step = claim.step if claim.revision == revision else Step.RUN
-        if not node.unschedulable and step in (Step.RUN, Step.REBOOT):
-            step = Step.CORDON  # Someone has uncordoned it, so it may have Pods again.
     began = NodeRecord(attempts=record.attempts, run=run, withdrawn=record.withdrawn)
     return _enter(replace(began, stage=record.stage), step, settings, now)
 
@@ -77,7 +75,9 @@ def _transition(view: StepView) -> NodeRecord:
     record, node, step = view.record, view.node, view.step
     is_claimed = view.has_claim and step is not Step.CORDON
     if node.is_deleted:
-        return _fail(view, NODE_LOST) if is_claimed else _withdraw(view)
+        return _fail(view, NODE_LOST) if view.has_claim else _withdraw(view)
+    if view.is_claimed_by_another and not is_claimed:
+        return _withdraw(view)
     if is_claimed and node.claim is None and node.policy.caught_up:
         return _fail(view, RELEASED)
     if record.phase is Phase.STARTING and view.job:
@@ -85,10 +85,16 @@ def _transition(view: StepView) -> NodeRecord:
         return replace(record, phase=Phase.RUNNING, since=since, retry_at=0)
     if (after := _outcome(view)) is not None:
         return after
+    if view.needs_another_drain and not node.policy.teardown:
+        return replace(
+            _begin_step(_timed(view), Step.DRAIN, Phase.RUNNING, node.now), resumes_at=step
+        )
     if view.is_tentative:
         return _withdraw(view) if view.time_is_up else record
     # Deleting a Job cancels no reboot, and a node that is verified is put back in any case.
-    is_too_late = step is Step.UNCORDON or (step is Step.REBOOT and view.is_rebooting)
+    is_too_late = step is Step.UNCORDON or (
+        step is Step.REBOOT and (view.is_rebooting or view.is_on_node)
+    )
     if node.policy.teardown and not is_too_late:
         return _fail(view, node.policy.teardown)
     if step is not Step.UNCORDON and node.timed_out(view.obstacle.since):
@@ -113,14 +119,14 @@ def _outcome(view: StepView) -> NodeRecord | None:
             return _go_on(view)
 
         case Step.DRAIN if progress and not progress.remaining:
-            return _go_on(view)
+            return _after_drain(StepView(replace(record, drained=view.cordons), node))
         case Step.DRAIN if progress and (progress.refused or progress.at >= (view.until or 0)):
             return _fail(view, DRAIN_BLOCKED)
 
-        case Step.RUN if view.reboot.by_job and _reboot_has_cut_it_off(view, failure):
+        case Step.RUN if view.script_has_rebooted and _has_not_run(view):
+            return _fail(view, record.reason or causes.NODE_REBOOTED, record.exit_code)
+        case Step.RUN if view.reboot.by_job and _was_cut_off(view, failure):
             return _go_on(view)
-        case Step.RUN if view.reboot.by_job and view.has_rebooted:
-            return _fail(view, causes.NODE_REBOOTED)  # Before the script, which would now not run.
         case Step.RUN if failure and record.phase is Phase.RUNNING:
             return _retry(view, failure)
 
@@ -139,14 +145,27 @@ def _outcome(view: StepView) -> NodeRecord | None:
     return None
 
 
-def _reboot_has_cut_it_off(view: StepView, failure: Cause | None) -> bool:
+def _has_not_run(view: StepView) -> bool:
+    """Of this attempt's script, which would do nothing on another boot than the one it is told."""
+    job = view.job
+    if view.record.phase is not Phase.RUNNING:
+        return True
+    return bool(job and (job.unrecorded or causes.cannot_begin(job, view.node.observed)))
+
+
+def _was_cut_off(view: StepView, failure: Cause | None) -> bool:
     """A shutdown ends a script by a signal, or by an eviction. Only its own exit is a failure."""
-    if failure and not view.has_rebooted:
-        own_exit = failure.reason == "Error" and 0 < failure.exit_code < 128
-        never_ran = view.job and not causes.has_begun(view.job, view.node.observed)
-        return not (own_exit or never_ran or failure.reason in ("OOMKilled", "StartError"))
-    may_have_run = view.record.reason or (view.job and not view.job.unrecorded)
-    return view.has_rebooted and bool(may_have_run or view.has_vanished)
+    if failure is None:
+        return view.script_is_overdue or (view.has_rebooted and view.has_vanished)
+    own_exit = failure.reason == "Error" and 0 < failure.exit_code < 128
+    never_ran = view.job and not causes.has_begun(view.job, view.node.observed)
+    return not (own_exit or never_ran or failure.reason in ("OOMKilled", "StartError"))
+
+
+def _after_drain(view: StepView) -> NodeRecord:
+    if (step := view.record.resumes_at) is None:
+        return _go_on(view)
+    return _begin_step(_timed(view), step, Phase.STARTING, view.node.now)
 
 
 def _go_on(view: StepView) -> NodeRecord:
@@ -168,14 +187,13 @@ def _enter(record: NodeRecord, step: Step, settings: Maintenance, now: float) ->
     step = next(each for each in steps[steps.index(step) :] if each in steps_of(settings))
     with_command = step is Step.REBOOT and settings.reboot and settings.reboot.command
     has_job = with_command or step in (Step.CHECK, Step.RUN, Step.VERIFY)
-    return replace(
-        record,
-        phase=Phase.STARTING if has_job else Phase.RUNNING,
-        attempts=record.attempts + (step is Step.RUN),
-        step=step,
-        since=math.ceil(now),
-        retry_at=0,
-    )
+    record = replace(record, attempts=record.attempts + (step is Step.RUN))
+    return _begin_step(record, step, Phase.STARTING if has_job else Phase.RUNNING, now)
+
+
+def _begin_step(record: NodeRecord, step: Step, phase: Phase, now: float) -> NodeRecord:
+    times = {"since": math.ceil(now), "retry_at": 0, "waiting_since": 0}
+    return replace(record, phase=phase, step=step, resumes_at=None, **times)
 
 
 def _retry(view: StepView, failure: Cause) -> NodeRecord:

@@ -75,6 +75,7 @@ REASONS = (
     "NodeNotReady",
     "NodeLost",
     "Released",
+    "OnSuccessRefused",
 )
 STEPS = (None, *Step)
 
@@ -110,6 +111,10 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
     not_needed: bool = False
     #: It has succeeded, and `onSuccess` is not seen on the Node yet.
     awaits_on_success: bool = False
+    #: The claim's count of cordons when it was last drained.
+    drained: int = 0
+    #: While it is drained again, the step that waits for that.
+    resumes_at: Step | None = None
 
     @property
     def in_step(self) -> bool:

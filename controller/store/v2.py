@@ -7,7 +7,7 @@ import msgspec
 from controller.store.records import REASONS, STEPS, NodeRecord, reason_at
 
 # One for each field of `NodeRecord` after the phase.
-_TAGS = "asrcxktwovdpegmbunl"
+_TAGS = "asrcxktwovdpegmbunliz"
 _FIELD = re.compile(rf"([{_TAGS}])(-?[0-9]+)")
 
 
@@ -16,9 +16,9 @@ def parse(text: str) -> NodeRecord:
     if _FIELD.sub("", text[1:]):
         raise ValueError(text)
     numbers = dict.fromkeys(_TAGS, 0) | {tag: int(n) for tag, n in _FIELD.findall(text[1:])}
-    if numbers["m"] not in range(len(STEPS)):
+    if any(numbers[tag] not in range(len(STEPS)) for tag in "mz"):
         raise ValueError(text)
-    listed = {"c": reason_at(numbers["c"]), "m": STEPS[numbers["m"]]}
+    listed = {"c": reason_at(numbers["c"]), "m": STEPS[numbers["m"]], "z": STEPS[numbers["z"]]}
     fields = [text[:1], *(numbers | listed).values()]
     named = dict(zip(NodeRecord.__struct_fields__, fields, strict=True))
     return msgspec.convert(named, NodeRecord, strict=False)
@@ -26,7 +26,8 @@ def parse(text: str) -> NodeRecord:
 
 def spell(record: NodeRecord) -> str:
     values = msgspec.structs.astuple(record)[1:]
-    listed = {"c": REASONS.index(record.reason), "m": STEPS.index(record.step)}
+    steps = {"m": STEPS.index(record.step), "z": STEPS.index(record.resumes_at)}
+    listed = steps | {"c": REASONS.index(record.reason)}
     numbers = dict(zip(_TAGS, values, strict=True)) | listed
     return record.phase.value + "".join(
         f"{tag}{number:d}" for tag, number in numbers.items() if number

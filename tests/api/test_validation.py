@@ -61,6 +61,11 @@ def test_good_spec_has_no_problems(spec):
         (maintained(reboot={}), "spec.maintenance.reboot.command: must name"),
         (maintained(reboot={"byJob": True}), "spec.maintenance.verify: is required"),
         (maintained(drain={"timeoutSeconds": 0}), "spec.maintenance.drain.timeoutSeconds"),
+        (
+            maintained(reboot={"byJob": True}, verify={"command": ["true"]})
+            | {"jobTemplate": job_template(job={"backoffLimit": 3})},
+            "spec.jobTemplate.spec.backoffLimit: could run the script again",
+        ),
         (maintained(lock="a/b"), "spec.maintenance.lock: 'a/b'"),
         (maintained(blockedBy={}), "spec.maintenance.blockedBy: is empty"),
         ({"stages": [{"name": "a"}, {"name": "a"}]}, "spec.stages[1].name: 'a' is the name of"),

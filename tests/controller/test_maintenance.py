@@ -2,9 +2,15 @@
 
 import pytest
 
-from api.claim import UNREADABLE, claim_patch
+from api.claim import UNREADABLE
 from controller.cache.facts import Taint
-from tests.support.simulated_maintenance import COMMAND, EVERY_STEP, MaintenanceSimulation
+from kubeclient import Forbidden
+from tests.support.simulated_maintenance import (
+    COMMAND,
+    EVERY_STEP,
+    MaintenanceSimulation,
+    NodeControl,
+)
 from tests.support.simulation import template
 
 STEPS = ["Check", "Cordon", "Drain", "Run", "Reboot", "Verify", "Uncordon", "Settle"]
@@ -26,11 +32,6 @@ def jobs_of(*nodes):
 def failure(sim):
     [failed] = sim.status.failed_nodes
     return failed.name, failed.reason, failed.message
-
-
-def release(sim, name):
-    sim.audit.tampered.add(name)
-    sim.patch_node(name, claim_patch(sim.claims[name], None))
 
 
 def test_nodes_take_every_step_one_after_another():
@@ -119,14 +120,37 @@ def test_new_template_takes_the_node_up_at_run():
     assert sim.steps_taken == [*jobs_of("b")[1:], *jobs_of("a")]
 
 
-def test_node_that_someone_uncordoned_is_drained_again_before_it_is_taken_up():
-    sim = patching("a")
+def test_node_that_someone_uncordoned_is_drained_again_and_stays_out_if_that_fails():
+    sim = patching("ab", maxFailed=1)
     sim.failing = {"a"}
-    sim.together(5)
-    sim.patch_node("a", {"metadata": {}, "spec": {"unschedulable": False}})
-    sim.audit.tampered, sim.failing = {"a"}, set()
-    assert sim.edit(runId="2").run_until("Run").world.workloads == set()
-    assert sim.together(5).verdict[0] == "Complete"
+    sim.together(5).set_cordon("a", False)
+    sim.failing, sim.world.unevictable = set(), {"a"}
+    assert sim.edit(runId="2").together(5).failures == {"a": "DrainBlocked"}
+    assert (sim.cordoned, sim.claims["a"].step, set(sim.started)) == (["a"], "Run", {"a"})
+    sim.world.unevictable = set()
+    assert sim.edit(runId="3").together(5).verdict[0] == "Complete"
+
+
+def test_node_that_is_uncordoned_during_run_is_drained_again_before_its_reboot():
+    sim = patching("a").run_until("Run").settle().set_cordon("a", False)
+    assert sim.settle().finish("a").run_until("Reboot").world.workloads == set()
+    assert sim.together(5).steps_taken == jobs_of("a")
+
+
+def test_node_that_failed_to_settle_is_drained_again_and_keeps_an_operators_cordon():
+    sim = patching("a", EVERY_STEP | {"settleSeconds": 5}).run_until("Settle")
+    sim.set_dead("a")
+    sim.together(700).set_cordon("a", True).set_dead("a", False)
+    assert sim.edit(jobTemplate=template("v2")).together(30).verdict[0] == "Complete"
+    assert (sim.cordoned, sim.claims, sim.world.boots["a"]) == (["a"], {}, 2)
+
+
+def test_node_that_is_to_be_taken_up_waits_for_a_blocking_pod():
+    sim = patching("ab", EVERY_STEP | {"blockedBy": {"matchLabels": {"app": "db"}}})
+    sim.failing = {"a"}
+    sim.together(5).set_cordon("a", False).world.busy = {"a"}
+    sim.created = []
+    assert (sim.edit(runId="2").together(60).waiting, sim.created) == ("Blocked", [])
 
 
 @pytest.mark.parametrize(
@@ -188,6 +212,19 @@ def test_script_that_reboots_is_awaited_and_never_retried(cut_off):
 def test_script_that_a_shutdown_kills_is_not_retried():
     sim = patching("a", BY_JOB, maxRetries=2).run_until("Run").settle()
     assert sim.finish("a", exit_code=143).advance(60).in_step == {"a": "Reboot"}
+
+
+@pytest.mark.parametrize("case", ["unseen", "retrying", "never began"])
+def test_reboot_makes_no_success_of_a_script_that_failed_or_never_began(case):
+    sim = patching("a", BY_JOB, maxRetries=1)
+    sim.cannot_pull = {"a"} if case == "never began" else set()
+    sim.run_until("Run").settle().stalled = {"pods", "jobs"} if case == "unseen" else set()
+    if not sim.cannot_pull:
+        sim.finish("a", exit_code=1)
+    sim.boot("a")
+    sim.advance(3).stalled = set()
+    assert sim.together(60).failures == {"a": "NodeRebooted" if sim.cannot_pull else "Error"}
+    assert sim.steps_taken == ["a Run"]
 
 
 def test_reboot_by_the_script_has_its_own_timeout():
@@ -261,6 +298,14 @@ def test_node_in_check_is_not_cordoned_once_the_run_has_stopped():
     assert (sim.world.node_events, sim.counts) == ([], {"failed": 1, "pending": 1})
 
 
+@pytest.mark.parametrize(
+    "edit", [{"nodeSelector": {"matchLabels": {"no": "node"}}}, {"maintenance": {"lock": "other"}}]
+)
+def test_node_in_check_is_not_cordoned_under_a_spec_that_is_gone(edit):
+    sim = patching("a").settle().edit(**edit).settle().finish("a").advance(10)
+    assert (sim.claims, sim.steps_taken) == ({}, ["a Check"])
+
+
 def test_node_that_is_deleted_after_its_cordon_is_a_failure():
     sim = patching()
     sim.world.protected = {"a"}
@@ -281,13 +326,13 @@ def test_failed_node_keeps_its_slot_and_the_ttl_waits_until_it_is_released():
     sim.failing = {"a"}
     assert sim.together(60).verdict == ("Failed", "NodesOutOfService")
     assert (set(sim.started), sim.owner_deleted) == ({"a"}, False)
-    release(sim, "a")
+    sim.release("a")
     assert sim.settle().owner_deleted
 
 
 def test_release_in_the_middle_of_a_step_fails_the_node():
     sim = patching().run_until("Run").settle()
-    release(sim, "a")
+    sim.release("a")
     assert (sim.together(5).failures, sim.claims, sim.alive()) == ({"a": "Released"}, {}, [])
 
 
@@ -323,6 +368,27 @@ def test_namespace_that_is_not_listed_touches_nothing(spec):
     sim = MaintenanceSimulation(allowed=False, **spec).together(5)
     assert sim.verdict == ("Failed", "MaintenanceNotAllowed")
     assert {verb for _, verb in sim.requests} == {"write"}
+
+
+def test_namespace_that_is_taken_off_the_list_in_mid_step_says_what_to_do():
+    sim = patching().run_until("Run")
+    sim.allowed = False
+    sim.restart().edit(maintenance=None).together(60)
+    assert sim.verdict == ("Failed", "MaintenanceNotAllowed")
+    assert sim.status.conditions[0].message.endswith("or release a")
+
+
+def test_on_success_that_stays_refused_fails_the_node_and_holds_up_no_later_run(monkeypatch):
+    def patch(control, node, patch, original=NodeControl.patch):
+        if "denied" in patch["metadata"].get("labels", ()):
+            raise Forbidden("denied by a policy", code=403)
+        original(control, node, patch)
+
+    monkeypatch.setattr(NodeControl, "patch", patch)
+    sim = patching("a", onSuccess={"labels": {"denied": ""}})
+    assert sim.together(700).failures == {"a": "OnSuccessRefused"}
+    sim.edit(onSuccess={"labels": {"fine": ""}}, runId="2")
+    assert (sim.together(60).verdict[0], sim.nodes["a"].labels) == ("Complete", {"fine": ""})
 
 
 @pytest.mark.parametrize("replaced", [False, True])
@@ -383,13 +449,19 @@ class TestTwoOwners:
         first.failing = {"a"}
         first.run_until("Run").together(60).delete().together(60)
         assert second.waiting == "Lock"
-        first.remove_node("a") if gone == "node" else release(first, "a")
+        first.remove_node("a") if gone == "node" else first.release("a")
         assert second.together(60).verdict[0] == "Complete"
 
     def test_other_locks_go_side_by_side_but_never_on_one_node(self):
         first, second = self.owners("other")
         first.run_until("Run")
         second.run_until("Run", "b")
+        assert second.together(60).verdict[0] == first.verdict[0] == "Complete"
+
+    def test_check_gives_way_to_the_claim_of_another_lock(self):
+        first, second = self.owners("other")
+        second.settle()
+        first.run_until("Run")
         assert second.together(60).verdict[0] == first.verdict[0] == "Complete"
 
     def test_node_that_another_owner_reboots_is_waited_for_and_not_skipped(self):

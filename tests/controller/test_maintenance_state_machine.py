@@ -10,7 +10,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from api.claim import CORDONED, UNVERIFIED, claim_patch
+from api.claim import CORDONED, UNVERIFIED
 from api.labels import approval
 from controller.cache.facts import Taint
 from tests.support.simulated_maintenance import COMMAND, EVERY_STEP, MaintenanceSimulation
@@ -150,7 +150,9 @@ class Anything(RuleBasedStateMachine):
     def a_node_changes_its_ways(self, name, trouble):
         getattr(self.world, trouble).symmetric_difference_update({name})
 
-    @rule(name=names, change=st.sampled_from(["new", "gone", "taint", "death", "release"]))
+    @rule(
+        name=names, change=st.sampled_from(["new", "gone", "taint", "death", "release", "uncordon"])
+    )
     def a_node_changes(self, name, change):
         sim, node = self.sims[0], self.sims[0].nodes.get(name)
         if node is None or change == "new":
@@ -162,12 +164,7 @@ class Anything(RuleBasedStateMachine):
         elif change == "taint":
             sim.change_node(name, taints=() if node.taints else (Taint("out", "", "NoExecute"),))
         elif node.claim:
-            self._release(name)
-
-    def _release(self, name):
-        for sim in self.sims:
-            sim.audit.tampered.add(name)
-        sim.patch_node(name, claim_patch(sim.claims[name], None))
+            sim.release(name) if change == "release" else sim.set_cordon(name, False)
 
     def teardown(self):
         if self.sims:
@@ -186,7 +183,7 @@ class Anything(RuleBasedStateMachine):
         sim = self.sims[0]
         for name, node in sim.nodes.items():
             claim = node.claim
-            assert node.unschedulable == bool(claim and claim.step in CORDONED), name
+            assert not node.unschedulable or (claim and claim.step in CORDONED), name
             assert bool(self.world.annotations[name]) == bool(claim), name
             if claim:
                 assert claim.reason, f"{name} is still in {claim.step}"
@@ -195,7 +192,7 @@ class Anything(RuleBasedStateMachine):
     def _both_runs_end_once_nothing_holds_them(self):
         for _ in range(12):
             for name in self.sims[0].claims:
-                self._release(name)
+                self.sims[0].release(name)
             if not self.sims[0].together(1100).claims:
                 break
         for sim in (each for each in self.sims if each.exists):

@@ -80,6 +80,33 @@ def test_canary_is_a_node_that_can_run():
     assert sim.verdict == ("Complete", "NodesSkipped")
 
 
+def test_canary_that_a_pod_blocks_leaves_its_place_to_another():
+    settings = {"blockedBy": {"matchLabels": {"app": "db"}}}
+    sim = MaintenanceSimulation("abc", stages=[CANARY], maintenance=settings, maxParallel=9)
+    sim.world.busy = {"a"}
+    assert waves(sim) == ["b", "c"]
+
+
+def test_skipped_canary_that_stops_matching_is_replaced():
+    sim = fleet(dict.fromkeys("abcd", "cp"), stages=[CONTROL_PLANE | {"nodes": 1}], suspend=True)
+    sim.set_dead("a")
+    assert sim.edit(suspend=False).settle().waiting == "Blocked"
+    sim.change_node("a", labels={})
+    assert waves(sim) == ["b", "cd"]
+
+
+def test_stage_that_takes_every_node_is_the_last_and_skips():
+    sim = MaintenanceSimulation("ab", stages=[CANARY, {"name": "rest"}])
+    sim.add_node("z", {}, [Taint("control-plane", "", "NoSchedule")])
+    assert (waves(sim), sim.verdict) == (["a", "b"], ("Complete", "NodesSkipped"))
+
+
+def test_percentage_of_no_nodes_is_no_reason_to_stop():
+    sim = MaintenanceSimulation((), stages=[CONTROL_PLANE], maxParallel="10%")
+    sim.add_node("z", {"role": "cp"}, [Taint("broken", "", "NoSchedule")])
+    assert sim.settle().waiting == "Blocked"
+
+
 @both_ways
 @pytest.mark.parametrize("way_out", ["recovers", "relabelled", "deleted"])
 def test_skipped_node_holds_its_stage_and_is_named(mode, way_out):

@@ -49,6 +49,11 @@ WORDS = [
         "Sm1n1l1",
         NodeRecord(Phase.SUCCEEDED, step=Step.CHECK, not_needed=True, awaits_on_success=True),
     ),
+    (
+        None,
+        "Jm3i1z5",
+        NodeRecord(Phase.RUNNING, step=Step.DRAIN, drained=1, resumes_at=Step.REBOOT),
+    ),
     (None, "Ja2r1o1v1", NodeRecord(Phase.RUNNING, 2, run=1, out_of_service=True, vanished=1)),
     (None, "Ta2r1d1", NodeRecord(Phase.TERMINATING, 2, run=1, terminated=1)),
 ]
@@ -59,6 +64,7 @@ REASONS = """
     BackoffLimitExceeded PodFailurePolicy OutOfcpu OutOfmemory OutOfpods
     JobVanished Preempted PodDeleted NodeRebooted Terminated NodeAffinity SysctlForbidden
     UnexpectedAdmissionError DrainBlocked RebootTimedOut VerifyFailed NodeNotReady NodeLost Released
+    OnSuccessRefused
 """
 VERSION_1 = {
     "version": 1,
@@ -183,7 +189,7 @@ def test_any_records_survive_being_stored(nodes):
     ("version", "word"),
     [
         *((1, word) for word in ("", "X1", "J1", "S1,x", "S1,1,1,1,1,1,1,1,1,1")),
-        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1z2", "Fk7")),
+        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1y2", "Fk7")),
     ],
 )
 def test_damaged_or_later_word_is_not_taken_for_a_node_that_never_ran(version, word):

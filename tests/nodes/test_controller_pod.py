@@ -256,7 +256,13 @@ def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_k
     documented("helm install", f"--set '{values}'")
     with Rollout(nodes, sandbox) as rollout:
         hold_steps(rollout)
-        deploy_web(rollout, 3, min_available=2)
+        # All on the first node, so that its drain has to wait for the budget.
+        first = {
+            "matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes.names[:1]}]
+        }
+        preferred = [{"weight": 100, "preference": first}]
+        affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
+        deploy_web(rollout, 3, min_available=2, affinity=affinity)
         witness = Witness(rollout)
         settings = {
             "needed": shell("test ! -e /node/runs"),

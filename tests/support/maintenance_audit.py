@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from api.claim import UNVERIFIED, Step
 from api.labels import approval
 from controller import store
+from controller.planner.eligibility import placement
 from controller.planner.pinning import read_pinned
 from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
@@ -16,12 +17,9 @@ from kubeclient import Selector
 class MaintenanceAudit:
     def __init__(self, simulation):
         self._sim = simulation
-        self._records, self._limit = {}, 1
+        self._records, self._limit, self._settings = {}, 1, {}
         #: By node id and run: the steps whose script has succeeded, and how many reboots began.
         self._done, self._reboots = defaultdict(set), Counter()
-        #: The nodes that someone has released or uncordoned, so the controller may be acting on
-        #: what it saw before.
-        self.tampered = set()
         #: The nodes that have had a `Run` since they were last verified or released.
         self.unverified = set()
 
@@ -55,13 +53,15 @@ class MaintenanceAudit:
             assert Step.RUN not in self._done[job.node_id, job.run], "Run follows its own success"
         if job.step not in (Step.RUN, Step.REBOOT) or not node or node.id != job.node_id:
             return
-        if job.node not in self.tampered:
+        if node == sim.nodes.cache.get(job.node):  # Or someone has only just released it.
             assert node.unschedulable, f"{job.step} on a node in service"
             assert (node.claim.owner, node.claim.step) == (sim.owner.key, job.step)
             assert not (self._pinned.drain and job.node in sim.world.workloads), "it is not drained"
-            self.unverified.add(job.node_id)
+            if self._pinned.verify:
+                self.unverified.add(job.node_id)
 
     def reboot(self, job):
+        self._done[job.node_id, job.run].add(job.step)
         self._reboots[job.node_id, job.run] += 1
         assert self._reboots[job.node_id, job.run] == 1, f"{job.node} is rebooted twice"
 
@@ -79,15 +79,17 @@ class MaintenanceAudit:
             assert before.claim.owner == after.claim.owner, "another owner's claim is taken"
         if after.claim and not before.claim:
             assert record.step is Step.CORDON, "a cordon that was not stored first"
+            seen = sim.nodes.cache[after.name]
+            assert not placement(sim.owner.spec)(seen).reason, (
+                "a node is cordoned that is ruled out"
+            )
+            lease = sim.world.leases[f"daemonsetjob-lock-{after.claim.lock}"]
+            assert lease["spec"]["holderIdentity"] == sim.owner.key, "a cordon without the lock"
             is_blocked = self._pinned.blocked_by and after.name in sim.world.busy
             assert not is_blocked, "a node with a blocking Pod is cordoned"
         was_out = before.claim and before.claim.step in UNVERIFIED
         if was_out and not (after.claim and after.claim.step in UNVERIFIED):
-            verifies = sim.owner.spec.maintenance and sim.owner.spec.maintenance.verify
-            is_excused = (
-                after.name in self.tampered or after.id not in self.unverified or not verifies
-            )
-            assert is_excused, f"{after.name} is back in service unverified"
+            assert after.id not in self.unverified, f"{after.name} is back in service unverified"
 
     def status_write(self, owner, status):
         sim, spec, records = self._sim, owner.spec, store.decode(status.record)
@@ -98,21 +100,27 @@ class MaintenanceAudit:
         at_work = {key for key, record in records.items() if record.in_step}
         for key in at_work:
             was, claim = earlier.get(key, NodeRecord()), nodes[key].claim
+            if not was.in_step:
+                self._settings[key] = self._pinned, bool(claim)
             if not (was.in_step or claim):
                 self._limit = max(self._limit, spec.max_parallel)
                 assert len(at_work) <= spec.max_parallel, "a start above maxParallel"
                 self._may_begin(owner, status, nodes[key], records, nodes)
-        earlier_wins = {key for key, was in earlier.items() if was.phase is Phase.SUCCEEDED}
         for key, record in records.items():
-            if record.phase is Phase.SUCCEEDED and record.step:
-                done = self._done[key, record.run]
-                verifies = spec.maintenance and spec.maintenance.verify and key not in earlier_wins
-                assert Step.VERIFY in done or not verifies, "a success that is unverified"
-                assert not record.not_needed or "NotNeeded" in done, "a false NotNeeded"
+            if record.phase is Phase.SUCCEEDED and earlier.get(key, NodeRecord()).in_step:
+                self._has_succeeded(key, record)
         assert status.desired == status.pending + status.active + status.succeeded + status.failed
         if status.phase == "Complete" and owner.status.phase != "Complete":
             assert status.succeeded == status.desired, "Complete with nodes that did not succeed"
             assert not any(n.claim and n.claim.owner == owner.key for n in nodes.values())
+
+    def _has_succeeded(self, key, record):
+        (settings, was_taken_up), done = self._settings[key], self._done[key, record.run]
+        ever = set().union(*(steps for (node, _), steps in self._done.items() if node == key))
+        proof = ever if was_taken_up else done
+        assert ("NotNeeded" if record.not_needed else Step.RUN) in proof, "a false success"
+        is_verified = Step.VERIFY in proof or not settings.verify
+        assert is_verified, "a success that is unverified"
 
     def _may_begin(self, owner, status, node, records, nodes):
         spec, record = owner.spec, records[node.id]
@@ -131,6 +139,9 @@ class MaintenanceAudit:
                 selector = Selector.from_spec(spec.stages[other.stage - 1].node_selector)
                 has_left = not selector.matches(nodes[key].labels)
                 assert other.phase in FINISHED or has_left, "a stage begins before its turn"
+        if 0 < record.stage <= len(spec.stages) and spec.stages[record.stage - 1].max_parallel:
+            beside = sum(e.in_step and e.stage == record.stage for e in records.values())
+            assert beside <= spec.stages[record.stage - 1].max_parallel, "above a stage's limit"
         if 0 < record.stage <= len(spec.stages) and spec.stages[record.stage - 1].approval:
             given = approval(spec.stages[record.stage - 1].name, owner.uid, status.run)
             assert given.items() <= owner.annotations.items(), "a stage begins unapproved"

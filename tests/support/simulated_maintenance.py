@@ -10,7 +10,7 @@ from functools import partial
 
 import msgspec
 
-from api.claim import Step
+from api.claim import Step, claim_patch
 from api.labels import CLAIM_ANNOTATION
 from controller.cache.transforms import node_facts
 from kubeclient import AlreadyExists, Conflict, NotFound, Object
@@ -105,6 +105,17 @@ class MaintenanceSimulation(Simulation):
         self.store()
         return self
 
+    def release(self, name):
+        for owner in self.world.owners:
+            owner.audit.unverified.discard(self.nodes[name].id)
+        self.patch_node(name, claim_patch(self.claims[name], None))
+        return self
+
+    def set_cordon(self, name, unschedulable):
+        """As kubectl does."""
+        self.patch_node(name, {"metadata": {}, "spec": {"unschedulable": unschedulable}})
+        return self
+
     def delete(self):
         """The garbage collector takes its Jobs."""
         self.exists, self.queued = False, True
@@ -173,8 +184,12 @@ class MaintenanceSimulation(Simulation):
             world.rebooting.add(pod.node)
             if pod.node in self.trapping:
                 return  # The reboot cuts it off.
-        self.audit.script_ended(job, code)
         self.end_pod(pod, code)
+
+    def end_pod(self, pod, exit_code):
+        if pod.deleted is None:
+            self.audit.script_ended(self.history[pod.job_uid], exit_code)
+        super().end_pod(pod, exit_code)
 
     def boot(self, name):
         self.world.rebooting.discard(name)
