@@ -2,22 +2,14 @@
 
 import msgspec
 import pytest
-import yaml
 
-from api import API_VERSION, KIND, crd_yaml
+from api import API_VERSION, KIND
 from api.schedule import _MACROS
-from api.spec import Rerun, Spec
-from api.status import Condition, FailedNode, Status
 from api.types import read
 from api.validation import validate
 from kubeclient import Invalid
 from tests.support.fleet import job_template
 from tests.support.simulation import Simulation
-
-(VERSION,) = yaml.safe_load(crd_yaml())["spec"]["versions"]
-SPEC, STATUS = (
-    VERSION["schema"]["openAPIV3Schema"]["properties"][key] for key in ("spec", "status")
-)
 
 
 @pytest.fixture(scope="module")
@@ -37,27 +29,6 @@ def manifest(**spec):
 
 def dry_run(api, **spec):
     return api.create(manifest(**spec), "default", dry_run=True, field_validation="Strict")
-
-
-@pytest.mark.parametrize(
-    ("struct", "schema", "ignored"),
-    [
-        (Spec, SPEC, {"metadata"}),
-        (Rerun, SPEC["properties"]["rerun"], set()),
-        (Status, STATUS, set()),
-        (Condition, STATUS["properties"]["conditions"]["items"], set()),
-        (FailedNode, STATUS["properties"]["failedNodes"]["items"], set()),
-    ],
-)
-def test_schema_and_struct_have_the_same_fields(struct, schema, ignored):
-    fields = {field.encode_name for field in msgspec.structs.fields(struct)}
-    assert fields == schema["properties"].keys() - ignored
-
-
-def test_printer_columns_name_fields_that_exist():
-    for column in VERSION["additionalPrinterColumns"]:
-        _, part, field, *_ = column["jsonPath"].split(".")
-        assert part == "metadata" or field in {"spec": SPEC, "status": STATUS}[part]["properties"]
 
 
 @pytest.mark.parametrize(

@@ -262,7 +262,7 @@ def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_k
         }
         preferred = [{"weight": 100, "preference": first}]
         affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
-        deploy_web(rollout, 3, min_available=2, affinity=affinity)
+        deploy_web(rollout, 3, min_available=3, affinity=affinity)
         witness = Witness(rollout)
         settings = {
             "needed": shell("test ! -e /node/runs"),
@@ -281,6 +281,10 @@ def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_k
             if step is Step.REBOOT:  # Or the leader may be going down with its node.
                 eventually(lambda: len(witness.boots[nodes.names[0]]) == 2)
             kill(rollout, rollout.leader())
+            # Only now: an eviction that is cut off costs the budget a Pod for two minutes.
+            if step is Step.DRAIN:
+                budgets = rollout.client.resource("policy/v1", "PodDisruptionBudget")
+                budgets.patch("web", {"spec": {"minAvailable": 2}}, "default")
             hold = {"metadata": {"annotations": {"hold": following}}}
             rollout.api.patch("task", hold, "default")
 

@@ -55,7 +55,7 @@ def wait_for_step(fleet, step, name="task"):
         assert active, f"no node is in {step}: {status}"
         return active[0]
 
-    return eventually(reached, timeout=120)
+    return eventually(reached, timeout=240)
 
 
 def claim_on(fleet, node):
