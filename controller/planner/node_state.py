@@ -77,6 +77,7 @@ def next_state(
     node = NodeView(record, observed, policy, now, read_at)
     if record.step or node.claim:
         record = replace(steps.advance(record, node), stage=record.stage)
+        observed = step_state.without_past_reboot(observed, record)
         node = NodeView(record, observed, policy, now, read_at)
     state = _in_step(record, node) if record.in_step else _with_job(record, node)
     spec = policy.spec

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from api.claim import UNVERIFIED, Step
 from api.spec import OnSuccess
-from controller.cache.facts import JobFacts
+from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes, steps
 from controller.planner.actions import (
     Action,
@@ -88,6 +88,17 @@ def _on_success(record: NodeRecord, node: NodeView) -> OnSuccess | None:
     return node.policy.pinned.on_success if record.step else node.policy.on_success
 
 
+def without_past_reboot(observed: Observed, record: NodeRecord) -> Observed:
+    """A new boot proves that the reboot's Pod can do no more, long before the kubelet says so."""
+    if not record.in_step or record.step not in (Step.VERIFY, Step.UNCORDON, Step.SETTLE):
+        return observed
+    past = {job.uid for job in observed.jobs if job.step is Step.REBOOT}
+    jobs = tuple(job for job in observed.jobs if job.uid not in past)
+    return replace(
+        observed, jobs=jobs, pods=tuple(p for p in observed.pods if p.job_uid not in past)
+    )
+
+
 def must_go(job: JobFacts, view: StepView) -> bool:
     """The finished Jobs of the node's earlier steps stay, for their logs."""
     record, node = view.record, view.node
@@ -95,7 +106,7 @@ def must_go(job: JobFacts, view: StepView) -> bool:
         return True
     if job.step in (view.step, record.resumes_at):
         return False
-    # The Pod of a reboot may outlast it. A script that reboots is left to do so.
+    # A script that reboots is left to do so.
     is_rebooting = view.step is Step.REBOOT and view.reboot.by_job and not view.has_rebooted
     return job.finished is None and not is_rebooting
 

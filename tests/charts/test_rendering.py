@@ -148,7 +148,8 @@ def test_alerts_ask_for_the_job_that_the_service_monitor_sets_and_can_be_left_ou
     assert selector.items() <= service["metadata"]["labels"].items()
 
     rules = of_kind(manifests, "PrometheusRule")[0]["spec"]["groups"][0]["rules"]
-    assert [rule["alert"].startswith("DaemonSetJobController") for rule in rules] == [True] * 4
+    names = {rule["alert"] for rule in rules}
+    assert (len(names), "DaemonSetJobFailed" in names) == (6, False)
     jobs = {job for rule in rules for job in re.findall(r'job="(.*?)"', rule["expr"])}
     assert jobs == {endpoint["relabelings"][0]["replacement"]} == {"system/daemonsetjob"}
 

@@ -83,6 +83,14 @@ def test_ready_from_before_the_reboot_does_not_let_the_next_node_go():
     assert sim.advance(300).in_step == {"a": "Reboot"}, "nor is it stuck"
 
 
+def test_verify_does_not_wait_for_the_reboots_pod_which_is_deleted_at_the_end():
+    sim = patching("a").run_until("Reboot").settle()
+    sim.change_node("a", boot_id="new")
+    assert sim.settle().steps_taken[-1] == "a Verify"
+    sim.end_pod(list(sim.pods.values())[-1], 0)
+    assert (sim.advance(5).verdict[0], sim.alive()) == ("Complete", [])
+
+
 def test_node_that_never_returns_stops_the_run_and_stays_cordoned():
     sim = patching()
     sim.world.bricked = {"a"}

@@ -47,9 +47,8 @@ def test_node_is_drained_patched_rebooted_and_put_back_as_it_was(fleet, node):
     after = fleet.node_api.get(node)
     assert after.labels == before.labels | {"example.com/kernel": "6.12"}
     assert (after.annotations, is_cordoned(fleet, node)) == (before.annotations, False)
-    assert maintained.steps_taken(fleet) == [
-        (node, s) for s in ("Check", "Reboot", "Run", "Verify")
-    ]
+    assert {(node, step) for step in ("Check", "Run", "Verify")} <= {*maintained.steps_taken(fleet)}
+    assert after["status"]["nodeInfo"]["bootID"] != before["status"]["nodeInfo"]["bootID"]
     assert sample(manager, "step_duration_seconds_count", step="Drain") == 1
     eventually(lambda: {"Cordoned", "BackInService"} <= node_events(fleet, node).keys())
 

@@ -83,7 +83,7 @@ def test_failed_download_is_one_line_and_caches_nothing(tmp_path):
 
 def test_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(SandboxError, match=r"install daemonsetjob\[sandbox\]"):
+    with pytest.raises(SandboxError, match="install the extra `sandbox`"):
         Sandbox().start()
 
 

@@ -27,7 +27,12 @@ class MaintenanceAudit:
         pass
 
     def status_lost(self):
-        self._records = {}
+        """Nodes may begin again, and runs may get the numbers of earlier ones."""
+        for (node, _), steps in list(self._done.items()):
+            self._done[node, "before"] |= steps
+        for key in [key for key in self._done if key[1] != "before"]:
+            del self._done[key]
+        self._records, self._reboots = {}, Counter()
 
     def check(self):
         """What must hold at every instant."""
@@ -37,6 +42,7 @@ class MaintenanceAudit:
         own = [name for name, claim in sim.claims.items() if claim.owner == sim.owner.key]
         assert len(own) <= self._limit, f"{own} are out of service at once"
         working = {(each.node, getattr(each, "job_uid", each.uid)) for each in sim.alive()}
+        working = {(node, uid) for node, uid in working if not self._is_of_a_past_boot(uid)}
         assert len(working) == len({node for node, _ in working}), "two Jobs on a node"
 
     def create(self, job):
@@ -145,6 +151,13 @@ class MaintenanceAudit:
         if 0 < record.stage <= len(spec.stages) and spec.stages[record.stage - 1].approval:
             given = approval(spec.stages[record.stage - 1].name, owner.uid, status.run)
             assert given.items() <= owner.annotations.items(), "a stage begins unapproved"
+
+    def _is_of_a_past_boot(self, uid):
+        sim, job = self._sim, self._sim.history[uid]
+        node = sim.nodes.get(job.node)
+        return job.step is Step.REBOOT and not (
+            node and f"'{node.boot_id}'" in str(sim.bodies[job.name])
+        )
 
     @property
     def _pinned(self):
