@@ -237,13 +237,19 @@ def hold_steps(rollout):
     )
 
 
-def kill(rollout, pod):
+def kill_leader(rollout):
     """SIGKILL to its process. The Pod goes too, so that no restart is backed off."""
-    container = pod["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
-    number = rollout.nodes._own(pod["spec"]["nodeName"]).number
-    argv = ["ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container]
-    assert rollout.nodes._isolation.call("run", number, argv) == [0, ""]
-    rollout.pod_api.delete(pod.name, NAMESPACE)
+
+    # For seconds after a reboot, the Lease and the Pod's status still name a process that is gone.
+    def killed():
+        pod = rollout.leader()
+        container = pod["status"]["containerStatuses"][0]["containerID"].partition("://")[2]
+        number = rollout.nodes._own(pod["spec"]["nodeName"]).number
+        argv = ["ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container]
+        assert rollout.nodes._isolation.call("run", number, argv) == [0, ""]
+        return pod
+
+    rollout.pod_api.delete(eventually(killed, timeout=120, interval=0.5).name, NAMESPACE)
 
 
 @pytest.mark.timeout(700)
@@ -280,7 +286,7 @@ def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_k
             maintained.wait_for_step(rollout, step)
             if step is Step.REBOOT:  # Or the leader may be going down with its node.
                 eventually(lambda: len(witness.boots[nodes.names[0]]) == 2)
-            kill(rollout, rollout.leader())
+            kill_leader(rollout)
             # Only now: an eviction that is cut off costs the budget a Pod for two minutes.
             if step is Step.DRAIN:
                 budgets = rollout.client.resource("policy/v1", "PodDisruptionBudget")
