@@ -8,18 +8,16 @@ import pytest
 
 from tests.support.docs import ROOT, code_blocks
 
-# Runs among the tutorial's own tests, whose sandbox has the CRD.
+# Runs among the tutorial's own tests, whose sandbox has the CRD. Their operator logs to this
+# process's output, so the script gets its own.
 TEST_OF_THE_LAST_STEP = """
-def test_manifests_are_valid(kube_sandbox, monkeypatch, capsys):
-    import runpy, shutil
+def test_manifests_are_valid(kube_sandbox, monkeypatch):
+    import shutil, subprocess, sys
 
     shutil.copy(kube_sandbox.ca_file, "ca.crt")
     monkeypatch.setenv("KUBECONFIG", str(kube_sandbox.kubeconfig))
     for which, count in (("crd", 1), ("webhooks", 2)):
-        monkeypatch.setattr("sys.argv", ["manifests.py", which])
-        capsys.readouterr()
-        runpy.run_path("manifests.py")
-        printed = capsys.readouterr().out
+        printed = subprocess.check_output([sys.executable, "manifests.py", which], text=True)
         applied = kube_sandbox.kubectl("apply", "--dry-run=server", "-f-", input=printed)
         assert len(applied.stdout.splitlines()) == count
 """
