@@ -1,5 +1,6 @@
 import json
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 import yaml
@@ -10,6 +11,8 @@ from tests.support.commands import invoke
 from tests.support.maintained import claim_on, is_cordoned
 from tests.support.waiting import eventually
 from tests.support.workloads import deploy_web
+
+ENDED = ("Succeeded", "Failed")
 
 
 def created(*flags):
@@ -117,15 +120,23 @@ def test_failed_node_has_its_logs_and_is_released_even_without_its_owner(dsj):
     manager = maintained.start(fleet)
     maintained.create(fleet)
     fleet.wait(phase="Failed")
+    # The reboot's Pod may outlast the run, or be deleted before it has ended.
+    eventually(lambda: all(pod["status"]["phase"] in ENDED for pod in fleet.pods()))
     sources = [line.split()[0] for line in dsj("logs", "task").stdout.splitlines()]
-    kept = [each for each in sources if "/Reboot" not in each]  # Its Pod may not have ended.
+    kept = [each for each in sources if "/Reboot" not in each]
     assert kept == [f"[{node}{step}]" for step in ("/Check", "", "/Verify")]
     assert dsj("logs", "task", "--failed").stdout == f"[{node}/Verify] broken\n"
     row = dsj.json("status", "task")["nodes"][0]
     assert (row["step"], row["reason"]) == ("Verify", "VerifyFailed")
 
+    # The garbage collector deletes the finished Pods. A finalizer keeps one in that state.
     manager.stop()
+    [pod] = [each for each in fleet.pods() if each["spec"]["containers"][0]["command"] == ["Check"]]
+    keep = partial(fleet.pod_api.patch, pod.name, namespace=fleet.namespace)
+    keep({"metadata": {"finalizers": ["example.com/keep"]}})
+    fleet.callback(keep, {"metadata": {"finalizers": None}})
     fleet.api.delete("task", fleet.namespace)
+    eventually(lambda: fleet.pod_api.get(pod.name, fleet.namespace).deletion_timestamp)
     assert "has not claimed" in dsj.error("release", "task", "--node", node, "--node", other)
     assert is_cordoned(fleet, node)
     assert dsj("release", "dsj/task").stdout == f"node/{node} released\n"

@@ -57,7 +57,8 @@ def _still_at_work(client: Client, namespace: str, name: str, node: NodeFacts) -
     for pod in map(
         pod_facts, client.resource("v1", "Pod").list(namespace, label_selector=selector)
     ):
-        if pod.live and pod.node == node.name:
+        had_ended = pod.deleted and not pod.disruption  # It is only being cleaned up.
+        if pod.live and not had_ended and pod.node == node.name:
             return f"still has the Pod {pod.name}"
     is_back = node.ready and node.boot_id != claim.boot_id
     if claim.step is Step.REBOOT and claim.reason in ("", OWNER_DELETED) and not is_back:
