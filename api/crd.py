@@ -1,10 +1,11 @@
-"""The CustomResourceDefinition, generated from the structs. The chart has a tested copy."""
+"""The CustomResourceDefinitions, generated from the structs. The chart has tested copies."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import yaml
 
-from api.labels import API_VERSION, KIND
+from api.labels import API_VERSION, CRD_ANNOTATIONS, KIND
+from api.report import DaemonSetJobReport
 from api.spec import SPEC_RULES, Spec
 from api.status import Status
 from kubeclient import Column, Rule, TypedObject, crd_for, custom_resource, schema
@@ -25,9 +26,7 @@ _NO_OLDER_CONTROLLER = Rule(
     kind=KIND,
     plural="daemonsetjobs",
     short_names=["dsj"],
-    annotations={
-        "api-approved.kubernetes.io": "unapproved, the group is kept from the Go controller"
-    },
+    annotations=CRD_ANNOTATIONS,
     rules=[_NO_OLDER_CONTROLLER],
     columns=[
         Column("Phase", ".status.phase"),
@@ -53,5 +52,14 @@ class _Stored(TypedObject):
     status: Annotated[Status, schema(defaults=False, default={"observedGeneration": -1})] = Status()
 
 
+def definitions() -> list[dict[str, Any]]:
+    """The DaemonSetJob's, and then the report's."""
+    return [crd_for(_Stored), crd_for(DaemonSetJobReport)]
+
+
 def crd_yaml() -> str:
     return yaml.safe_dump(crd_for(_Stored), sort_keys=False, width=100)
+
+
+def report_crd_yaml() -> str:
+    return yaml.safe_dump(crd_for(DaemonSetJobReport), sort_keys=False, width=100)

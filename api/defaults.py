@@ -1,6 +1,7 @@
 """The defaults of the Job template. Those of the other fields are on `Spec`."""
 
 import copy
+from typing import Any
 
 import msgspec
 
@@ -22,4 +23,14 @@ def with_defaults(dsj: DaemonSetJob) -> DaemonSetJob:
     job |= {field: value for field, value in defaults.items() if job.get(field) is None}
     pod = job["template"]["spec"]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
+    # So a container that fails leaves the end of its log in its Pod's status, for the report.
+    for container in (*_listed(pod, "initContainers"), *_listed(pod, "containers")):
+        if not container.get("terminationMessagePolicy"):
+            container["terminationMessagePolicy"] = "FallbackToLogsOnError"
     return msgspec.structs.replace(dsj, job_spec=job)
+
+
+def _listed(pod: dict[str, Any], field: str) -> list[dict[str, Any]]:
+    """What has another shape is left for the dry run to refuse."""
+    items = pod.get(field)
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []

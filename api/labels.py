@@ -5,6 +5,9 @@ import json
 
 API_VERSION = "workflow.k8s.io/v1"
 KIND = "DaemonSetJob"
+CRD_ANNOTATIONS = {
+    "api-approved.kubernetes.io": "unapproved, the group is kept from the Go controller"
+}
 
 OWNER_LABEL = "kubernetes.io/DaemonSetJob"
 REVISION_ANNOTATION = "workflow.k8s.io/jobspec-md5"
@@ -19,6 +22,9 @@ TICK_ANNOTATION = "workflow.k8s.io/tick"
 STEP_ANNOTATION = "workflow.k8s.io/step"
 #: On a step's Job, which is made suspended, until the status has recorded that it exists.
 UNRECORDED_ANNOTATION = "workflow.k8s.io/unrecorded"
+#: On a report, beside the owner's label.
+OWNER_UID_LABEL = "workflow.k8s.io/owner-uid"
+RUN_LABEL = "workflow.k8s.io/run"
 #: On a Node.
 CLAIM_ANNOTATION = "workflow.k8s.io/maintenance"
 #: In the Pods that reboot a node.
@@ -48,6 +54,10 @@ def job_name(
     if step != "Run":
         readable, identity = f"{readable}-{step.lower()}", f"{identity}/{step}"
     return _with_digest(readable, identity, _LONGEST_JOB)
+
+
+def report_name(owner: str, owner_uid: str, run: int, piece: int) -> str:
+    return f"{_with_digest(owner, owner_uid, _LONGEST)}-{run}-{piece}"
 
 
 def approval(stage: str, owner_uid: str, run: int) -> dict[str, str]:

@@ -207,6 +207,9 @@ class Spec(Struct, frozen=True):
     ttl_seconds_after_finished: Annotated[
         int | None, doc("Delete the DaemonSetJob this long after it finished."), at_least(0)
     ] = None
+    history_limit: Annotated[
+        int, doc("How many runs keep their reports. 3 by default; 0 keeps none."), at_least(0)
+    ] = 3
     maintenance: Annotated[
         Maintenance | None,
         rule(

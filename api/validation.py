@@ -52,6 +52,7 @@ def _problems(spec: Spec) -> Iterator[str]:
         ("startIntervalSeconds", spec.start_interval_seconds),
         ("startingDeadlineSeconds", spec.starting_deadline_seconds),
         ("ttlSecondsAfterFinished", spec.ttl_seconds_after_finished),
+        ("historyLimit", spec.history_limit),
         ("jobTemplate.spec.ttlSecondsAfterFinished", ttl),
     ):
         yield from _number_problems(field, value, least=0)

@@ -1,10 +1,9 @@
 import pytest
 import structlog
-import yaml
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from api import crd_yaml
+from api.crd import definitions
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -25,7 +24,7 @@ def _unconfigured_logs():
 
 @pytest.fixture(scope="session")
 def kube_sandbox_options():
-    return {"manifests": [yaml.safe_load(crd_yaml())]}
+    return {"manifests": definitions()}
 
 
 @pytest.fixture

@@ -116,6 +116,8 @@ class PodFacts(_Child, frozen=True, kw_only=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
+    #: The end of its termination message. It may be secret, so only reports get it.
+    output: str = ""
     #: The reason and the message of its eviction or deletion, if that cut it short.
     disruption: tuple[str, str] | None = None
 

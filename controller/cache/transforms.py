@@ -9,6 +9,7 @@ import msgspec
 
 from api import labels
 from api.claim import Step, read_claim
+from api.report import CUT_MARK, LONGEST_OUTPUT
 from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Taint, Trigger
 from controller.store.records import node_id
 from kubeclient import Object, OwnerReference
@@ -200,6 +201,7 @@ def pod_facts(pod: Object) -> PodFacts:
         reason=trouble.reason,
         message=trouble.message[:_LONGEST_MESSAGE],
         exit_code=trouble.exit_code,
+        output=_output(status) if ended else "",
         disruption=_disruption(status, ended) if deleted else None,
         deleted=deleted,
     )
@@ -265,6 +267,18 @@ def _ending(container: str, end: _State) -> _State:
     # Not the termination message: that is the script's own output, and may be secret.
     message = f"{container} exited with code {end.exit_code}"
     return _State(end.reason or "Error", message, end.exit_code)
+
+
+def _output(status: _Status) -> str:
+    """That of the container that failed or, if none did, of the first that left a message."""
+    containers = status.container_statuses + status.init_container_statuses[::-1]
+    ends = [end for each in containers if (end := each.state.get("terminated"))]
+    chosen = [end for end in ends if end.exit_code] or [end for end in ends if end.message]
+    text = chosen[0].message if chosen and chosen[0].reason != "StartError" else ""
+    # At the limit, the kubelet has cut it already.
+    if len(encoded := text.encode()) < LONGEST_OUTPUT:
+        return text
+    return CUT_MARK + encoded[len(CUT_MARK) - LONGEST_OUTPUT :].decode(errors="ignore")
 
 
 def _seconds(moment: datetime | None) -> float | None:

@@ -271,6 +271,12 @@ spec:
                 format: int32
                 minimum: 0
                 maximum: 2147483647
+              historyLimit:
+                description: How many runs keep their reports. 3 by default; 0 keeps none.
+                type: integer
+                format: int32
+                minimum: 0
+                maximum: 2147483647
               maintenance:
                 description: Takes each node out of service for its Job. The controller must allow the
                   namespace.

@@ -7,9 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
-from api import crd_yaml
+from api.crd import definitions
 from api.labels import BOOT_ID_VARIABLE
 from controller import register
 from daemonsetjob._signals import Interruption
@@ -56,7 +54,7 @@ def cluster(
     """The sandbox has the CRD. Yields it with the names of its simulated nodes."""
     log_warnings_by_default()
     with ExitStack() as stack:
-        sandbox = Sandbox(manifests=[yaml.safe_load(crd_yaml())], real_nodes=real.nodes > 0)
+        sandbox = Sandbox(manifests=definitions(), real_nodes=real.nodes > 0)
         stack.callback(sandbox.stop)
         with stop.at_once():  # The first start downloads the programs.
             sandbox.start()
