@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
 
-.PHONY: demo test test-nodes test-builds lint bench clean
+.PHONY: demo test test-nodes test-builds lint crds bench clean
 
 demo: $(VENV)/.sandbox
 	$(BIN)/daemonsetjob demo $(ARGS)
@@ -26,6 +26,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+crds: $(VENV)/.dev
+	$(BIN)/daemonsetjob crd > charts/daemonsetjob/crds/daemonsetjobs.yaml
+	$(BIN)/daemonsetjob crd --all | sed -n '/^---$$/,$$p' > charts/daemonsetjob/crds/daemonsetjobreports.yaml
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -62,4 +62,6 @@ def crd_yaml() -> str:
 
 
 def report_crd_yaml() -> str:
-    return yaml.safe_dump(crd_for(DaemonSetJobReport), sort_keys=False, width=100)
+    """Begins with `---`, so that it can follow the other."""
+    crd = crd_for(DaemonSetJobReport)
+    return yaml.safe_dump(crd, sort_keys=False, width=100, explicit_start=True)

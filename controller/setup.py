@@ -9,6 +9,7 @@ from api import labels
 from api.fields import DNS_LABEL
 from controller.actions.job_control import JobControl
 from controller.actions.node_control import NodeControl
+from controller.actions.report_control import ReportControl
 from controller.actions.status_writer import StatusWriter
 from controller.cache.cluster import Cluster
 from controller.cache.informers import Informers
@@ -78,6 +79,7 @@ def register(
         cluster,
         JobControl(manager, informers),
         NodeControl(manager, informers),
+        ReportControl(manager),
         StatusWriter(manager, owners),
         manager.clock,
         lambda key, seconds: controller.enqueue(key, after=seconds),

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
+from msgspec.structs import replace
 
 from api.claim import Step
 from api.defaults import with_defaults
@@ -18,6 +19,8 @@ from controller.actions.job_control import JobControl
 from controller.actions.node_actions import NodeActions
 from controller.actions.node_control import NodeControl
 from controller.actions.node_writes import end_abandoned_claims
+from controller.actions.report_control import ReportControl
+from controller.actions.reports import Reports
 from controller.actions.status_writer import StatusWriter
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import ANY_NODE, Children, Cluster
@@ -45,6 +48,7 @@ class Context:
     cluster: Cluster
     job_control: JobControl
     node_control: NodeControl
+    report_control: ReportControl
     status_writer: StatusWriter
     clock: Clock
     #: Takes a key and a delay in seconds.
@@ -81,6 +85,7 @@ class Handler:
         self._nodes = NodeActions(
             context.node_control, context.cluster, self._stored, self._clock, self._look_again
         )
+        self._reports = Reports(context.report_control, self._clock)
         self._allowed = obj.namespace in context.maintenance_namespaces
         self._started = self._clock.now().timestamp()
         #: What the dry run found wrong, by the hash of the template.
@@ -111,7 +116,7 @@ class Handler:
         The status goes before the writes that it announces. So a result is stored before its Job
         is deleted, a start before its Job exists, and a crash between the two loses nothing.
         """
-        planned = plan(rollout)
+        planned = self._write_reports(rollout, plan(rollout))
         if planned.wake is not None:
             self._look_again(planned.wake - self._clock.now().timestamp())
         remove = planned.expired or self._should_remove(rollout)
@@ -174,6 +179,7 @@ class Handler:
             has_lock=self._nodes.has_lock,
             no_lock=self._nodes.no_lock,
             started=self._started,
+            may_clean_up=not self._reports.hold_up_cleanup,
         )
 
     def _dry_run(self, dsj: DaemonSetJob, rollout: Rollout | None) -> str | None:
@@ -188,6 +194,24 @@ class Handler:
             except KubeError as error:
                 self._note_refusals([error])
         return self._verdict.get(template)
+
+    def _write_reports(self, rollout: Rollout, planned: Plan) -> Plan:
+        """Before the status, so that a run that is seen to have ended has its report.
+
+        Returns the plan without the deletes that must wait for a report. After a failure they wait
+        no longer: the next plan keeps the finished Jobs that it can, and no start is held up.
+        """
+        reports, status, had_failed = self._reports, self._stored.status, self._reports.error
+        finished = {job.node for job in planned.deletes if job.finished is not None}
+        if (wait := reports.sync(rollout, status.run, finished)) is not None:
+            self._look_again(wait)
+        if reports.error and not had_failed and status.completion_time is None:
+            message = f"The run goes on without its report: {reports.error}"
+            self._writer.emit(self._stored.obj, Event("FailedReport", message, warning=True))
+        waiting = set() if had_failed and reports.error else reports.unstored(finished)
+        if waiting or rollout.inputs.may_clean_up == reports.hold_up_cleanup:
+            self._look_again(0)
+        return replace(planned, deletes=[job for job in planned.deletes if job.node not in waiting])
 
     def _store(self, rollout: Rollout, planned: Plan, remove: bool) -> None:
         stored = self._stored

@@ -70,16 +70,7 @@ class JobBuilder:
                     labels.RUN_ANNOTATION: str(run),
                     labels.ATTEMPT_ANNOTATION: str(attempt),
                 },
-                "ownerReferences": [
-                    {
-                        "apiVersion": labels.API_VERSION,
-                        "kind": labels.KIND,
-                        "name": owner.name,
-                        "uid": owner.uid,
-                        "controller": True,
-                        "blockOwnerDeletion": True,
-                    }
-                ],
+                "ownerReferences": [owner_reference(owner)],
             },
             "spec": {**self._spec, "template": pod},
         }
@@ -116,6 +107,17 @@ class JobBuilder:
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         return {**affinity, "nodeAffinity": {**(affinity.get("nodeAffinity") or {}), **required}}
+
+
+def owner_reference(owner: DaemonSetJob) -> dict[str, Any]:
+    return {
+        "apiVersion": labels.API_VERSION,
+        "kind": labels.KIND,
+        "name": owner.name,
+        "uid": owner.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
 
 
 def _command(step: Step, settings: Maintenance) -> list[str]:

@@ -215,7 +215,8 @@ def _must_go(job: JobFacts, current: JobFacts | None, record: NodeRecord, node: 
         earlier = step_state.is_superseded(job, record) if record.step else not is_current
         superseded = record.phase in FINISHED and earlier
         recorded = not (is_current and record.phase in UNDER_WAY)
-        return recorded and (expired or superseded or not node.eligibility.keeps)
+        is_done_with = policy.may_clean_up and (expired or not node.eligibility.keeps)
+        return recorded and (superseded or is_done_with)
     # A deadline, an abort, a stuck node and a duplicate Job all end here.
     if job.unrecorded or job is not node.running or record.phase in (*FINISHED, Phase.TERMINATING):
         return True

@@ -22,6 +22,7 @@ class Policy(msgspec.Struct, frozen=True):
     spec: Spec
     placement: Placement
     job_ttl: int | None
+    may_clean_up: bool
     invalid: bool
     caught_up: bool
     process: int

@@ -29,10 +29,10 @@ from controller.planner.node_state import (
 )
 from controller.planner.node_view import Policy
 from controller.planner.pinning import read_pinned, settings_of
-from controller.planner.run import TEARDOWNS, Event, Inputs, Run
+from controller.planner.run import TEARDOWNS, Event, Inputs, Run, RunReport
 from controller.planner.summary import RolloutSummary, Turn
+from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
-from controller.store.records import NodeRecord
 
 _MOST_FAILED_NODES = 20
 _NO_RECORD = NodeRecord()
@@ -51,6 +51,14 @@ class Judged(NamedTuple):
     @property
     def labels(self) -> Mapping[str, str]:
         return self.observed.node.labels if self.observed.node else {}
+
+
+class Result(NamedTuple):
+    name: str
+    observed: Observed
+    state: NodeState
+    #: It has only just come about, and was not read from the status.
+    is_new: bool
 
 
 class Rollout:
@@ -95,6 +103,9 @@ class Rollout:
         self.ended_steps: list[tuple[Step, float]] = []
         #: A result is nowhere but here, because its Job is deleted.
         self.result_at_risk = False
+        # What has yet to be taken for the reports. The first is by node id.
+        self.results: dict[str, Result] = {}
+        self.earlier_runs: list[RunReport] = []
         self.placement = placement
         self._policy: Policy | None = None
         self._read_at = 0.0
@@ -271,7 +282,7 @@ class Rollout:
         state = next_state(record, observed, policy, self.now, self._read_at)
         turn = None
         if node:
-            self._record(key, name, record, state)
+            self._record(key, name, record, state, observed)
             if state.ready:
                 turn = Turn(
                     is_new=not state.record.reason,
@@ -298,7 +309,7 @@ class Rollout:
             jobs = tuple(job for job in observed.jobs if job.node_id in (key, ""))
             observed = replace(observed, node=None, jobs=jobs)
         state = next_state(record, observed, policy, self.now, self._read_at)
-        self._record(key, name, record, state)
+        self._record(key, name, record, state, observed)
         if state.under_way:
             self.deleted_states[key] = state
             return
@@ -314,9 +325,15 @@ class Rollout:
             message = f"{f'Node {name}' if name else 'A node'} was deleted while its Pod ran"
             self.events.append(Event("NodeLost", message, warning=True))
 
-    def _record(self, key: str, name: str, before: NodeRecord, state: NodeState) -> None:
+    def _record(
+        self, key: str, name: str, before: NodeRecord, state: NodeState, observed: Observed
+    ) -> None:
         after, job = state.record, state.job
         self._put(key, after)
+        if after.phase in (*FINISHED, Phase.LOST):
+            untaken = self.results.get(key)
+            is_new = after.phase is not before.phase or bool(untaken and untaken.is_new)
+            self.results[key] = Result(name, observed, state, is_new)
         if after.vanished > before.vanished:
             self.vanished.append(name)
         if before.in_step:
@@ -357,6 +374,7 @@ class Rollout:
             spec=spec,
             placement=self.placement,
             job_ttl=None if inputs.problems else self.owner.job_spec.get("ttlSecondsAfterFinished"),
+            may_clean_up=inputs.may_clean_up,
             invalid=bool(inputs.problems),
             caught_up=inputs.caught_up,
             process=inputs.process,

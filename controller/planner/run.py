@@ -1,10 +1,12 @@
 """The state of a run, apart from its nodes."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
 
+from api.report import NodeReport
 from api.status import RECORD_VERSION, Record, Status, Waiting
 from controller.cache.facts import Trigger
 
@@ -106,9 +108,21 @@ class Inputs(msgspec.Struct, frozen=True):
     no_lock: Waiting | None = None
     #: When this process began to sync the object.
     started: float = 0.0
+    #: False while finished Jobs must stay, because their reports cannot be written.
+    may_clean_up: bool = True
 
 
 class Event(msgspec.Struct, frozen=True):
     reason: str
     message: str
     warning: bool = False
+
+
+class RunReport(msgspec.Struct, frozen=True):
+    number: int
+    outcome: str
+    start_time: datetime | None
+    completion_time: datetime | None
+    results: Sequence[NodeReport]
+    #: Of a run that is over, the nodes that have no result.
+    unfinished: Sequence[NodeReport]

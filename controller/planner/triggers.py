@@ -7,6 +7,7 @@ from api.schedule import Schedule, schedule_warning
 from api.spec import Rerun
 from controller.planner.deadline import is_overdue
 from controller.planner.gates import why_stopped
+from controller.planner.reports import take_report
 from controller.planner.rollout import Rollout
 from controller.planner.run import DEADLINE_EXCEEDED, SCHEDULED, Event
 from controller.store.records import NodePhase
@@ -120,6 +121,7 @@ def _drop(rollout: Rollout, tick: datetime, why: str) -> None:
 
 def _begin(rollout: Rollout, cause: str, rerun: Rerun | None = None, **fields: Any) -> None:
     run, number = rollout.run, _latest_run(rollout) + 1
+    rollout.earlier_runs.append(take_report(rollout, superseded=True))
     chosen = chosen_nodes(rollout, rerun) if rerun else None
     fields |= _opening(rollout) | {"number": number, "revision": rollout.revision, "retries": 0}
     fields |= {"failed_and_gone_in_run": 0, "nodes_lost_in_a_row": 0}

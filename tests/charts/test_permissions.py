@@ -70,7 +70,7 @@ def create_one_for_each_feature(fleet):
     fleet.create("expiring", ttlSecondsAfterFinished=0)
     fleet.create("invalid", jobTemplate=job_template(hostNetwrk=True))
     fleet.create("scheduled", schedule="0 0 29 2 *", timeZone="Europe/Paris")
-    fleet.create("rerun", newNodes="Ignore")
+    fleet.create("rerun", newNodes="Ignore", historyLimit=1)
 
 
 def drive_each_feature_to_its_end(fleet):
@@ -96,6 +96,7 @@ def drive_each_feature_to_its_end(fleet):
     eventually(
         lambda: not {"expiring", "invalid"} & {o.name for o in fleet.api.list(fleet.namespace)}
     )
+    eventually(lambda: fleet.reported_runs("rerun") == {2})
     eventually(lambda: any(event["count"] > 1 for event in fleet.events("Completed")))
 
 
@@ -203,6 +204,8 @@ def test_view_may_read_and_edit_and_admin_may_write_all_but_the_status(chart):
         }
 
     eventually(lambda: verbs("view", "daemonsetjobs") == {"list"})
+    assert verbs("view", "daemonsetjobreports") == {"list"}
     for user in ("edit", "admin"):
         eventually(lambda user=user: len(verbs(user, "daemonsetjobs")) == 4)
         assert verbs(user, "daemonsetjobs/status") <= {"list"}
+        assert verbs(user, "daemonsetjobreports") == {"list", "delete"}

@@ -6,7 +6,7 @@ import tomllib
 import pytest
 import yaml
 
-from api import crd_yaml
+from api.crd import crd_yaml, report_crd_yaml
 from tests.support.chart import CHART, grants, helm, of_kind, render
 from tests.support.commands import invoke
 from tests.support.docs import ROOT
@@ -22,9 +22,9 @@ def pod_of(manifests):
     return deployment["spec"]["template"]
 
 
-def test_crd_is_a_copy_of_the_apis():
-    [copy] = (CHART / "crds").iterdir()
-    assert copy.read_text() == crd_yaml(), f"run: daemonsetjob crd > {copy.relative_to(ROOT)}"
+def test_crds_are_copies_of_the_apis():
+    copies = [path.read_text() for path in sorted((CHART / "crds").iterdir())]
+    assert copies == [report_crd_yaml(), crd_yaml()], "run: make crds"
 
 
 def test_app_version_is_the_packages():

@@ -36,6 +36,8 @@ def test_version_is_the_distributions():
 
 def test_crd_prints_the_definition():
     assert yaml.safe_load(invoke("crd").stdout) == yaml.safe_load(crd_yaml())
+    kinds = [each["spec"]["names"] for each in yaml.safe_load_all(invoke("crd", "--all").stdout)]
+    assert [each["kind"] for each in kinds] == ["DaemonSetJob", "DaemonSetJobReport"]
 
 
 def test_help_of_every_command_loads_no_kubernetes_client():

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from controller.cache.facts import Taint
+from kubeclient import ServerError, UnknownKind
 from tests.support.simulated_writers import FAULTS
 from tests.support.simulation import CACHES, Simulation, template
 from tests.support.simulation_audit import assert_equals_a_rebuild
@@ -89,6 +90,10 @@ class Anything(RuleBasedStateMachine):
     def a_request_will_go_wrong(self, fault):
         self.sim.faults += [None] * fault[0] + [fault[1]]
 
+    @rule(error=st.sampled_from([None, None, UnknownKind("no CRD"), ServerError("", code=500)]))
+    def reports_fail_or_work(self, error):
+        self.sim.report_error = error
+
     @rule(fields=st.sampled_from(EDITS))
     def the_spec_is_edited(self, fields):
         self.sim.edit(**fields)
@@ -158,11 +163,12 @@ class Anything(RuleBasedStateMachine):
         if self.sim:
             self._changes_stop()
             self._the_run_has_ended()
+            self.sim.audit.report_agrees()
             self._nothing_more_would_happen()
 
     def _changes_stop(self):
         sim = self.sim
-        sim.stalled, sim.faults, sim.endless = set(), [], set()
+        sim.stalled, sim.faults, sim.endless, sim.report_error = set(), [], set(), None
         if not sim.owner.spec.stuck_timeout_seconds:  # Then the controller waits for these.
             sim.cannot_pull, sim.lingering = set(), set()
             for name in list(sim.nodes):
@@ -186,10 +192,11 @@ class Anything(RuleBasedStateMachine):
 
     def _nothing_more_would_happen(self):
         sim = self.sim
-        stored, jobs = sim.owner, dict(sim.jobs)
+        stored, jobs, reports = sim.owner, dict(sim.jobs), sim.report_writes
         sim.restart().advance(0 if stored.spec.schedule else 10**6)
         assert sim.status == stored.status, "a restart, or time, changes the status"
         assert sim.jobs == jobs, "a restart, or time, changes the Jobs"
+        assert sim.report_writes == reports, "a restart, or time, changes the reports"
 
 
 TestRollout = Anything.TestCase

@@ -61,6 +61,23 @@ def test_failure_has_the_kubelets_reason(fleet, case):
     assert_told(fleet, [reason], words)
 
 
+def test_report_has_the_last_lines_of_a_script_that_failed_and_the_status_has_none(fleet):
+    fleet.nodes.add(1)
+    run(fleet, {"containers": [script("seq 100001 100500 | xargs -n 10; echo disk full; exit 3")]})
+    fleet.wait(phase="Failed")
+
+    def reported():
+        [node] = fleet.reports()[0].nodes
+        return node.output and node
+
+    node = eventually(reported)
+    assert (node.exit_code, len(node.output), node.output[:5]) == (3, 2048, "[...]")
+    assert {"disk", "full", "100500"} <= set(node.output.split())
+    assert "disk full" not in str(
+        [fleet.status(), *(e["message"] for e in fleet.events("NodeFailed"))]
+    )
+
+
 def test_missing_image_is_named(fleet):
     fleet.nodes.add(1)
     run(fleet, {"containers": [script("true", image="localhost/missing:1")]})

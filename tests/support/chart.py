@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from api import crd_yaml
+from api.crd import definitions
 from kubesandbox import Sandbox, SimulatedNodes
 from tests.support.commands import ControllerProcess, background, environment
 from tests.support.docs import ROOT, code_blocks
@@ -115,7 +115,7 @@ class AuditedSandbox(Sandbox):
                 f"--audit-policy-file={policy}",
                 f"--audit-log-path={self._audit_log}",
             ],
-            manifests=[yaml.safe_load(crd_yaml())],
+            manifests=definitions(),
         )
 
     def requests_with(self, token):

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 from api import API_VERSION, KIND
+from api.report import DaemonSetJobReport
 from controller import register
 from kubeclient import Invalid
 from kuberuntime import Manager, evict
@@ -155,6 +156,16 @@ class Fleet(ExitStack):
 
     def pods(self):
         return self.pod_api.list(self.namespace)
+
+    def reports(self, name="task"):
+        selector = f"kubernetes.io/DaemonSetJob={name}"
+        found = self.client.resource(DaemonSetJobReport).list(
+            self.namespace, label_selector=selector
+        )
+        return sorted(found, key=lambda piece: (piece.run, piece.piece))
+
+    def reported_runs(self, name="task"):
+        return {piece.run for piece in self.reports(name)}
 
     def events(self, reason):
         events = self.client.resource("v1", "Event").list(self.namespace)

@@ -122,7 +122,8 @@ class Cluster:
             pod = replace(pod, finished=self.stamp)
         if exit_code:
             message = f"container main exited with code {exit_code}"
-            self.pods.put(pod, phase="Failed", reason="Error", message=message, exit_code=exit_code)
+            cause = {"reason": "Error", "message": message, "exit_code": exit_code}
+            self.pods.put(pod, phase="Failed", output=f"last words on {pod.node}", **cause)
         else:
             self.had_a_success.add(pod.job_uid)
             self.pods.put(pod, phase="Succeeded")

@@ -120,3 +120,27 @@ class StatusWriter(Writer):
 
     def emit(self, obj, event):
         self.sim.emitted.append(event)
+
+
+class ReportControl:
+    """Its requests are not counted, and only `report_error` makes them fail."""
+
+    def __init__(self, simulation):
+        self.sim = simulation
+
+    def pieces(self, owner, run):
+        return [piece for piece in self._stored(owner).values() if piece.run == run]
+
+    def write(self, owner, piece):
+        stored, key = self._stored(owner), (piece.run, piece.piece)
+        nodes = {node.id: node for node in (*stored.get(key, piece).nodes, *piece.nodes)}
+        stored[key] = msgspec.structs.replace(piece, nodes=tuple(nodes.values()))
+        self.sim.report_writes += 1
+
+    def delete_before(self, owner, run):
+        self.sim.reports[owner.uid] = {k: v for k, v in self._stored(owner).items() if k[0] >= run}
+
+    def _stored(self, owner):
+        if self.sim.report_error:
+            raise self.sim.report_error
+        return self.sim.reports.setdefault(owner.uid, {})

@@ -17,7 +17,7 @@ from controller.cache import cluster
 from controller.sync import Context, Handler
 from kubeclient import KubeError, Object
 from tests.support.simulated_cluster import EPOCH, Cluster, Store
-from tests.support.simulated_writers import Crash, JobControl, StatusWriter
+from tests.support.simulated_writers import Crash, JobControl, ReportControl, StatusWriter
 from tests.support.simulation_audit import Audit
 
 CACHES = ("owners", "nodes", "jobs", "pods")
@@ -74,6 +74,8 @@ class Simulation(Cluster):
         self.created, self.emitted, self.requests = [], [], []
         #: The Jobs as they were sent, by name.
         self.bodies = {}
+        #: By the owner's UID, and then by run and piece.
+        self.reports, self.report_writes, self.report_error = {}, 0, None
         self.process = 0
         self.restart()
 
@@ -100,6 +102,11 @@ class Simulation(Cluster):
     @property
     def failures(self):
         return {each.name: each.reason for each in self.status.failed_nodes or ()}
+
+    def report(self, run):
+        """Its nodes by name."""
+        pieces = self.reports.get(self.owner_uid, {}).values()
+        return {node.name: node for piece in pieces if piece.run == run for node in piece.nodes}
 
     def events(self, reason):
         return [event.message for event in self.emitted if event.reason == reason]
@@ -236,7 +243,7 @@ class Simulation(Cluster):
         self.handler.sync(obj)
 
     def context(self, node_control=None, **options):
-        writers = JobControl(self), node_control, StatusWriter(self)
+        writers = JobControl(self), node_control, ReportControl(self), StatusWriter(self)
         options["executor"] = InOrder()
         return Context(self.cluster, *writers, self.clock, self._enqueue, self.process, **options)
 

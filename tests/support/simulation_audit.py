@@ -111,6 +111,18 @@ class Audit:
         for key, record in records.items():
             assert record.phase is not Phase.SUCCEEDED or self._succeeded(key), "a false success"
 
+    def report_agrees(self):
+        """Once all is at rest."""
+        sim = self._sim
+        pieces = sim.reports.get(sim.owner_uid, {}).values()
+        nodes = [node for piece in pieces if piece.run == sim.status.run for node in piece.nodes]
+        outcomes = {node.id: node.outcome for node in nodes}
+        assert len(outcomes) == len(nodes), "a node is reported twice"
+        for key, record in store.decode(sim.status.record).items():
+            is_due = key in outcomes or sim.status.run == sim.status.record.base
+            if record.phase in (Phase.SUCCEEDED, Phase.FAILED) and is_due:
+                assert outcomes.get(key) == record.phase.name.title(), "a result is misreported"
+
     def _results_stay(self, status, records):
         present = {node.id for node in self._sim.nodes.cache.values()}
         for key, was in self._records.items():

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [workflow.k8s.io]
-    resources: [daemonsetjobs, daemonsetjobs/status]
+    resources: [daemonsetjobs, daemonsetjobs/status, daemonsetjobreports]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -24,4 +24,7 @@ rules:
   - apiGroups: [workflow.k8s.io]
     resources: [daemonsetjobs]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [workflow.k8s.io]
+    resources: [daemonsetjobreports]
+    verbs: [get, list, watch, delete, deletecollection]
 {{- end }}

@@ -10,6 +10,9 @@
 - apiGroups: [workflow.k8s.io]
   resources: [daemonsetjobs/finalizers]
   verbs: [update]
+- apiGroups: [workflow.k8s.io]
+  resources: [daemonsetjobreports]
+  verbs: [get, list, create, update, deletecollection]
 # Get and patch serve adoption.
 - apiGroups: [batch]
   resources: [jobs]

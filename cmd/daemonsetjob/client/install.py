@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-import yaml
+import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
-from api import API_VERSION, KIND, crd_yaml
+from api import API_VERSION, KIND
+from api.crd import definitions
 from daemonsetjob.client.lookup import CommandError
 from kubeclient import Client, Forbidden, NotFound
 from kubeinstall import wait_for_crd
@@ -22,12 +24,20 @@ def require_server(client: Client) -> None:
 
 
 def ensure_crd(client: Client) -> None:
-    """Creates the CRD or replaces an earlier one's schema, and returns once it is served."""
-    crd = yaml.safe_load(crd_yaml())
+    """Creates the CRDs or replaces earlier ones' schemas, and returns once they are served."""
+    ours, reports = definitions()
+    _install(client, ours)
+    try:
+        _install(client, reports)
+    except Forbidden as error:  # A role may name the one CRD, and runs go on without the other.
+        structlog.get_logger("daemonsetjob").warning("runs will leave no reports", error=str(error))
+
+
+def _install(client: Client, crd: dict[str, Any]) -> None:
     # True in a CRD made through v1beta1, as the Go controller's was, and then defaults are refused.
     crd["spec"]["preserveUnknownFields"] = False
-    definitions = client.resource(crd["apiVersion"], crd["kind"])
-    wait_for_crd(client, definitions.apply(crd, field_manager="daemonsetjob", force=True))
+    crds = client.resource(crd["apiVersion"], crd["kind"])
+    wait_for_crd(client, crds.apply(crd, field_manager="daemonsetjob", force=True))
 
 
 # The server publishes a CRD's schema a moment after it serves it.
@@ -47,18 +57,18 @@ def require_maintenance_fields(client: Client) -> None:
     if "maintenance" not in spec.get("properties", {}):
         raise CommandError(
             "--maintenance-namespace needs a CRD that has spec.maintenance, or the server would "
-            "drop that field in silence; apply the output of `daemonsetjob crd` first"
+            "drop that field in silence; apply the output of `daemonsetjob crd --all` first"
         )
 
 
 @contextmanager
 def borrowed_crd(client: Client) -> Iterator[None]:
     """Leaves the cluster's CRD alone. One made here goes again, unless it has found other users."""
-    crd = yaml.safe_load(crd_yaml())
+    crd = definitions()[0]
     name = crd["metadata"]["name"]
-    definitions = client.resource(crd["apiVersion"], crd["kind"])
+    crds = client.resource(crd["apiVersion"], crd["kind"])
     try:
-        versions = definitions.get(name)["spec"]["versions"]
+        versions = crds.get(name)["spec"]["versions"]
     except NotFound:
         versions = None
     if versions is not None:
@@ -69,10 +79,10 @@ def borrowed_crd(client: Client) -> Iterator[None]:
             )
         yield
         return
-    ensure_crd(client)
+    _install(client, crd)
     try:
         yield
     finally:
         remaining = client.resource(API_VERSION, KIND).list(metadata_only=True)
         if all(each.deletion_timestamp for each in remaining):
-            definitions.delete(name)
+            crds.delete(name)

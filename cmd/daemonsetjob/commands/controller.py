@@ -55,7 +55,7 @@ def controller(
         str, _flag("--listen", "Where to serve the probes and metrics.", "HOST:PORT")
     ] = ":8080",
     install_crd: Annotated[
-        bool, _flag("--install-crd/--no-install-crd", "Create or upgrade the CRD first.")
+        bool, _flag("--install-crd/--no-install-crd", "Create or upgrade the CRDs first.")
     ] = False,
     remove_invalid: Annotated[
         bool,
@@ -163,8 +163,12 @@ def controller(
             manager.run()
 
 
-def crd() -> None:
+def crd(
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also print that of DaemonSetJobReport.")
+    ] = False,
+) -> None:
     """Print the CustomResourceDefinition."""
-    from api import crd_yaml
+    from api.crd import crd_yaml, report_crd_yaml
 
-    sys.stdout.write(crd_yaml())
+    sys.stdout.write(crd_yaml() + (report_crd_yaml() if everything else ""))

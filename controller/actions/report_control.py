@@ -1,0 +1,72 @@
+"""Single requests about DaemonSetJobReports."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from api import labels
+from api.report import REPORT_KIND, DaemonSetJobReport
+from api.types import DaemonSetJob
+from controller.actions.job_builder import owner_reference
+from kubeclient import NotFound, Resource
+from kuberuntime import Manager
+
+# A dead connection must not hold up a deadline.
+_SECONDS = 5.0
+_PAGE_SIZE = 20
+
+
+class ReportControl:
+    def __init__(self, manager: Manager) -> None:
+        self._client, self._cancel = manager.client, manager.stopping
+
+    def pieces(self, owner: DaemonSetJob, run: int) -> Iterator[DaemonSetJobReport]:
+        for page in self._reports.pages(
+            owner.namespace,
+            label_selector=_selector(owner, f"={run}"),
+            page_size=_PAGE_SIZE,
+            cancel=self._cancel,
+        ):
+            yield from map(DaemonSetJobReport.from_object, page)
+
+    def write(self, owner: DaemonSetJob, piece: DaemonSetJobReport) -> None:
+        """Keeps the stored piece's other nodes."""
+        name = labels.report_name(owner.name, owner.uid, piece.run, piece.piece)
+        try:
+            stored = self._reports.get(name, owner.namespace, timeout=_SECONDS, cancel=self._cancel)
+        except NotFound:
+            stored = None
+        body = msgspec.to_builtins(piece)
+        nodes = [*((stored and stored.get("nodes")) or ()), *body.get("nodes", ())]
+        body["nodes"] = list({node.get("id"): node for node in nodes}.values())
+        if stored:
+            body["metadata"] = stored["metadata"]
+        else:
+            marks = {
+                labels.OWNER_LABEL: labels.owner_label(owner.name),
+                labels.OWNER_UID_LABEL: owner.uid,
+                labels.RUN_LABEL: str(piece.run),
+            }
+            owners = [owner_reference(owner)]
+            body["metadata"] = {"name": name, "labels": marks, "ownerReferences": owners}
+        write = self._reports.update if stored else self._reports.create
+        write(body, owner.namespace, timeout=_SECONDS, cancel=self._cancel)
+
+    def delete_before(self, owner: DaemonSetJob, run: int) -> None:
+        """Looks first, so that a restart writes nothing."""
+        reports, selector = self._reports, _selector(owner, f"<{run}")
+        pages = reports.pages(
+            owner.namespace, label_selector=selector, metadata_only=True, cancel=self._cancel
+        )
+        if any(pages):
+            reports.delete_collection(
+                owner.namespace, label_selector=selector, timeout=_SECONDS, cancel=self._cancel
+            )
+
+    @property
+    def _reports(self) -> Resource:
+        return self._client.resource(labels.API_VERSION, REPORT_KIND, cancel=self._cancel)
+
+
+def _selector(owner: DaemonSetJob, runs: str) -> str:
+    return f"{labels.OWNER_UID_LABEL}={owner.uid},{labels.RUN_LABEL}{runs}"
