@@ -51,6 +51,7 @@ class Reader:
         metadata_only: bool = False,
         managed_fields: bool = True,
         page_size: int = 500,
+        timeout: float | None = None,
         cancel: Cancellation | None = None,
     ) -> Iterator[ObjectList]:
         """One consistent list, a page at a time. Raises `Gone` if it is read too slowly."""
@@ -64,7 +65,7 @@ class Reader:
                     self._collection(namespace), query | {"limit": page_size, "continue": token}
                 ),
                 "list",
-                self._transport.timeout,
+                self._timeout(timeout),
                 accept=_METADATA.format("List") if metadata_only else _JSON,
             )
             objects, token = decode_page(self._transport.send(request, cancel), reader)
@@ -79,6 +80,7 @@ class Reader:
         metadata_only: bool = False,
         managed_fields: bool = True,
         page_size: int = 500,
+        timeout: float | None = None,
         cancel: Cancellation | None = None,
     ) -> ObjectList:
         """One consistent list. If a continue token expires it starts over, unpaged."""
@@ -92,6 +94,7 @@ class Reader:
                 metadata_only=metadata_only,
                 managed_fields=managed_fields,
                 page_size=limit,
+                timeout=timeout,
                 cancel=cancel,
             ):
                 whole += page

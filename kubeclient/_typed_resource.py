@@ -55,6 +55,7 @@ class _Selection(TypedDict, total=False):
 
 class _List(_Selection, total=False):
     page_size: int
+    timeout: float | None
 
 
 class _Watch(_Selection, total=False):

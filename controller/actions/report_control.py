@@ -8,7 +8,7 @@ from api import labels
 from api.report import REPORT_KIND, DaemonSetJobReport
 from api.types import DaemonSetJob
 from controller.actions.job_builder import owner_reference
-from kubeclient import NotFound, Resource
+from kubeclient import NotFound, Object, Resource
 from kuberuntime import Manager
 
 # A dead connection must not hold up a deadline.
@@ -21,13 +21,7 @@ class ReportControl:
         self._client, self._cancel = manager.client, manager.stopping
 
     def pieces(self, owner: DaemonSetJob, run: int) -> Iterator[DaemonSetJobReport]:
-        for page in self._reports.pages(
-            owner.namespace,
-            label_selector=_selector(owner, f"={run}"),
-            page_size=_PAGE_SIZE,
-            cancel=self._cancel,
-        ):
-            yield from map(DaemonSetJobReport.from_object, page)
+        return map(DaemonSetJobReport.from_object, self._list(owner, _selector(owner, f"={run}")))
 
     def write(self, owner: DaemonSetJob, piece: DaemonSetJobReport) -> None:
         """Keeps the stored piece's other nodes."""
@@ -54,14 +48,24 @@ class ReportControl:
 
     def delete_before(self, owner: DaemonSetJob, run: int) -> None:
         """Looks first, so that a restart writes nothing."""
-        reports, selector = self._reports, _selector(owner, f"<{run}")
-        pages = reports.pages(
-            owner.namespace, label_selector=selector, metadata_only=True, cancel=self._cancel
-        )
-        if any(pages):
-            reports.delete_collection(
+        selector = _selector(owner, f"<{run}")
+        if next(self._list(owner, selector, metadata_only=True), None):
+            self._reports.delete_collection(
                 owner.namespace, label_selector=selector, timeout=_SECONDS, cancel=self._cancel
             )
+
+    def _list(
+        self, owner: DaemonSetJob, selector: str, *, metadata_only: bool = False
+    ) -> Iterator[Object]:
+        for page in self._reports.pages(
+            owner.namespace,
+            label_selector=selector,
+            metadata_only=metadata_only,
+            page_size=_PAGE_SIZE,
+            timeout=_SECONDS,
+            cancel=self._cancel,
+        ):
+            yield from page
 
     @property
     def _reports(self) -> Resource:
