@@ -13,10 +13,10 @@ from kubeclient import Column, Rule, TypedObject, crd_for, custom_resource, sche
 # A controller that writes version 1 would ignore these fields. It stores a status before it acts.
 _NO_OLDER_CONTROLLER = Rule(
     "!(has(self.spec.maintenance) || has(self.spec.stages) || has(self.spec.topologyKey) "
-    "|| has(self.spec.windows) || has(self.spec.onSuccess)) "
+    "|| has(self.spec.windows) || has(self.spec.onSuccess) || has(self.spec.gang)) "
     "|| !has(self.status.record) || self.status.record.version > 1 "
     "|| self.status.observedGeneration == oldSelf.status.observedGeneration",
-    "this controller is too old for maintenance, stages, topologyKey, windows and onSuccess",
+    "this controller is too old for maintenance, stages, topologyKey, windows, onSuccess and gang",
     field_path=".status.record",
 )
 

@@ -24,13 +24,11 @@ def with_defaults(dsj: DaemonSetJob) -> DaemonSetJob:
     pod = job["template"]["spec"]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
     # So a container that fails leaves the end of its log in its Pod's status, for the report.
-    for container in (*_listed(pod, "initContainers"), *_listed(pod, "containers")):
+    for container in containers_of(pod):
         if not container.get("terminationMessagePolicy"):
             container["terminationMessagePolicy"] = "FallbackToLogsOnError"
     return msgspec.structs.replace(dsj, job_spec=job)
 
 
-def _listed(pod: dict[str, Any], field: str) -> list[dict[str, Any]]:
-    """What has another shape is left for the dry run to refuse."""
-    items = pod.get(field)
-    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
+def containers_of(pod: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*(pod.get("initContainers") or ()), *(pod.get("containers") or ())]

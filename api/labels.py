@@ -22,6 +22,12 @@ TICK_ANNOTATION = "workflow.k8s.io/tick"
 STEP_ANNOTATION = "workflow.k8s.io/step"
 #: On a step's Job, which is made suspended, until the status has recorded that it exists.
 UNRECORDED_ANNOTATION = "workflow.k8s.io/unrecorded"
+#: On the Job of a gang's member, and the label that its Service selects the Pod by.
+RANK_ANNOTATION = "workflow.k8s.io/rank"
+GANG_SIZE_ANNOTATION = "workflow.k8s.io/gang-size"
+GANG_LABEL = "workflow.k8s.io/gang"
+#: On a gang's Service, ConfigMap and PodGroup.
+MEMBERS_ANNOTATION = "workflow.k8s.io/members-md5"
 #: On a report, beside the owner's label.
 OWNER_UID_LABEL = "workflow.k8s.io/owner-uid"
 RUN_LABEL = "workflow.k8s.io/run"
@@ -58,6 +64,12 @@ def job_name(
 
 def report_name(owner: str, owner_uid: str, run: int, piece: int) -> str:
     return f"{_with_digest(owner, owner_uid, _LONGEST)}-{run}-{piece}"
+
+
+def gang_name(owner: str, owner_uid: str, run: int, attempt: int) -> str:
+    """That of an attempt's objects. A Service's must begin with a letter, and have no dot."""
+    readable = f"gang-{owner[:24]}".replace(".", "-")
+    return _with_digest(readable, f"{owner_uid}/{run}/{attempt}", _LONGEST)
 
 
 def approval(stage: str, owner_uid: str, run: int) -> dict[str, str]:

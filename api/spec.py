@@ -15,6 +15,7 @@ from api.fields import (
     only_in_crd,
     rule,
 )
+from api.gang import SCHEDULERS, VOLCANO
 from api.labels import fingerprint
 from kubeclient import Rule, schema
 
@@ -130,6 +131,35 @@ class OnSuccess(Struct, frozen=True):
     remove_taints: Annotated[tuple[str, ...], doc("The keys of the taints to take off.")] = ()
 
 
+class PodGroup(Struct, frozen=True):
+    """Has a gang scheduler place all the Pods or none."""
+
+    scheduler: Annotated[str, only_in_crd(enum=list(SCHEDULERS))] = ""
+    scheduler_name: Annotated[
+        ShortText, doc("By default the template's, or else the scheduler's usual name.")
+    ] = ""
+    queue: Annotated[ShortText, doc("Only Volcano has queues.")] = ""
+
+
+class Gang(Struct, frozen=True):
+    """All nodes start together, know their peers, and are torn down if one fails."""
+
+    pod_group: Annotated[
+        PodGroup | None,
+        schema(required=["scheduler"]),
+        rule(
+            f"!has(self.queue) || self.queue == '' || self.scheduler == '{VOLCANO}'",
+            "only Volcano has queues",
+            ".queue",
+        ),
+    ] = None
+
+    @property
+    def scheduler(self) -> str:
+        """Empty without a PodGroup."""
+        return self.pod_group.scheduler if self.pod_group else ""
+
+
 class Spec(Struct, frozen=True):
     job_template: Annotated[
         JobTemplate, doc("The Job to run on each node. A change to its spec runs every node again.")
@@ -234,11 +264,17 @@ class Spec(Struct, frozen=True):
         only_in_crd(maxItems=100),
     ] = ()
     on_success: OnSuccess | None = None
+    gang: Gang | None = None
 
     @property
     def failure_budget(self) -> int | str | None:
         """`maxFailed`, with its default."""
         return 0 if self.max_failed is None and self.maintenance else self.max_failed
+
+    @property
+    def reopens(self) -> bool:
+        """Whether a node that comes after the run has finished gets its Job."""
+        return self.new_nodes == "Run" and not (self.schedule or self.gang)
 
     @property
     def writes_nodes(self) -> bool:
@@ -260,5 +296,19 @@ SPEC_RULES = (
         "!has(self.maintenance) || has(self.maxParallel)",
         "is required with maintenance",
         field_path=".maxParallel",
+    ),
+    *(
+        Rule(
+            f"!has(self.gang) || !has(self.{field}){unset}",
+            "cannot be set together with gang",
+            field_path=f".{field}",
+        )
+        for field, unset in (
+            ("maxParallel", ""),
+            ("startIntervalSeconds", " || self.startIntervalSeconds == 0"),
+            ("stages", " || size(self.stages) == 0"),
+            ("topologyKey", " || self.topologyKey == ''"),
+            ("maintenance", ""),
+        )
     ),
 )

@@ -43,6 +43,26 @@ class Waiting(Struct, frozen=True):
     until: datetime | None = None
 
 
+class GangStatus(Struct, frozen=True):
+    """The gang's latest attempt."""
+
+    phase: Annotated[str, doc("Pending, Running, Retrying, Succeeded or Failed.")] = ""
+    attempt: int = 0
+    size: int = 0
+    start_time: datetime | None = None
+    retry_time: Annotated[datetime | None, doc("The earliest start of the next attempt.")] = None
+    failed_first: Annotated[
+        FailedNode | None, doc("The member that the others were torn down for.")
+    ] = None
+
+
+class GangObjects(Struct, frozen=True):
+    """An attempt's Service and ConfigMap and, with a scheduler, its PodGroup."""
+
+    name: str
+    scheduler: str = ""
+
+
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
     """The controller's memory. docs/stored-formats.md describes each field."""
 
@@ -67,6 +87,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True):
     stages: str = ""
     furthest_stage: int = 0
     domain: str | None = None
+    gang_objects: tuple[GangObjects, ...] | None = None
     nodes: str = ""
 
 
@@ -96,6 +117,7 @@ class Status(Struct, frozen=True):
     next_schedule_time: datetime | None = None
     stage: Annotated[str | None, doc("The present one. Unset for the nodes that none took.")] = None
     waiting: Waiting | None = None
+    gang: GangStatus | None = None
     active_nodes: Annotated[
         tuple[ActiveNode, ...] | None, doc("The first 20 nodes that are in a step of maintenance.")
     ] = None

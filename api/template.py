@@ -39,7 +39,15 @@ class _Affinity(_Struct, frozen=True):
     node_affinity: _NodeAffinity | None = None
 
 
+class _Container(_Struct, frozen=True):
+    env: tuple[Any, ...] | None = None
+    volume_mounts: tuple[Any, ...] | None = None
+
+
 class PodSpec(_Struct, frozen=True):
+    containers: tuple[_Container, ...] | None = None
+    init_containers: tuple[_Container, ...] | None = None
+    volumes: tuple[Any, ...] | None = None
     node_name: str | None = None
     node_selector: dict[str, str] | None = None
     host_network: bool | None = None

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from api.fields import Struct
+from api.labels import API_VERSION, KIND
 from api.spec import Spec
 from api.status import RECORD_VERSION, Status
 from kubeclient import Object
@@ -30,6 +31,12 @@ class DaemonSetJob(Struct, frozen=True):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def reference(self) -> dict[str, Any]:
+        """The owner reference of the objects that it controls."""
+        names = {"apiVersion": API_VERSION, "kind": KIND, "name": self.name, "uid": self.uid}
+        return {**names, "controller": True, "blockOwnerDeletion": True}
 
 
 class UnreadableStatus(Exception):

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from api.fields import DAYS, DNS_LABEL, LARGEST, TIME_OF_DAY
+from api.gang import SCHEDULERS, VOLCANO
 from api.schedule import Schedule, read_zone
-from api.spec import Maintenance, OnSuccess, Spec
+from api.spec import Maintenance, OnSuccess, PodGroup, Spec
 from api.template import read_template
 from api.types import describe
 from kubeclient import Selector, SelectorError
@@ -70,7 +71,12 @@ def _problems(spec: Spec) -> Iterator[str]:
             yield "spec.maxParallel: is required with maintenance"
         yield from _maintenance_problems(spec.maintenance)
         if spec.maintenance.reboot and spec.maintenance.reboot.by_job and template:
-            yield from _repetition_problems(spec.job_template["spec"])
+            why = "could run the script again after its reboot.byJob"
+            yield from _job_problems(_repeats(spec.job_template["spec"]), why)
+    if spec.gang and template:
+        yield from _gang_problems(spec, spec.job_template["spec"])
+    if spec.gang and spec.gang.pod_group:
+        yield from _pod_group_problems(spec.gang.pod_group)
 
 
 def _selector_problems(field: str, selector: dict[str, Any] | None) -> Iterator[str]:
@@ -174,13 +180,42 @@ def _maintenance_problems(maintenance: Maintenance) -> Iterator[str]:
             yield "spec.maintenance.blockedBy: is empty, so every Pod would block its node"
 
 
-def _repetition_problems(job: dict[str, Any]) -> Iterator[str]:
-    repeats = {
+def _gang_problems(spec: Spec, job: dict[str, Any]) -> Iterator[str]:
+    paced = {
+        "maxParallel": spec.max_parallel is not None,
+        "startIntervalSeconds": spec.start_interval_seconds,
+        "stages": spec.stages,
+        "topologyKey": spec.topology_key,
+        "maintenance": spec.maintenance,
+    }
+    for field in (field for field, value in paced.items() if value):
+        yield f"spec.{field}: cannot be set together with gang"
+    several = _repeats(job) | {"parallelism": job.get("parallelism") not in (None, 1)}
+    yield from _job_problems(several, "a gang's member is one Pod, and only the whole gang retries")
+    pod = job["template"]["spec"]
+    names = {f"template.spec.{field}": pod.get(field) for field in ("hostname", "subdomain")}
+    names["completionMode"] = job.get("completionMode") == "Indexed"
+    yield from _job_problems(names, "would change the DNS names of a gang's members")
+
+
+def _pod_group_problems(group: PodGroup) -> Iterator[str]:
+    field = "spec.gang.podGroup"
+    if group.scheduler not in SCHEDULERS:
+        yield f"{field}.scheduler: must be {' or '.join(SCHEDULERS)}"
+    if group.queue and group.scheduler != VOLCANO:
+        yield f"{field}.queue: only Volcano has queues"
+
+
+def _job_problems(fields: dict[str, Any], why: str) -> Iterator[str]:
+    return (f"spec.jobTemplate.spec.{field}: {why}" for field, value in fields.items() if value)
+
+
+def _repeats(job: dict[str, Any]) -> dict[str, Any]:
+    """By field, whether it lets a Job run its script more than once."""
+    return {
         "backoffLimit": job.get("backoffLimit"),
         "backoffLimitPerIndex": job.get("backoffLimitPerIndex"),
         "podFailurePolicy": job.get("podFailurePolicy"),
         "completions": job.get("completions") not in (None, 1),
         "template.spec.restartPolicy": job["template"]["spec"].get("restartPolicy") == "OnFailure",
     }
-    for field in (field for field, value in repeats.items() if value):
-        yield f"spec.jobTemplate.spec.{field}: could run the script again after its reboot.byJob"

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from api import labels
 from api.fields import DNS_LABEL
+from controller.actions.gang_control import GangControl
 from controller.actions.job_control import JobControl
 from controller.actions.node_control import NodeControl
 from controller.actions.report_control import ReportControl
@@ -79,6 +80,7 @@ def register(
         cluster,
         JobControl(manager, informers),
         NodeControl(manager, informers),
+        GangControl(manager),
         ReportControl(manager),
         StatusWriter(manager, owners),
         manager.clock,

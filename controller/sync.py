@@ -14,6 +14,8 @@ from api.defaults import with_defaults
 from api.labels import fingerprint
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
+from controller.actions.gang_actions import GangActions
+from controller.actions.gang_control import GangControl
 from controller.actions.job_actions import JobActions
 from controller.actions.job_control import JobControl
 from controller.actions.node_actions import NodeActions
@@ -24,12 +26,14 @@ from controller.actions.reports import Reports
 from controller.actions.status_writer import StatusWriter
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import ANY_NODE, Children, Cluster
+from controller.planner.actions import Start
 from controller.planner.deadline import enforce_deadline
 from controller.planner.eligibility import placement
+from controller.planner.gang import follow_gang
 from controller.planner.load import load
 from controller.planner.plan import Plan, plan
 from controller.planner.rollout import Rollout
-from controller.planner.run import Event, Inputs
+from controller.planner.run import Event, GangPhase, Inputs
 from controller.planner.status import events_of, status_of
 from controller.planner.triggers import begin_run
 from kubeclient import Cancelled, KubeError, NotFound, Object
@@ -48,6 +52,7 @@ class Context:
     cluster: Cluster
     job_control: JobControl
     node_control: NodeControl
+    gang_control: GangControl
     report_control: ReportControl
     status_writer: StatusWriter
     clock: Clock
@@ -85,6 +90,7 @@ class Handler:
         self._nodes = NodeActions(
             context.node_control, context.cluster, self._stored, self._clock, self._look_again
         )
+        self._gang = GangActions(context.gang_control, self._clock, self._look_again)
         self._reports = Reports(context.report_control, self._clock)
         self._allowed = obj.namespace in context.maintenance_namespaces
         self._started = self._clock.now().timestamp()
@@ -106,6 +112,7 @@ class Handler:
             if self._dsj.deleting:
                 self._context.on_gone(obj.key)
             elif rollout := self._observe(self._dsj, self._problems):
+                follow_gang(rollout)
                 begin_run(rollout)
                 enforce_deadline(rollout)
                 self.manage_daemonset_job(rollout)
@@ -116,6 +123,8 @@ class Handler:
         The status goes before the writes that it announces. So a result is stored before its Job
         is deleted, a start before its Job exists, and a crash between the two loses nothing.
         """
+        if obstacle := self._gang.obstacle(rollout):
+            rollout.inputs = replace(rollout.inputs, gang_obstacle=obstacle)
         planned = self._write_reports(rollout, plan(rollout))
         if planned.wake is not None:
             self._look_again(planned.wake - self._clock.now().timestamp())
@@ -180,6 +189,8 @@ class Handler:
             no_lock=self._nodes.no_lock,
             started=self._started,
             may_clean_up=not self._reports.hold_up_cleanup,
+            denials=tuple(filter(None, [self._jobs.denial, self._gang.denial])),
+            removed_objects=self._gang.take_removed(),
         )
 
     def _dry_run(self, dsj: DaemonSetJob, rollout: Rollout | None) -> str | None:
@@ -217,7 +228,7 @@ class Handler:
         stored = self._stored
         status = status_of(rollout, stored.status)
         events = events_of(rollout, stored.status, status)
-        acts = remove or planned.starts or planned.deletes or planned.resumes or planned.on_nodes
+        acts = remove or planned.writes
         if status != stored.status or rollout.unstored:
             before, wait = stored.status, stored.progress_at - self._clock.monotonic()
             progress_only = (status.observed_generation, status.conditions) == (
@@ -243,10 +254,12 @@ class Handler:
             log.debug("nodes wait to start", gate=planned.held_by)
         if planned.deletes:
             self._report("FailedDelete", jobs.delete(planned.deletes))
+        if planned.removes:
+            self._report("FailedDelete", self._gang.remove(rollout, planned.removes))
         if planned.adopts and self._may_retry():
             self._note_refusals(jobs.adopt(rollout.children, planned.adopts))
         if planned.starts or planned.resumes or planned.on_nodes:
-            errors = jobs.create(rollout, planned.starts) if planned.starts else []
+            errors = self._create(rollout, planned.starts) if planned.starts else []
             reason = "FailedCreate" if errors else "FailedMaintenance"
             errors += jobs.resume(rollout, planned.resumes) if planned.resumes else []
             self._note_refusals(errors + self._nodes.act(rollout, planned.on_nodes), reason)
@@ -255,6 +268,12 @@ class Handler:
         if rollout.summary.under_way:
             self._look_again(jobs.probe(rollout, had_events=self._had_events))
         self._nodes.seek_turn(rollout, planned.wants_lock)
+        if rollout.run.gang_phase == GangPhase.RUNNING:
+            self._gang.look_for_refused_pods(rollout)
+
+    def _create(self, rollout: Rollout, starts: Sequence[Start]) -> list[Exception]:
+        errors = self._gang.create(rollout) if starts[0].member else []
+        return errors or self._jobs.create(rollout, starts)
 
     def _should_remove(self, rollout: Rollout) -> bool:
         if not (self._context.remove_invalid and rollout.inputs.problems):

@@ -36,6 +36,11 @@ maintenance:
   # one there is an administrator of the nodes. While it is empty, the controller has no such right.
   namespaces: []
 
+gang:
+  # Lets the controller make the Service, the ConfigMap and the PodGroup of a gang. It can then read
+  # and delete any of those kinds where it works.
+  enabled: false
+
 # Always on, since even a single replica overlaps its successor during an upgrade.
 # retryPeriod < renewDeadline < leaseDuration.
 leaderElection:

@@ -16,7 +16,16 @@ from controller.cache.cluster import Children, Cluster
 from controller.cache.facts import JobFacts
 from controller.planner.actions import Resume, Start
 from controller.planner.rollout import Rollout
-from kubeclient import ApiError, KubeError, TransportError
+from controller.planner.run import CREATE_REFUSED, Denial
+from kubeclient import (
+    AlreadyExists,
+    ApiError,
+    BadRequest,
+    Forbidden,
+    Invalid,
+    KubeError,
+    TransportError,
+)
 from kuberuntime import slow_start
 from workqueue import Clock
 
@@ -48,6 +57,7 @@ class JobActions:
         self._control, self._cluster, self._stored = control, cluster, stored
         self._clock, self._executor = clock, executor
         self.last_create: datetime | None = None
+        self.denial: Denial | None = None
         #: When the last live read that has ended began.
         self.read_at = 0.0
         self._live_read: _LiveRead | None = None
@@ -58,11 +68,15 @@ class JobActions:
         owner = rollout.owner
         if starts[0].step:  # No other node starts while one is in maintenance with other settings.
             owner = with_defaults(replace(owner, spec=rollout.pinned))
-        builder = JobBuilder(owner, rollout.run.trigger)
+        builder, self.denial = JobBuilder(owner, rollout.run.trigger), None
 
         def create(start: Start) -> None:
             place = start.node, start.run, start.attempt
-            body = builder.build_step(*place, start.step) if start.step else builder.build(*place)
+            if start.member and (gang := rollout.run.gang):
+                body = builder.build_member(*place, start.member - 1, gang.size)
+            else:
+                step = start.step
+                body = builder.build_step(*place, step) if step else builder.build(*place)
             try:
                 self._cluster.expect(self._control.create(rollout.owner, body))
             except Exception as error:
@@ -70,6 +84,8 @@ class JobActions:
                     rollout.children.require_live_read(start.node.name)
                 elif _may_be_about_the_node(error):
                     rollout.children.note_refusal(start.node.name)
+                if isinstance(error, BadRequest | Forbidden | Invalid | AlreadyExists):
+                    self.denial = Denial(start.node.name, *place[1:], CREATE_REFUSED, str(error))
                 raise
             if not start.step:
                 self.last_create = self._clock.now()

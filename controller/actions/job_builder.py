@@ -7,9 +7,11 @@ import msgspec
 
 from api import labels
 from api.claim import Step
+from api.defaults import containers_of
 from api.spec import Maintenance
 from api.template import read_template
 from api.types import DaemonSetJob
+from controller.actions.gang_builder import join_gang
 from controller.cache.facts import NodeFacts, Trigger
 
 # A kubelet can start a Pod again after a reboot, whatever its restart policy.
@@ -70,7 +72,7 @@ class JobBuilder:
                     labels.RUN_ANNOTATION: str(run),
                     labels.ATTEMPT_ANNOTATION: str(attempt),
                 },
-                "ownerReferences": [owner_reference(owner)],
+                "ownerReferences": [owner.reference],
             },
             "spec": {**self._spec, "template": pod},
         }
@@ -86,7 +88,7 @@ class JobBuilder:
         by_job = step is Step.RUN and settings.reboot and settings.reboot.by_job
         if node.claim and (by_job or step is Step.REBOOT):
             boot_id = {"name": labels.BOOT_ID_VARIABLE, "value": node.claim.boot_id}
-            for container in (*(pod.get("initContainers") or ()), *pod["containers"]):
+            for container in containers_of(pod):
                 container["env"] = [*(container.get("env") or ()), boot_id]
         name = labels.job_name(owner.name, owner.uid, node.name, node.uid, run, attempt, step)
         job["metadata"]["name"] = name
@@ -95,10 +97,20 @@ class JobBuilder:
         job["spec"]["suspend"] = True
         return job
 
+    def build_member(
+        self, node: NodeFacts, run: int, attempt: int, rank: int, size: int
+    ) -> dict[str, Any]:
+        owner, job = self._owner, copy.deepcopy(self.build(node, run, attempt))
+        join_gang(job, owner, labels.gang_name(owner.name, owner.uid, run, attempt), rank, size)
+        return job
+
     def specimen(self) -> dict[str, Any]:
         """A Job for a dry run. It keeps the template's own affinity, so that is checked too."""
         job = self.build(NodeFacts("dry-run", "", ""), run=0, attempt=0)
         job["spec"]["template"]["spec"] = self._pod_spec
+        if self._owner.spec.gang:
+            job = copy.deepcopy(job)
+            join_gang(job, self._owner, "dry-run", rank=0, size=1)
         return job
 
     def _pinned(self, node: str) -> dict[str, Any]:
@@ -107,17 +119,6 @@ class JobBuilder:
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         return {**affinity, "nodeAffinity": {**(affinity.get("nodeAffinity") or {}), **required}}
-
-
-def owner_reference(owner: DaemonSetJob) -> dict[str, Any]:
-    return {
-        "apiVersion": labels.API_VERSION,
-        "kind": labels.KIND,
-        "name": owner.name,
-        "uid": owner.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
 
 
 def _command(step: Step, settings: Maintenance) -> list[str]:

@@ -1,6 +1,5 @@
 """Carries out one DaemonSetJob's actions on Nodes, and polls for what no watch shows."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from api.claim import Step
@@ -9,6 +8,7 @@ from api.status import Waiting
 from controller.actions import node_writes
 from controller.actions.lock import Lock
 from controller.actions.node_control import NodeControl
+from controller.actions.poll import Poll
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import Cluster
 from controller.cache.facts import DrainProgress
@@ -18,27 +18,7 @@ from kubeclient import ApiError, KubeError
 from kuberuntime import DrainBlocked
 from workqueue import Clock
 
-_SHORTEST_POLL = 0.1
-_LONGEST_POLL, _LONGEST_POLL_OF_ALL_PODS = 5.0, 15.0
-
-
-class _Poll:
-    """The longer something has been waited for, the less often it is asked after."""
-
-    def __init__(self, clock: Clock, longest: float = _LONGEST_POLL) -> None:
-        self._clock, self._longest = clock, longest
-        self._began, self._due = clock.monotonic(), -math.inf
-
-    def is_due(self) -> bool:
-        """If so, the next wait begins."""
-        now = self._clock.monotonic()
-        if is_due := self._due <= now:
-            self._due = now + min(max(_SHORTEST_POLL, (now - self._began) / 8), self._longest)
-        return is_due
-
-    @property
-    def wait(self) -> float:
-        return max(1e-3, self._due - self._clock.monotonic())
+_LONGEST_POLL_OF_ALL_PODS = 15.0
 
 
 class NodeActions:
@@ -58,10 +38,10 @@ class NodeActions:
         #: For the next pass alone, since each start is a turn at the lock.
         self.has_lock = False
         self.no_lock: Waiting | None = None
-        self._lock_poll: _Poll | None = None
-        self._blockers_poll: _Poll | None = None
+        self._lock_poll: Poll | None = None
+        self._blockers_poll: Poll | None = None
         self._drains: dict[
-            tuple[str, tuple[int, ...]], tuple[_Poll, Callable[[str], list[str]]]
+            tuple[str, tuple[int, ...]], tuple[Poll, Callable[[str], list[str]]]
         ] = {}
         self._has_rights_for: tuple[int, Maintenance] | None = None
 
@@ -91,7 +71,7 @@ class NodeActions:
         at_work = rollout.summary.in_maintenance
         self._drains = {key: drain for key, drain in self._drains.items() if key[0] in at_work}
         if settings and wants_lock:
-            self._lock_poll = self._lock_poll or _Poll(self._clock)
+            self._lock_poll = self._lock_poll or Poll(self._clock)
             if self._lock_poll.is_due():
                 self.no_lock = self._acquire(rollout, settings)
                 self.has_lock = self.no_lock is None and not self._blockers_changed(
@@ -105,7 +85,7 @@ class NodeActions:
             self._lock_poll = None
 
         if settings and rollout.run.is_open and rollout.may_start and rollout.children.blockers:
-            self._blockers_poll = self._blockers_poll or _Poll(
+            self._blockers_poll = self._blockers_poll or Poll(
                 self._clock, _LONGEST_POLL_OF_ALL_PODS
             )
             is_new = self._blockers_poll.is_due() and self._blockers_changed(rollout, settings)
@@ -141,7 +121,7 @@ class NodeActions:
             drainer = self._control.drainer(
                 rollout.owner, (maintenance and maintenance.drain) or Drain()
             )
-            self._drains[name, action.of] = _Poll(self._clock), drainer
+            self._drains[name, action.of] = Poll(self._clock), drainer
         poll, evict_pods = self._drains[name, action.of]
         if not poll.is_due():
             return self._look_again(poll.wait)

@@ -11,6 +11,7 @@ from api import labels
 from api.claim import Claim, read_claim
 from api.spec import Drain, Maintenance
 from api.types import DaemonSetJob
+from controller.actions.rights import Right, missing_rights
 from controller.cache.informers import Informers
 from controller.planner.run import Event
 from kubeclient import Cancellation, Client, NotFound, Object, Resource, Selector
@@ -84,25 +85,14 @@ class NodeControl:
         return blocking_pods(self._manager.client, owner, selector, self._cancel)
 
     def missing_rights(self, owner: DaemonSetJob, settings: Maintenance) -> list[str]:
-        wanted = [("get", "", "nodes", ""), ("patch", "", "nodes", "")]
-        wanted += [(verb, "batch", "jobs", owner.namespace) for verb in ("create", "patch")]
+        wanted = [Right("get", "", "nodes"), Right("patch", "", "nodes")]
+        wanted += [Right(verb, "batch", "jobs", owner.namespace) for verb in ("create", "patch")]
         wanted += [
-            (verb, _LEASES, "leases", LOCK_NAMESPACE) for verb in ("get", "create", "update")
+            Right(verb, _LEASES, "leases", LOCK_NAMESPACE) for verb in ("get", "create", "update")
         ]
-        wanted += [("list", "", "pods", "")] * bool(settings.drain or settings.blocked_by)
-        wanted += [("create", "", "pods/eviction", "")] * bool(settings.drain)
-        return [
-            f"{verb} {resource}" + (f" in {namespace}" if namespace else "")
-            for verb, group, resource, namespace in wanted
-            if not self._may(verb, group, resource, namespace)
-        ]
-
-    def _may(self, verb: str, group: str, resource: str, namespace: str) -> bool:
-        resource, _, subresource = resource.partition("/")
-        what = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
-        body = {"spec": {"resourceAttributes": what | {"namespace": namespace}}, "metadata": {}}
-        reviews = self._resource("authorization.k8s.io/v1", "SelfSubjectAccessReview")
-        return bool(reviews.create(body, cancel=self._cancel)["status"]["allowed"])
+        wanted += [Right("list", "", "pods")] * bool(settings.drain or settings.blocked_by)
+        wanted += [Right("create", "", "pods/eviction")] * bool(settings.drain)
+        return missing_rights(self._manager, wanted)
 
     @cached_property
     def _account(self) -> str:

@@ -7,7 +7,6 @@ import msgspec
 from api import labels
 from api.report import REPORT_KIND, DaemonSetJobReport
 from api.types import DaemonSetJob
-from controller.actions.job_builder import owner_reference
 from kubeclient import NotFound, Object, Resource
 from kuberuntime import Manager
 
@@ -41,7 +40,7 @@ class ReportControl:
                 labels.OWNER_UID_LABEL: owner.uid,
                 labels.RUN_LABEL: str(piece.run),
             }
-            owners = [owner_reference(owner)]
+            owners = [owner.reference]
             body["metadata"] = {"name": name, "labels": marks, "ownerReferences": owners}
         write = self._reports.update if stored else self._reports.create
         write(body, owner.namespace, timeout=_SECONDS, cancel=self._cancel)

@@ -32,6 +32,7 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     boot_id: str = ""
     unschedulable: bool = False
     claim: Claim | None = None
+    address: str = ""
 
     @property
     def ready(self) -> bool:
@@ -75,6 +76,9 @@ class JobFacts(_Child, frozen=True, kw_only=True):
     step: Step | None = None
     #: Of a step: it is suspended until the status has recorded it.
     unrecorded: bool = False
+    #: In a gang: one more than its rank, and how many members there are.
+    member: int = 0
+    gang_size: int = 0
     completions: int = 1
     had_pod: bool = False
     #: While it is between two Pods: the longest that the Job controller waits to make the next.

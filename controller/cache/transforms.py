@@ -65,10 +65,16 @@ class _NodeInfo(_Wire):
     boot_id: str = msgspec.field(default="", name="bootID")
 
 
+class _Address(_Wire):
+    type: str = ""
+    address: str = ""
+
+
 class _Status(_Wire):
     conditions: tuple[_Condition, ...] = ()
     # A Node's.
     node_info: _NodeInfo | None = None
+    addresses: tuple[_Address, ...] = ()
     # A Job's.
     active: int = 0
     succeeded: int = 0
@@ -111,6 +117,7 @@ def node_facts(node: Object) -> NodeFacts:
     wire = node.view(_Any)
     created = wire.metadata.creation_timestamp
     silence, ready = (wire.status.condition("Ready", status) for status in ("Unknown", "True"))
+    addresses = {each.type: each.address for each in reversed(wire.status.addresses)}
     return NodeFacts(
         name=sys.intern(node.name),
         uid=node.uid,
@@ -123,6 +130,7 @@ def node_facts(node: Object) -> NodeFacts:
         boot_id=wire.status.node_info.boot_id if wire.status.node_info else "",
         unschedulable=wire.spec.unschedulable,
         claim=read_claim(wire.metadata.annotations),
+        address=addresses.get("InternalIP") or addresses.get("ExternalIP", ""),
     )
 
 
@@ -139,6 +147,7 @@ def job_facts(job: Object) -> JobFacts:
         finished = None  # Its Pod ended because the Job was deleted. That is no result.
     ours, uid = owner.kind == labels.KIND, notes.get(labels.NODE_UID_ANNOTATION)
     label = labels.owner_label(owner.name) if ours else job.labels.get(labels.OWNER_LABEL, "")
+    gang_size = _number(notes.get(labels.GANG_SIZE_ANNOTATION, ""))
     return JobFacts(
         name=job.name,
         uid=job.uid,
@@ -156,6 +165,8 @@ def job_facts(job: Object) -> JobFacts:
         attempt=_number(notes.get(labels.ATTEMPT_ANNOTATION, "")) or 1,
         step=_STEPS.get(notes.get(labels.STEP_ANNOTATION, "")),
         unrecorded=labels.UNRECORDED_ANNOTATION in notes,
+        member=_number(notes.get(labels.RANK_ANNOTATION, "")) + 1 if gang_size else 0,
+        gang_size=gang_size,
         completions=wire.spec.completions,
         had_pod=bool(
             status.active + status.succeeded + status.failed + status.terminating

@@ -14,6 +14,8 @@ class Start(msgspec.Struct, frozen=True):
     run: int
     attempt: int
     step: Step | None = None
+    #: As in `NodeRecord`.
+    member: int = 0
 
 
 class Resume(msgspec.Struct, frozen=True):

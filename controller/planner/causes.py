@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from controller.cache.facts import JobFacts, Observed
-from controller.planner.run import DEADLINE_EXCEEDED
+from controller.planner.run import DEADLINE_EXCEEDED, GANG_FAILED
 from controller.store.records import NodeRecord
 
 #: What a Job says of any Pod's failure.
@@ -73,6 +73,8 @@ def describe_failure(record: NodeRecord) -> str:
     """From the record alone, once the Job is gone."""
     if record.reason == JOB_VANISHED:
         return "its Job vanished twice before it gave a result"
+    if record.reason == GANG_FAILED:
+        return "torn down, because another member failed"
     code = record.exit_code
     cause = f"exited with code {code}" if code else f"ended in {record.reason}"
     return f"attempt {record.attempts} {cause}" if record.attempts else "never started"
@@ -101,13 +103,18 @@ def obstacle(job: JobFacts, observed: Observed, waiting_since: float) -> Cause:
 
 def blocker(record: NodeRecord, observed: Observed) -> Cause:
     """What keeps a node that has no running Job from getting one. Empty if nothing does."""
-    left = [f"Pod {pod.name}" for pod in observed.pods if pod.live]
-    left += [f"Job {job.name}" for job in observed.jobs if job.deleted and not job.gone]
-    if left:
-        return Cause("BlockedByOldPod", f"{left[0]} is still on the node")
+    if left := leftover(observed):
+        return Cause("BlockedByOldPod", f"{left} is still on the node")
     if record.out_of_service:
         return Cause(NODE_UNREACHABLE, "the node has not returned since its last Job")
     return Cause()
+
+
+def leftover(observed: Observed) -> str:
+    """A live Pod, or a Job that is on its way out. Empty if there is neither."""
+    left = [f"Pod {pod.name}" for pod in observed.pods if pod.live]
+    left += [f"Job {job.name}" for job in observed.jobs if job.deleted and not job.gone]
+    return left[0] if left else ""
 
 
 def has_begun(job: JobFacts, observed: Observed) -> bool:

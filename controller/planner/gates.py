@@ -8,8 +8,18 @@ from typing import NamedTuple
 
 from api.labels import approval
 from api.windows import next_opening
-from controller.planner.rollout import Rollout
-from controller.planner.run import BUDGET_EXCEEDED, CREATE_REFUSED, OUT_OF_SERVICE, TEMPLATE_CHANGED
+from controller.planner.causes import leftover
+from controller.planner.rollout import Judged, Rollout
+from controller.planner.run import (
+    BETWEEN_ATTEMPTS,
+    BUDGET_EXCEEDED,
+    CREATE_REFUSED,
+    GANG_FAILED,
+    OUT_OF_SERVICE,
+    TEMPLATE_CHANGED,
+    GangPhase,
+)
+from controller.store.records import FINISHED
 
 
 class Hold(NamedTuple):
@@ -24,7 +34,8 @@ class Hold(NamedTuple):
 
 def strictest_hold(rollout: Rollout) -> Hold:
     """Of all gates but the lock, which is asked for only when these are open."""
-    holds = filter(None, (gate(rollout) for gate in _GATES))
+    gates = _GATES_WITHIN_GANG if rollout.run.gang_phase == GangPhase.RUNNING else _GATES
+    holds = filter(None, (gate(rollout) for gate in gates))
     return min(holds, key=lambda hold: hold.room, default=Hold("", math.inf))
 
 
@@ -41,9 +52,22 @@ def why_stopped(rollout: Rollout) -> str:
         return BUDGET_EXCEEDED
     if rollout.pending and rollout.summary.out_of_service >= rollout.max_parallel:
         return OUT_OF_SERVICE
+    awaits_gang = rollout.spec.gang and rollout.run.gang_phase in BETWEEN_ATTEMPTS
+    if rollout.pending and awaits_gang and rollout.failed_in_run:
+        return GANG_FAILED
     # The run's own template is gone, and the new one must wait for the next tick.
     outdated = rollout.spec.schedule and rollout.revision != rollout.run.revision
     return TEMPLATE_CHANGED if rollout.pending and outdated else ""
+
+
+def awaited_by_gang(rollout: Rollout) -> dict[str, Judged]:
+    """The nodes that must be clear for an attempt: its own, and those of the one before."""
+    names = {turn.name for turn in rollout.next_in_line}
+    return {
+        name: each
+        for name, each in rollout.nodes.items()
+        if name in names or (rollout.run.gang and each.state.record.phase not in FINISHED)
+    }
 
 
 def _suspension(rollout: Rollout) -> Hold | None:
@@ -95,8 +119,27 @@ def _window(rollout: Rollout) -> Hold | None:
     opens = next_opening(spec.windows, spec.time_zone, rollout.time)
     if opens <= rollout.time:
         return None
+    if rollout.run.gang_phase == GangPhase.RETRYING:
+        return None
     room = 0 if spec.maintenance else _retries_in_line(rollout)
     return Hold("Window", room, opens.timestamp(), "No window is open")
+
+
+def _gang(rollout: Rollout) -> Hold | None:
+    """All or none."""
+    spec, gang = rollout.spec, rollout.run.gang
+    if not (spec.gang and rollout.pending):
+        return None
+    if obstacle := rollout.inputs.gang_obstacle:
+        return Hold("Blocked", message=obstacle)
+    due = gang.retry_time.timestamp() if gang and gang.retry_time else 0
+    if due > rollout.now:
+        return Hold("Gang", until=due)
+    awaited = awaited_by_gang(rollout).values()
+    if any(leftover(each.observed) or each.observed.needs_live_read for each in awaited):
+        return Hold("Gang", until=due + spec.stuck_timeout_seconds)
+    is_whole = len(rollout.next_in_line) == rollout.pending and not rollout.summary.under_way
+    return None if is_whole else Hold("Gang")
 
 
 def _live_read(rollout: Rollout) -> Hold | None:
@@ -111,7 +154,7 @@ def _refusal(rollout: Rollout) -> Hold | None:
 
 def _budget(rollout: Rollout) -> Hold | None:
     """Each retry may yet fail. Until the budget could bear that, only retries start."""
-    if rollout.summary.retrying <= rollout.failures_left:
+    if rollout.summary.retrying <= rollout.failures_left or rollout.spec.gang:
         return None
     return Hold("Retries", room=_retries_in_line(rollout))
 
@@ -140,9 +183,12 @@ _GATES: tuple[Callable[[Rollout], Hold | None], ...] = (
     _approval,
     _blocked,
     _window,
+    _gang,
     _live_read,
     _refusal,
     _budget,
     _limit,
     _interval,
 )
+#: Once a gang has begun, its other members follow as soon as they can.
+_GATES_WITHIN_GANG = (_live_read, _refusal)

@@ -4,15 +4,17 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from api.status import GangStatus
 from api.types import DaemonSetJob
 from controller import store
 from controller.cache.cluster import Children
 from controller.cache.facts import JobFacts, Trigger
 from controller.planner.eligibility import Placement
+from controller.planner.gang import members_of, objects_of
 from controller.planner.rollout import Rollout
-from controller.planner.run import CREATE_REFUSED, Event, Inputs, Run
+from controller.planner.run import CREATE_REFUSED, Event, GangPhase, Inputs, Run
 from controller.planner.triggers import chosen_nodes
-from controller.store.records import NodePhase
+from controller.store.records import NodePhase, NodeRecord
 
 
 def load(children: Children, placement: Placement, inputs: Inputs, now: datetime) -> Rollout:
@@ -31,6 +33,8 @@ def load(children: Children, placement: Placement, inputs: Inputs, now: datetime
         }
     rollout = Rollout(children, placement, run, records)
     rollout.observe(inputs, now)
+    if record is None and run.gang and len(members_of(rollout)) < run.gang.size:
+        rollout.lost_members.append(("", NodeRecord(NodePhase.LOST)))
     if record is None and run.number:
         rollout.events.append(Event("RunStarted", f"Run {run.number} started"))
         rerun = owner.spec.rerun
@@ -52,7 +56,7 @@ def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
     ran_all_again = spec.run_id or (spec.rerun and not (spec.rerun.failed_only or spec.rerun.nodes))
     trigger = Trigger(number if ran_all_again or spec.schedule else 1, spec.run_id, rerun_id)
     trigger = (newest and newest.trigger) or trigger
-    return Run(
+    run = Run(
         number=0 if spec.schedule else number,
         base=max(1, trigger.base),
         revision=(not spec.schedule and newest and newest.revision) or spec.revision,
@@ -61,4 +65,15 @@ def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
         last_tick=datetime.fromtimestamp(trigger.tick, UTC) if trigger.tick else None,
         last_start=datetime.fromtimestamp(newest.created, UTC) if newest else None,
         start_time=None if spec.schedule else owner.status.start_time,
+    )
+    return _with_gang(run, owner, newest) if newest and newest.member and run.number else run
+
+
+def _with_gang(run: Run, owner: DaemonSetJob, job: JobFacts) -> Run:
+    """The Job's attempt goes on, or ends as its members' Jobs have."""
+    return replace(
+        run,
+        gang=GangStatus(GangPhase.RUNNING, job.attempt, job.gang_size, run.last_start),
+        gang_objects=(objects_of(owner, job.run, job.attempt),),
+        retries=job.attempt - 1,
     )

@@ -10,7 +10,7 @@ from controller.planner import causes, step_state, steps
 from controller.planner.actions import Action
 from controller.planner.causes import Cause
 from controller.planner.node_view import NodeView, Policy
-from controller.planner.run import TEARDOWNS
+from controller.planner.run import GANG_FAILED, TEARDOWNS
 from controller.planner.step_view import StepView
 from controller.planner.transitions import is_blocked, transition
 from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
@@ -220,8 +220,8 @@ def _must_go(job: JobFacts, current: JobFacts | None, record: NodeRecord, node: 
     # A deadline, an abort, a stuck node and a duplicate Job all end here.
     if job.unrecorded or job is not node.running or record.phase in (*FINISHED, Phase.TERMINATING):
         return True
-    # A Job of an earlier run is left to finish, if it can.
-    hopeless = node.is_stuck or causes.cannot_begin(job, node.observed)
+    # A Job of an earlier run is left to finish, if it can. That of a gang's member cannot alone.
+    hopeless = bool(job.member) or node.is_stuck or causes.cannot_begin(job, node.observed)
     stopped = policy.spec.abort or bool(policy.teardown)
     return not is_current and (hopeless or stopped or node.gives_up_unwanted)
 
@@ -252,6 +252,8 @@ def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple
 
 def _failure(record: NodeRecord, job: JobFacts | None, node: NodeView) -> Cause:
     """The record keeps only a code for the reason. The Job and its Pod say more while they last."""
+    if record.reason == GANG_FAILED:
+        return Cause(record.reason, causes.describe_failure(record))
     if record.stuck:
         cause = node.obstacle if node.running else causes.blocker(record, node.observed)
         if cause.reason and record.reason in (cause.reason, "JobFailed"):

@@ -8,6 +8,7 @@ from api.spec import OnSuccess, Spec
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes
 from controller.planner.eligibility import ELIGIBLE, UNSELECTED, Eligibility, Placement
+from controller.planner.run import BETWEEN_ATTEMPTS, GangPhase
 from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
 
 #: How long a Pod's event is awaited after the Node's or the Job's, before a live read.
@@ -48,6 +49,9 @@ class Policy(msgspec.Struct, frozen=True):
     #: Whether a node that has begun may go on to be cordoned.
     may_claim: bool
     started: float
+    #: The phase and the number of the gang's latest attempt.
+    gang_phase: str
+    gang_attempt: int
 
 
 class NodeView:
@@ -101,8 +105,15 @@ class NodeView:
         )
 
     def is_excluded(self, record: NodeRecord) -> bool:
-        """Whether a rerun of named nodes leaves this one out."""
-        return record.run < self.policy.only_from
+        """Whether a rerun of named nodes leaves this one out, or a gang has begun without it."""
+        is_late = self.policy.gang_phase not in BETWEEN_ATTEMPTS and not record.member
+        return is_late or record.run < self.policy.only_from
+
+    def is_torn_down_with_gang(self, record: NodeRecord, job: JobFacts | None) -> bool:
+        """Not if its Pod has ended by itself: then its Job is about to give its own result."""
+        if not (record.member and self.policy.gang_phase in (GangPhase.RETRYING, GangPhase.FAILED)):
+            return False
+        return not (job and any(pod.finished for pod in self.observed.pods_of(job)))
 
     @property
     def is_ruled_out(self) -> bool:
@@ -218,11 +229,16 @@ class NodeView:
 
     def _counts(self, job: JobFacts, record: NodeRecord) -> bool:
         policy = self.policy
+        is_of_the_gang = (policy.gang_phase, policy.gang_attempt) == (
+            GangPhase.RUNNING,
+            job.attempt,
+        )
         return (
             not self.is_deleted
             and not policy.spec.maintenance  # No one Job proves a maintenance.
             and job.run >= max(policy.base, record.run)
             and job.attempt > record.attempts
+            and (not job.member or is_of_the_gang)
             and job.revision in ("", policy.revision)
             and (job.trigger is None or job.trigger.run_id == policy.run_id)
         )

@@ -6,16 +6,24 @@ import msgspec
 from msgspec.structs import replace
 
 from api.spec import Maintenance
-from api.status import Waiting
+from api.status import GangObjects, Waiting
 from controller.cache.facts import JobFacts, NodeFacts
 from controller.planner import steps
 from controller.planner.actions import NodeAction, Resume, Start
 from controller.planner.deadline import deadline
+from controller.planner.gang import begin_attempt, unused_objects
 from controller.planner.gates import Hold, lock_hold, strictest_hold, why_stopped
 from controller.planner.node_state import SUCCEEDED
 from controller.planner.pinning import pin
 from controller.planner.rollout import Rollout
-from controller.planner.run import COMPLETE, NODES_FAILED, OUT_OF_SERVICE, SCHEDULED
+from controller.planner.run import (
+    BETWEEN_ATTEMPTS,
+    COMPLETE,
+    NODES_FAILED,
+    OUT_OF_SERVICE,
+    SCHEDULED,
+    GangPhase,
+)
 from controller.planner.stages import assign_stages
 from controller.planner.status import timestamp
 from controller.planner.triggers import next_tick_due, takes_late_nodes
@@ -45,6 +53,12 @@ class Plan(msgspec.Struct, frozen=True):
     held_by: str = ""
     #: When the plan will differ even if nothing happens.
     wake: float | None = None
+    #: Those of a gang's attempts that are over.
+    removes: Sequence[GangObjects] = ()
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.starts or self.deletes or self.resumes or self.on_nodes or self.removes)
 
 
 def plan(rollout: Rollout) -> Plan:
@@ -96,6 +110,7 @@ def plan(rollout: Rollout) -> Plan:
         or any(state.needs_live_read for state in rollout.deleted_states.values()),
         held_by=hold.reason if len(rollout.next_in_line) > len(starts) else "",
         wake=min(timers, default=None),
+        removes=unused_objects(rollout),
     )
 
 
@@ -112,7 +127,7 @@ def _end_if_finished(rollout: Rollout) -> None:
         rollout.end(run.returns_to)
     elif rollout.summary.excluded and takes_late_nodes(rollout):
         rollout.update(only_from=0)  # These came late, and would reopen the run at once.
-    elif rollout.failed:
+    elif rollout.failed or run.gang_phase not in ("", GangPhase.PENDING, GangPhase.SUCCEEDED):
         rollout.end(NODES_FAILED)
     else:
         rollout.end(OUT_OF_SERVICE if rollout.summary.claimed else COMPLETE)
@@ -138,6 +153,9 @@ def _waiting(hold: Hold) -> Waiting | None:
 def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFacts]]:
     """Gives each slot to a node, which starts or first loses its finished Jobs."""
     starts, finished = [], []
+    awaits_attempt = rollout.spec.gang and rollout.run.gang_phase in BETWEEN_ATTEMPTS
+    if awaits_attempt and slots and rollout.next_in_line and (in_the_way := begin_attempt(rollout)):
+        return [], [job for job in in_the_way if job.owner_uid]
     for turn in rollout.next_in_line[:slots]:
         observed, group = rollout.nodes[turn.name].observed, rollout.nodes[turn.name].state.group
         if rollout.spec.stages:
@@ -175,7 +193,7 @@ def _start(rollout: Rollout, node: NodeFacts) -> Start:
     elif record.process != process:  # Its Job may have come and gone.
         rollout.put(node.name, replace(record, process=process, repeated=True))
         rollout.repeated.append(node.name)
-    return Start(node, record.run, record.attempts)
+    return Start(node, record.run, record.attempts, member=record.member)
 
 
 def _expiry(rollout: Rollout) -> float | None:

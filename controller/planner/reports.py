@@ -39,12 +39,13 @@ def _finished(rollout: Rollout, key: str, result: Result) -> NodeReport:
     ended = ended or (rollout.now if result.is_new else None)
     began = min((each.created for each in (*steps, job) if each), default=None)
     outputs = [pod.output for pod in observed.pods_of(job) if pod.output] if job else []
-    is_lost = record.phase is Phase.LOST
+    is_lost, named = record.phase is Phase.LOST, rollout.failed_nodes.get(key)
+    message = named.message if named and named.reason == state.reason else state.message
     return NodeReport(
         name=result.name,
         outcome=LOST if is_lost else state.status,
         reason="NodeLost" if is_lost else state.reason,
-        message="deleted while its Pod ran" if is_lost else state.message[:LONGEST_MESSAGE],
+        message="deleted while its Pod ran" if is_lost else message[:LONGEST_MESSAGE],
         exit_code=0 if succeeded and record.attempts else record.exit_code or None,
         attempts=record.attempts,
         step=record.step.value if record.step and not succeeded else "",

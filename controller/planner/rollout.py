@@ -29,7 +29,7 @@ from controller.planner.node_state import (
 )
 from controller.planner.node_view import Policy
 from controller.planner.pinning import read_pinned, settings_of
-from controller.planner.run import TEARDOWNS, Event, Inputs, Run, RunReport
+from controller.planner.run import TEARDOWNS, Event, GangPhase, Inputs, Run, RunReport
 from controller.planner.summary import RolloutSummary, Turn
 from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
@@ -106,6 +106,8 @@ class Rollout:
         # What has yet to be taken for the reports. The first is by node id.
         self.results: dict[str, Result] = {}
         self.earlier_runs: list[RunReport] = []
+        #: The gang's members that are gone without having succeeded, with their last records.
+        self.lost_members: list[tuple[str, NodeRecord]] = []
         self.placement = placement
         self._policy: Policy | None = None
         self._read_at = 0.0
@@ -131,15 +133,22 @@ class Rollout:
 
     def end(self, outcome: str) -> None:
         ending = {"completion_time": self.stamp, "ended_generation": self.owner.generation}
-        self.update(outcome=outcome, only_from=0, returns_to="", **ending)
+        gang = self.run.gang
+        if gang and gang.phase in (GangPhase.RUNNING, GangPhase.RETRYING):
+            gang = replace(gang, phase=GangPhase.FAILED, retry_time=None)
+        self.update(outcome=outcome, only_from=0, returns_to="", gang=gang, **ending)
 
     def reset(self, ids: Iterable[str] | None, **fields: Any) -> None:
         """Makes the nodes with these ids, or all, pending again in a run with these fields."""
+        pending = NodeRecord(run=0 if ids is None else fields.get("number", self.run.number))
+        self.put_all(dict.fromkeys(self.records if ids is None else ids, pending), **fields)
+
+    def put_all(self, records: Mapping[str, NodeRecord], **fields: Any) -> None:
+        """Changes the run and these records, by node id, before any node is judged by them."""
         self.run = replace(self.run, **fields)
-        first = 0 if ids is None else self.run.number
-        for key in list(self.records if ids is None else ids):
+        for key, record in records.items():
             out_of_service = self.records.get(key, _NO_RECORD).out_of_service
-            self._put(key, NodeRecord(run=first, out_of_service=out_of_service))
+            self._put(key, replace(record, out_of_service=out_of_service))
         self.failed_nodes = {
             key: failure
             for key, failure in self.failed_nodes.items()
@@ -165,7 +174,8 @@ class Rollout:
 
     @property
     def may_begin_run(self) -> bool:
-        return self.may_start and not self.summary.in_maintenance
+        is_busy = self.summary.in_maintenance or self.run.gang_phase == GangPhase.RUNNING
+        return self.may_start and not is_busy
 
     @property
     def pinned(self) -> Spec:
@@ -225,10 +235,14 @@ class Rollout:
         return limit
 
     @property
+    def failed_in_run(self) -> int:
+        return self.summary.failed_in_run + self.run.failed_and_gone_in_run
+
+    @property
     def failures_left(self) -> float:
         """Below zero once the failure budget is exceeded."""
-        failed = self.summary.failed_in_run + self.run.failed_and_gone_in_run
-        return self._scaled(self.spec.failure_budget, self.desired, round_up=False) - failed
+        budget = self._scaled(self.spec.failure_budget, self.desired, round_up=False)
+        return budget - self.failed_in_run
 
     @property
     def lost_too_many(self) -> bool:
@@ -315,6 +329,8 @@ class Rollout:
             return
         del self.deleted[key]
         self._put(key, _NO_RECORD)
+        if record.member and state.record.phase is not Phase.SUCCEEDED:
+            self.lost_members.append((name, state.record))
         if state.record.phase is Phase.FAILED:
             in_run = run.failed_and_gone_in_run + (state.record.run == run.number)
             counts = {"failed_and_gone": run.failed_and_gone + 1, "failed_and_gone_in_run": in_run}
@@ -396,4 +412,6 @@ class Rollout:
             and self.may_start
             and not (run.held or run.stopped),
             started=inputs.started,
+            gang_phase=run.gang_phase,
+            gang_attempt=run.gang.attempt if run.gang else 0,
         )

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime
+from enum import StrEnum
 
 import msgspec
 
 from api.report import NodeReport
-from api.status import RECORD_VERSION, Record, Status, Waiting
+from api.status import RECORD_VERSION, GangObjects, GangStatus, Record, Status, Waiting
 from controller.cache.facts import Trigger
 
 # The values of `Run.outcome`.
@@ -18,6 +19,8 @@ OUT_OF_SERVICE = "NodesOutOfService"
 DEADLINE_EXCEEDED = "DeadlineExceeded"
 ABORTED = "Aborted"
 TEMPLATE_CHANGED = "TemplateChanged"
+#: A node failed before its gang could begin. Also the reason of a member that was torn down.
+GANG_FAILED = "GangFailed"
 #: Some nodes were rerun before the schedule's first tick, which the others still wait for.
 SCHEDULED = "Scheduled"
 
@@ -29,6 +32,21 @@ NOT_ALLOWED = "MaintenanceNotAllowed"
 
 #: The outcomes that delete unfinished Jobs.
 TEARDOWNS = (ABORTED, DEADLINE_EXCEEDED)
+
+
+class GangPhase(StrEnum):
+    """The values are stored. `gang.py` draws the transitions."""
+
+    #: The attempt was given up before it had a Job.
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RETRYING = "Retrying"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+#: While the next attempt's members are not chosen yet. The first is before any attempt.
+BETWEEN_ATTEMPTS = ("", GangPhase.PENDING, GangPhase.RETRYING)
 
 
 def without_nodes(record: Record) -> Record:
@@ -50,6 +68,7 @@ class Run(Record, frozen=True):
     held: bool = False
     #: It will start no more nodes, as when the failure budget is exceeded.
     stopped: bool = False
+    gang: GangStatus | None = None
 
     @classmethod
     def stored_in(cls, status: Status, record: Record) -> "Run":
@@ -61,6 +80,7 @@ class Run(Record, frozen=True):
             retries=status.retries,
             last_tick=status.last_schedule_time,
             next_tick=status.next_schedule_time,
+            gang=status.gang,
         )
 
     @property
@@ -73,12 +93,26 @@ class Run(Record, frozen=True):
         return Trigger(self.base, self.run_id, self.rerun_id, tick)
 
     @property
+    def gang_phase(self) -> str:
+        return self.gang.phase if self.gang else ""
+
+    @property
     def is_open(self) -> bool:
         return self.number > 0 and not self.outcome
 
     @property
     def ran_to_its_end(self) -> bool:
         return self.outcome in (COMPLETE, NODES_FAILED)
+
+
+class Denial(msgspec.Struct, frozen=True):
+    """The server's refusal of a node's Job or Pod, which asking again at once would not change."""
+
+    node: str
+    run: int
+    attempt: int
+    reason: str
+    message: str
 
 
 class Inputs(msgspec.Struct, frozen=True):
@@ -110,6 +144,10 @@ class Inputs(msgspec.Struct, frozen=True):
     started: float = 0.0
     #: False while finished Jobs must stay, because their reports cannot be written.
     may_clean_up: bool = True
+    # For a gang: what keeps an attempt from beginning, what ends one, and what is cleaned up.
+    gang_obstacle: str = ""
+    denials: tuple[Denial, ...] = ()
+    removed_objects: frozenset[GangObjects] = frozenset()
 
 
 class Event(msgspec.Struct, frozen=True):

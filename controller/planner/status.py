@@ -38,6 +38,7 @@ _CAUSES = {
     "until that node returns or is deleted",
     outcomes.DEADLINE_EXCEEDED: "The run took longer than activeDeadlineSeconds",
     outcomes.ABORTED: "The run was aborted",
+    outcomes.GANG_FAILED: "A node failed before the gang could begin",
     outcomes.TEMPLATE_CHANGED: "The template changed during the run, and waits for the next tick",
 }
 
@@ -70,6 +71,7 @@ def status_of(rollout: Rollout, stored: Status) -> Status:
         next_schedule_time=run.next_tick,
         stage=stage.name if run.is_open and (stage := rollout.stage) else None,
         waiting=rollout.waiting,
+        gang=run.gang,
         active_nodes=_active_nodes(rollout) or None,
         failed_nodes=tuple(rollout.failed_nodes.values()) or None,
         conditions=tuple(_condition(rollout, stored, kind, headline) for kind in kinds) or None,
@@ -146,10 +148,14 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
     if run.held and rollout.summary.in_maintenance:
         message = "The next run waits for the nodes that are in maintenance"
         return _Headline("Running", "WaitingForNodes", message)
+    if run.held and run.gang_phase == outcomes.GangPhase.RUNNING:
+        return _Headline("Running", "WaitingForNodes", "The next run waits for the gang to end")
     if not run.is_open:
         return _Headline("Scheduled", "", "")
     if inputs.refusal and (rollout.pending or rollout.summary.in_maintenance):
         return _Headline("Running", outcomes.CREATE_REFUSED, inputs.refusal)
+    if run.gang_phase == outcomes.GangPhase.RETRYING:
+        return _Headline("Running", "Running", f"{_gang_failure(rollout)}; it will start again")
     return _Headline("Running", "Running", f"Run {run.number} is under way")
 
 
@@ -169,7 +175,7 @@ def _success(rollout: Rollout, late: int) -> _Headline:
 
 def _failure(rollout: Rollout, late: int) -> _Headline:
     outcome, pending = rollout.run.outcome, rollout.summary.counts[PENDING] - late
-    parts = [_CAUSES.get(outcome, "")]
+    parts = [_CAUSES.get(outcome, ""), _gang_failure(rollout)]
     if outcome == outcomes.OUT_OF_SERVICE and rollout.summary.claimed:
         parts = ["Nodes that were left out of service keep their slots"]
     if rollout.failed:
@@ -178,6 +184,12 @@ def _failure(rollout: Rollout, late: int) -> _Headline:
         parts.append(f"{rollout.failed} of {_nodes(rollout.desired - late)} failed{names}")
     parts += [_losses(rollout), f"{pending} never started" if pending else "", _left_out(rollout)]
     return _Headline("Failed", outcome, "; ".join(filter(None, [*parts, rollout.inputs.problems])))
+
+
+def _gang_failure(rollout: Rollout) -> str:
+    if not (first := rollout.run.gang and rollout.run.gang.failed_first):
+        return ""
+    return f"The gang failed on {first.name or 'a node'} ({first.reason}: {first.message})"
 
 
 def _left_out(rollout: Rollout) -> str:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from controller.cache.facts import JobFacts
 from controller.planner import causes
 from controller.planner.node_view import NodeView
+from controller.planner.run import GANG_FAILED, GangPhase
 from controller.store.records import FINISHED, NodeRecord, storable
 from controller.store.records import NodePhase as Phase
 
@@ -21,9 +22,8 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
     ran_again = record.vanished or record.repeated
     match record.phase:
         case Phase.PENDING | Phase.RETRYING | Phase.STARTING if job:
-            return replace(
-                record, phase=Phase.RUNNING, run=job.run, attempts=job.attempt, retry_at=0
-            )
+            found = {"run": job.run, "attempts": job.attempt, "member": job.member}
+            return replace(record, phase=Phase.RUNNING, retry_at=0, **found)
         case Phase.RUNNING | Phase.TERMINATING if job and job.finished:
             return record if node.awaits_pods(job) else _finish(record, job, job.finished, node)
         case Phase.FAILED if job and job.finished and record.reason == causes.BACKOFF_LIMIT:
@@ -40,6 +40,11 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
             return _fail(record, node, policy.teardown)
         case Phase.PENDING if policy.teardown and node.running and not node.is_ruled_out:
             return _fail(record, node, policy.teardown)  # Its Job of an earlier run is cut short.
+        case Phase.PENDING | Phase.STARTING | Phase.RUNNING | Phase.TERMINATING if (
+            node.is_torn_down_with_gang(record, job) and not node.is_deleted
+        ):
+            torn_down = _fail(record, node, GANG_FAILED)
+            return replace(torn_down, phase=Phase.RETRYING)
 
         case Phase.RUNNING if node.is_deleted and no_result:
             never_ran = job and causes.cannot_begin(job, node.observed)
@@ -48,7 +53,7 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
             return replace(record, phase=Phase.TERMINATING)
         case Phase.RUNNING if job and job.running and node.is_stuck:
             return _fail(record, node, node.obstacle.reason, stuck=True)
-        case Phase.RUNNING if no_result and ran_again:
+        case Phase.RUNNING if no_result and (ran_again or record.member):
             return _fail(record, node, causes.JOB_VANISHED)
         case Phase.RUNNING if no_result:
             return _requeue(replace(record, vanished=1))
@@ -83,7 +88,8 @@ def retry_time(attempt: int, finished: float) -> int:
 def _finish(record: NodeRecord, job: JobFacts, finished: float, node: NodeView) -> NodeRecord:
     seconds = max(0, int(finished - job.created))
     if job.succeeded:
-        return NodeRecord(Phase.SUCCEEDED, job.attempt, seconds, awaits_on_success=True)
+        succeeded = NodeRecord(Phase.SUCCEEDED, job.attempt, seconds, member=record.member)
+        return replace(succeeded, awaits_on_success=not record.member)
     retry_at = retry_time(job.attempt, finished)
     failed = replace(record, phase=Phase.RETRYING, seconds=seconds, retry_at=retry_at)
     failed = _with_cause(failed, job, node)
@@ -97,8 +103,13 @@ def _with_cause(record: NodeRecord, job: JobFacts, node: NodeView) -> NodeRecord
 
 def _may_retry(record: NodeRecord, node: NodeView) -> bool:
     failures = record.attempts - record.vanished - record.terminated
-    if failures > node.policy.spec.max_retries or not node.policy.is_open:
+    has_retries = failures <= node.policy.spec.max_retries
+    if record.member:
+        has_retries = node.policy.gang_phase == GangPhase.RETRYING
+    if not (has_retries and node.policy.is_open):
         return False
+    if record.reason == GANG_FAILED:
+        return True  # If it cannot run again, it is left out and has not failed.
     if node.is_deleted or node.is_excluded(record):
         return False
     return not node.is_ruled_out or record.retry_at > node.now
@@ -115,6 +126,5 @@ def _lose(record: NodeRecord) -> NodeRecord:
 
 def _fail(record: NodeRecord, node: NodeView, reason: str, stuck: bool = False) -> NodeRecord:
     seconds = max(0, int(node.now - node.running.created)) if node.running else 0
-    return NodeRecord(
-        Phase.FAILED, record.attempts, seconds, node.policy.run, storable(reason), stuck=stuck
-    )
+    failed = NodeRecord(Phase.FAILED, record.attempts, seconds, node.policy.run, storable(reason))
+    return replace(failed, stuck=stuck, member=record.member)

@@ -34,7 +34,7 @@ def begin_run(rollout: Rollout) -> None:
 
 
 def takes_late_nodes(rollout: Rollout) -> bool:
-    return rollout.spec.new_nodes == "Run" and not rollout.spec.schedule and rollout.may_start
+    return rollout.spec.reopens and not rollout.run.gang and rollout.may_start
 
 
 def next_tick_due(rollout: Rollout) -> float | None:
@@ -122,10 +122,12 @@ def _drop(rollout: Rollout, tick: datetime, why: str) -> None:
 def _begin(rollout: Rollout, cause: str, rerun: Rerun | None = None, **fields: Any) -> None:
     run, number = rollout.run, _latest_run(rollout) + 1
     rollout.earlier_runs.append(take_report(rollout, superseded=True))
+    if rollout.spec.gang or run.gang:
+        rerun = None  # It takes the whole gang.
     chosen = chosen_nodes(rollout, rerun) if rerun else None
     fields |= _opening(rollout) | {"number": number, "revision": rollout.revision, "retries": 0}
     fields |= {"failed_and_gone_in_run": 0, "nodes_lost_in_a_row": 0}
-    fields |= {"furthest_stage": 0, "domain": None, "stopped": False}
+    fields |= {"furthest_stage": 0, "domain": None, "stopped": False, "gang": None}
     if chosen is None:
         fields |= {"base": number, "partly_outdated": False}
     elif run.number and rollout.revision != run.revision:

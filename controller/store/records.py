@@ -76,6 +76,8 @@ REASONS = (
     "NodeLost",
     "Released",
     "OnSuccessRefused",
+    "GangFailed",
+    "CreateRefused",
 )
 STEPS = (None, *Step)
 
@@ -115,6 +117,8 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
     drained: int = 0
     #: While it is drained again, the step that waits for that.
     resumes_at: Step | None = None
+    #: In a gang, one more than its rank.
+    member: int = 0
 
     @property
     def in_step(self) -> bool:

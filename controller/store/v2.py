@@ -7,7 +7,7 @@ import msgspec
 from controller.store.records import REASONS, STEPS, NodeRecord, reason_at
 
 # One for each field of `NodeRecord` after the phase.
-_TAGS = "asrcxktwovdpegmbunliz"
+_TAGS = "asrcxktwovdpegmbunlizh"
 _FIELD = re.compile(rf"([{_TAGS}])(-?[0-9]+)")
 
 

@@ -9,6 +9,7 @@ from tests.support import maintained
 from tests.support.chart import Installation, audited_sandbox, grants, is_allowed, of_kind, render
 from tests.support.docs import ROOT
 from tests.support.fleet import NODE_ANNOTATION, condition, job_template, node_of
+from tests.support.pod_groups import COSCHEDULING, VOLCANO, install_pod_groups
 from tests.support.waiting import eventually
 from tests.support.workloads import deploy_web
 
@@ -182,6 +183,33 @@ def test_maintenance_needs_every_right_that_it_adds_and_names_one_that_is_missin
     assert grants(added) <= {each[:3] for each in leader.requests()}
     [toleration] = chart.pod["tolerations"]
     assert toleration["key"] == "node.kubernetes.io/unschedulable"
+
+
+def test_gang_names_the_rights_that_it_lacks_and_needs_no_more_than_gang_enabled_grants(chart):
+    fleet = chart.install(gang={"enabled": True})
+    [role] = (
+        r for r in of_kind(chart.manifests, "Role") if r["metadata"]["name"].endswith(":gang")
+    )
+    assert not grants([role]) & grants(of_kind(render({}), "Role", "ClusterRole"))
+    roles = chart.client.resource("rbac.authorization.k8s.io/v1", "Role")
+    roles.patch(role["metadata"]["name"], {"rules": []}, fleet.namespace)
+    eventually(lambda: not chart.may("", "services", "create", fleet.namespace))
+    fleet.nodes.add(1)
+    leader = chart.start_leader()
+    for scheduler, api_version in (("Volcano", VOLCANO), ("Coscheduling", COSCHEDULING)):
+        install_pod_groups(chart.client, api_version)
+        group = {"scheduler": scheduler, "schedulerName": "default-scheduler"}
+        fleet.create(scheduler.lower(), gang={"podGroup": group})
+    waiting = eventually(lambda: fleet.status("volcano").get("waiting"))
+    assert "lacks the right to create podgroups" in waiting["message"]
+    assert fleet.jobs() == []
+
+    roles.patch(role["metadata"]["name"], {"rules": role["rules"]}, fleet.namespace)
+    for name in ("volcano", "coscheduling"):
+        fleet.wait(name, phase="Complete")
+        eventually(lambda name=name: "gangObjects" not in fleet.status(name)["record"])
+    assert [each for each in leader.requests() if each.code in (401, 403)] == []
+    assert grants([role]) - {each[:3] for each in leader.requests()} == {("", "events", "list")}
 
 
 def test_view_may_read_and_edit_and_admin_may_write_all_but_the_status(chart):

@@ -12,6 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from controller.cache.facts import Taint
 from kubeclient import ServerError, UnknownKind
+from tests.support.simulated_gang import GangSimulation
 from tests.support.simulated_writers import FAULTS
 from tests.support.simulation import CACHES, Simulation, template
 from tests.support.simulation_audit import assert_equals_a_rebuild
@@ -44,7 +45,7 @@ faults = st.tuples(st.integers(0, 3), st.sampled_from(FAULTS))
 
 
 class Anything(RuleBasedStateMachine):
-    sim = None
+    sim, simulation = None, Simulation
 
     @initialize(
         spec=st.fixed_dictionaries({key: st.sampled_from(each) for key, each in SETTINGS.items()}),
@@ -58,7 +59,7 @@ class Anything(RuleBasedStateMachine):
         self.job = {"ttlSecondsAfterFinished": job_ttl}
         self.ids = map(str, itertools.count())
         spec |= {"nodeSelector": SELECTOR, "jobTemplate": template(job=self.job)}
-        self.sim = Simulation(NAMES[:3], stuckTimeoutSeconds=stuck, **spec)
+        self.sim = self.simulation(NAMES[:3], stuckTimeoutSeconds=stuck, **spec)
         self.sim.failing, self.sim.stalled, self.sim.cleaner = failing, set(stalled), cleaner
         self.sim.trapping = set(NAMES[::2])
 
@@ -169,6 +170,7 @@ class Anything(RuleBasedStateMachine):
     def _changes_stop(self):
         sim = self.sim
         sim.stalled, sim.faults, sim.endless, sim.report_error = set(), [], set(), None
+        sim.advance(300, scripts_end=True)  # The longest backoff of the reports.
         if not sim.owner.spec.stuck_timeout_seconds:  # Then the controller waits for these.
             sim.cannot_pull, sim.lingering = set(), set()
             for name in list(sim.nodes):
@@ -176,7 +178,8 @@ class Anything(RuleBasedStateMachine):
         for _ in range(200):
             sim.complete()
             tick = sim.status.next_schedule_time
-            between_runs = tick and sim.status.phase != "Running" and sim.timer >= tick.timestamp()
+            is_next = tick and sim.timer > tick.timestamp() - 1e-3
+            between_runs = is_next and sim.status.phase != "Running"
             if sim.timer == math.inf or (between_runs and not sim.backing_off):
                 return
             sim.now = sim.timer
@@ -199,7 +202,35 @@ class Anything(RuleBasedStateMachine):
         assert sim.report_writes == reports, "a restart, or time, changes the reports"
 
 
-TestRollout = Anything.TestCase
-TestRollout.settings = settings(stateful_step_count=50)
-if TestRollout.settings.derandomize:  # Shrinking a failure takes minutes.
-    TestRollout.settings = settings(TestRollout.settings, max_examples=300, phases=[Phase.generate])
+class AnythingToAGang(Anything):
+    simulation = GangSimulation
+
+    @rule(jobs=st.sampled_from([math.inf, math.inf, 0, 2]), no_pods=st.sets(names, max_size=1))
+    def quotas_change(self, jobs, no_pods):
+        self.sim.job_quota, self.sim.no_pods = jobs, no_pods
+
+    @rule(name=names)
+    def a_member_fails(self, name):
+        for pod in list(self.sim.pods.values()):
+            if (pod.node, pod.phase) == (name, "Running"):
+                self.sim.end_pod(pod, 1)
+
+    @rule(is_gang=st.booleans())
+    def gang_is_set_or_unset(self, is_gang):
+        self.sim.edit(gang={} if is_gang else None)
+
+    def _changes_stop(self):
+        self.sim.job_quota, self.sim.no_pods = math.inf, set()
+        super()._changes_stop()
+        self.sim.audit.nothing_is_left()
+
+
+def case_of(machine, examples):
+    case = machine.TestCase
+    case.settings = settings(stateful_step_count=50)
+    if case.settings.derandomize:  # Shrinking a failure takes minutes.
+        case.settings = settings(case.settings, max_examples=examples, phases=[Phase.generate])
+    return case
+
+
+TestRollout, TestGang = case_of(Anything, 300), case_of(AnythingToAGang, 150)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from informers import InformerFactory
 from tests.support import maintained
 from tests.support.commands import invoke
 from tests.support.docs import ROOT, code_blocks
@@ -38,6 +39,7 @@ def test_every_example_has_a_test_here():
         "reboot-when-required",
         "control-plane-first",
         "node-bootstrap",
+        "mesh-test",
     }
 
 
@@ -145,3 +147,48 @@ def test_node_bootstrap_prepares_a_new_node_and_takes_its_taint_off(fleet):
     [node] = fleet.nodes.add(1, taints=[{"key": "example.com/unprepared", "effect": "NoSchedule"}])
     eventually(lambda: not fleet.node_api.get(node)["spec"].get("taints"))
     assert fleet.nodes.read_file(node, "/var/scratch/prepared") == b""
+
+
+def test_mesh_test_reaches_every_peer_after_one_restart_of_the_whole_gang(fleet):
+    nodes, manifest = fleet.nodes.add(3), example("mesh-test")
+    pod = manifest["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    # Rank 1 fails the first time, when told to. Until then the others cannot finish.
+    once = "[ $DSJ_RANK != 1 ] || [ -e /node/failed ] && exit; "
+    once += "until [ -e /tmp/go ]; do sleep 0.1; done; touch /node/failed; exit 1"
+    hindrance = on_the_node(once)
+    pod |= {"initContainers": hindrance["containers"], "volumes": hindrance["volumes"]}
+    pod["initContainers"][0]["name"] = "once"
+
+    present, together = {}, set()
+
+    def on_add(pod):
+        present[pod.uid] = pod["spec"]["subdomain"]
+        together.add(frozenset(present.values()))
+
+    factory = fleet.enter_context(InformerFactory(fleet.client))
+    watch = factory.informer("v1", "Pod", namespace=fleet.namespace)
+    watch.add_handler(on_add=on_add, on_delete=lambda pod: present.pop(pod.uid))
+    factory.start()
+    fleet.start_controller()
+    fleet.api.create(manifest, fleet.namespace)
+    first, _ = fleet.running_pods(2)
+
+    def published():
+        slices = fleet.client.resource("discovery.k8s.io/v1", "EndpointSlice").list(fleet.namespace)
+        return {
+            f"{endpoint['hostname']}.{each.labels['kubernetes.io/service-name']}"
+            f".{fleet.namespace}.svc {endpoint['nodeName']} {endpoint['addresses'][0]}"
+            for each in slices
+            for endpoint in each.get("endpoints") or ()
+        }
+
+    peers = fleet.kubectl("exec", first.name, "--", "cat", "/etc/daemonsetjob/peers").stdout
+    assert [line.split()[1] for line in peers.splitlines()] == nodes
+    eventually(lambda: published() == set(peers.splitlines()))
+    [waiting] = (each for each in fleet.pods() if each["spec"]["nodeName"] == nodes[1])
+    eventually(lambda: fleet.kubectl("exec", waiting.name, "-c", "once", "--", "touch", "/tmp/go"))
+
+    fleet.wait("mesh-test", phase="Complete", succeeded=3, retries=1)
+    lines = sorted(command(fleet, "logs", "mesh-test").splitlines())
+    assert lines == [f"[{node}/mesh] reached {peer}" for node in nodes for peer in nodes]
+    assert sorted(map(len, together)) == [1, 1], "two attempts, whose Pods never met"

@@ -72,6 +72,8 @@ class Cluster:
         self.cannot_pull, self.endless, self.lingering = set(), set(), set()
         #: The nodes on which the script fails, and those on which it exits with 0 on SIGTERM.
         self.failing, self.trapping = set(), set()
+        #: The nodes whose Pods a quota refuses.
+        self.no_pods = set()
         #: Whether a cleaner deletes each Job once it has finished ("job") or its Pod has ("pod").
         self.cleaner = None
         #: Every Job there ever was, in order, and the exit code of those whose Pod ended by itself.
@@ -151,6 +153,8 @@ class Cluster:
         if self.cleaner and (job.finished is not None or (self.cleaner == "pod" and pod_ended)):
             return partial(self.jobs.remove, job)
         if job.finished is not None or job.unrecorded or (pod and pod.live):
+            return None
+        if job.node in self.no_pods and not job.had_pod:
             return None
         return partial(self._finish, job) if job.had_pod else partial(self.create_pod, job)
 

@@ -43,7 +43,7 @@ class JobControl(Writer):
         sent = job_facts(Object.from_dict({**body, "metadata": metadata}))
 
         def effect():
-            if sim.quota_is_full:
+            if sim.quota_is_full or len(sim.jobs.keys() - {sent.name}) >= sim.job_quota:
                 raise Forbidden("exceeded quota", code=403)
             if sent.node in sim.denied:
                 raise Forbidden("denied by a policy", code=403)
@@ -120,6 +120,25 @@ class StatusWriter(Writer):
 
     def emit(self, obj, event):
         self.sim.emitted.append(event)
+
+
+class GangControl(Writer):
+    def missing_rights(self, owner, kinds):
+        return self.sim.missing_rights
+
+    def create(self, owner, body):
+        key = body["kind"], body["metadata"]["name"]
+        self.request("create object", lambda: self.sim.objects.update({key: body}))
+
+    def delete(self, owner, kind, name):
+        def effect():
+            self.sim.audit.remove(name)
+            self.sim.objects.pop((kind[1], name), None)
+
+        self.request("delete object", effect)
+
+    def why_no_pod(self, job):
+        return "exceeded quota: gpus" * (job.node in self.sim.no_pods)
 
 
 class ReportControl:

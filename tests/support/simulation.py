@@ -17,7 +17,13 @@ from controller.cache import cluster
 from controller.sync import Context, Handler
 from kubeclient import KubeError, Object
 from tests.support.simulated_cluster import EPOCH, Cluster, Store
-from tests.support.simulated_writers import Crash, JobControl, ReportControl, StatusWriter
+from tests.support.simulated_writers import (
+    Crash,
+    GangControl,
+    JobControl,
+    ReportControl,
+    StatusWriter,
+)
 from tests.support.simulation_audit import Audit
 
 CACHES = ("owners", "nodes", "jobs", "pods")
@@ -76,6 +82,10 @@ class Simulation(Cluster):
         self.bodies = {}
         #: By the owner's UID, and then by run and piece.
         self.reports, self.report_writes, self.report_error = {}, 0, None
+        #: A gang's objects by kind and name, and what keeps the controller from making them.
+        self.objects, self.missing_rights = {}, []
+        #: With a number, a quota admits only so many Jobs.
+        self.job_quota = math.inf
         self.process = 0
         self.restart()
 
@@ -243,8 +253,8 @@ class Simulation(Cluster):
         self.handler.sync(obj)
 
     def context(self, node_control=None, **options):
-        writers = JobControl(self), node_control, ReportControl(self), StatusWriter(self)
-        options["executor"] = InOrder()
+        writers = JobControl(self), node_control, GangControl(self), ReportControl(self)
+        writers, options["executor"] = (*writers, StatusWriter(self)), InOrder()
         return Context(self.cluster, *writers, self.clock, self._enqueue, self.process, **options)
 
     def _enqueue(self, _key, seconds=0):

@@ -525,6 +525,33 @@ spec:
                     type: array
                     items:
                       type: string
+              gang:
+                description: All nodes start together, know their peers, and are torn down if one fails.
+                type: object
+                properties:
+                  podGroup:
+                    description: Has a gang scheduler place all the Pods or none.
+                    type: object
+                    properties:
+                      scheduler:
+                        type: string
+                        enum:
+                        - Volcano
+                        - Coscheduling
+                      schedulerName:
+                        description: By default the template's, or else the scheduler's usual name.
+                        type: string
+                        maxLength: 253
+                      queue:
+                        description: Only Volcano has queues.
+                        type: string
+                        maxLength: 253
+                    required:
+                    - scheduler
+                    x-kubernetes-validations:
+                    - rule: '!has(self.queue) || self.queue == '''' || self.scheduler == ''Volcano'''
+                      fieldPath: .queue
+                      message: only Volcano has queues
             required:
             - jobTemplate
             x-kubernetes-validations:
@@ -534,6 +561,22 @@ spec:
             - rule: '!has(self.maintenance) || has(self.maxParallel)'
               fieldPath: .maxParallel
               message: is required with maintenance
+            - rule: '!has(self.gang) || !has(self.maxParallel)'
+              fieldPath: .maxParallel
+              message: cannot be set together with gang
+            - rule: '!has(self.gang) || !has(self.startIntervalSeconds) || self.startIntervalSeconds ==
+                0'
+              fieldPath: .startIntervalSeconds
+              message: cannot be set together with gang
+            - rule: '!has(self.gang) || !has(self.stages) || size(self.stages) == 0'
+              fieldPath: .stages
+              message: cannot be set together with gang
+            - rule: '!has(self.gang) || !has(self.topologyKey) || self.topologyKey == '''''
+              fieldPath: .topologyKey
+              message: cannot be set together with gang
+            - rule: '!has(self.gang) || !has(self.maintenance)'
+              fieldPath: .maintenance
+              message: cannot be set together with gang
           status:
             type: object
             properties:
@@ -598,6 +641,36 @@ spec:
                   until:
                     type: string
                     format: date-time
+              gang:
+                description: The gang's latest attempt.
+                type: object
+                properties:
+                  phase:
+                    description: Pending, Running, Retrying, Succeeded or Failed.
+                    type: string
+                  attempt:
+                    type: integer
+                  size:
+                    type: integer
+                  startTime:
+                    type: string
+                    format: date-time
+                  retryTime:
+                    description: The earliest start of the next attempt.
+                    type: string
+                    format: date-time
+                  failedFirst:
+                    description: The member that the others were torn down for.
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                      id:
+                        type: string
               activeNodes:
                 description: The first 20 nodes that are in a step of maintenance.
                 type: array
@@ -667,7 +740,8 @@ spec:
               observedGeneration: -1
         x-kubernetes-validations:
         - rule: '!(has(self.spec.maintenance) || has(self.spec.stages) || has(self.spec.topologyKey) ||
-            has(self.spec.windows) || has(self.spec.onSuccess)) || !has(self.status.record) || self.status.record.version
-            > 1 || self.status.observedGeneration == oldSelf.status.observedGeneration'
+            has(self.spec.windows) || has(self.spec.onSuccess) || has(self.spec.gang)) || !has(self.status.record)
+            || self.status.record.version > 1 || self.status.observedGeneration == oldSelf.status.observedGeneration'
           fieldPath: .status.record
-          message: this controller is too old for maintenance, stages, topologyKey, windows and onSuccess
+          message: this controller is too old for maintenance, stages, topologyKey, windows, onSuccess
+            and gang

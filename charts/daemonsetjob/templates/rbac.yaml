@@ -58,6 +58,20 @@
   verbs: [get]
 {{- end }}
 
+{{- define "daemonsetjob.rules.gang" -}}
+# Get tells an object of ours from another of the same name.
+- apiGroups: [""]
+  resources: [services, configmaps]
+  verbs: [get, create, delete]
+- apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+  resources: [podgroups]
+  verbs: [get, create, delete]
+# Only an Event says that a quota has refused a member's Pod.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
+{{- end }}
+
 {{- define "daemonsetjob.rules.locks" -}}
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -75,6 +89,9 @@
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":work") "rules" "daemonsetjob.rules.work" "namespace" .Values.controller.namespace) }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":nodes") "rules" "daemonsetjob.rules.nodes") }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":lease") "rules" "daemonsetjob.rules.lease" "namespace" .Release.Namespace) }}
+{{- if (.Values.gang).enabled }}
+{{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":gang") "rules" "daemonsetjob.rules.gang" "namespace" .Values.controller.namespace) }}
+{{- end }}
 {{- if (.Values.maintenance).namespaces }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":maintenance") "rules" "daemonsetjob.rules.maintenance") }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":locks") "rules" "daemonsetjob.rules.locks" "namespace" "kube-public") }}
