@@ -92,6 +92,7 @@ VERSION_2 = VERSION_1 | {
     "stages": "",
     "furthestStage": 0,
     "domain": None,
+    "gangObjects": None,
     "nodes": "kujrMTZFqs8Sa1s7 96cmbfi0IHkFa1s7r1c2x3",
 }
 

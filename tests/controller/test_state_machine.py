@@ -164,6 +164,8 @@ class Anything(RuleBasedStateMachine):
         if self.sim:
             self._changes_stop()
             self._the_run_has_ended()
+            self.sim.clock.lead += 2  # The last results are written, and no tick comes.
+            self.sim.sync()
             self.sim.audit.report_agrees()
             self._nothing_more_would_happen()
 
