@@ -17,7 +17,7 @@ from api.status import FailedNode, GangObjects, GangStatus
 from api.types import DaemonSetJob
 from controller.cache.facts import JobFacts
 from controller.planner import causes
-from controller.planner.gates import awaited_by_gang, why_stopped
+from controller.planner.gates import awaited_by_gang, leftovers_time_out, why_stopped
 from controller.planner.rollout import Judged, Rollout
 from controller.planner.run import BETWEEN_ATTEMPTS, CREATE_REFUSED, GANG_FAILED, Event, GangPhase
 from controller.planner.status import timestamp
@@ -182,9 +182,7 @@ def _fail(rollout: Rollout, gang: GangStatus, first: FailedNode) -> None:
 
 def _await_retry(rollout: Rollout, gang: GangStatus) -> None:
     spec, due = rollout.spec, int(gang.retry_time.timestamp()) if gang.retry_time else 0
-    is_overdue = 0 < spec.stuck_timeout_seconds <= rollout.now - due
-    awaited = awaited_by_gang(rollout).values() if is_overdue else ()
-    is_blocked = any(pod.live for each in awaited for pod in each.observed.pods)
+    is_blocked = rollout.may_start and 0 < leftovers_time_out(rollout) <= rollout.now
     may_retry = spec.gang and rollout.run.retries < spec.max_retries and rollout.pending
     if is_blocked or why_stopped(rollout) or not may_retry:
         rollout.update(gang=replace(gang, phase=GangPhase.FAILED, retry_time=None))

@@ -70,6 +70,19 @@ def awaited_by_gang(rollout: Rollout) -> dict[str, Judged]:
     }
 
 
+def leftovers_time_out(rollout: Rollout) -> float:
+    """When a gang's retry stops waiting for old Pods and Jobs to go. Zero if there are none."""
+    gang, timeout = rollout.run.gang, rollout.spec.stuck_timeout_seconds
+    due = gang.retry_time.timestamp() if gang and gang.retry_time else math.inf
+    ends = (
+        max(due, *(child.deleted or 0 for child in (*observed.jobs, *observed.pods)))
+        + (timeout or math.inf)
+        for observed, *_ in awaited_by_gang(rollout).values()
+        if leftover(observed)
+    )
+    return min(ends, default=0)
+
+
 def _suspension(rollout: Rollout) -> Hold | None:
     is_running = rollout.run.is_open and rollout.may_start and not rollout.run.held
     return None if is_running else Hold("NotRunning")
@@ -135,9 +148,8 @@ def _gang(rollout: Rollout) -> Hold | None:
     due = gang.retry_time.timestamp() if gang and gang.retry_time else 0
     if due > rollout.now:
         return Hold("Gang", until=due)
-    awaited = awaited_by_gang(rollout).values()
-    if any(leftover(each.observed) or each.observed.needs_live_read for each in awaited):
-        return Hold("Gang", until=due + spec.stuck_timeout_seconds)
+    if (until := leftovers_time_out(rollout)) or rollout.summary.needs_live_read:
+        return Hold("Gang", until=until if until < math.inf else None)
     is_whole = len(rollout.next_in_line) == rollout.pending and not rollout.summary.under_way
     return None if is_whole else Hold("Gang")
 

@@ -66,6 +66,11 @@ def test_retry_takes_every_member_once_the_last_pod_is_gone():
     assert {(node.outcome, node.attempts) for node in sim.report(1).values()} == {("Succeeded", 2)}
 
 
+def test_retry_outlasts_a_long_suspension():
+    sim = GangSimulation(maxRetries=1).settle().finish("a", exit_code=1).edit(suspend=True)
+    assert sim.advance(10_000).edit(suspend=False).complete().verdict[0] == "Complete"
+
+
 def test_retries_run_out():
     sim = GangSimulation(maxRetries=2)
     sim.failing = {"b"}
