@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
-import yaml
 
-from api import API_VERSION, KIND, crd_yaml
+from api import API_VERSION, KIND
+from api.crd import definitions
 from benchmarks.results import Setting
 from benchmarks.sizes import SIZES
 from kubeclient import Client, Object
@@ -49,7 +49,7 @@ class Rig(ExitStack):
 
     @cached_property
     def sandbox(self) -> Sandbox:
-        return self.enter_context(Sandbox(manifests=[yaml.safe_load(crd_yaml())]))
+        return self.enter_context(Sandbox(manifests=definitions()))
 
     @cached_property
     def client(self) -> Client:

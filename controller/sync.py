@@ -91,7 +91,7 @@ class Handler:
             context.node_control, context.cluster, self._stored, self._clock, self._look_again
         )
         self._gang = GangActions(context.gang_control, self._clock, self._look_again)
-        self._reports = Reports(context.report_control, self._clock)
+        self._reports = Reports(context.report_control, self._clock, self._look_again, self._emit)
         self._allowed = obj.namespace in context.maintenance_namespaces
         self._started = self._clock.now().timestamp()
         #: What the dry run found wrong, by the hash of the template.
@@ -118,14 +118,14 @@ class Handler:
                 self.manage_daemonset_job(rollout)
 
     def manage_daemonset_job(self, rollout: Rollout) -> None:
-        """Plan, store, act.
+        """Plan, report, store, act.
 
         The status goes before the writes that it announces. So a result is stored before its Job
         is deleted, a start before its Job exists, and a crash between the two loses nothing.
         """
         if obstacle := self._gang.obstacle(rollout):
             rollout.inputs = replace(rollout.inputs, gang_obstacle=obstacle)
-        planned = self._write_reports(rollout, plan(rollout))
+        planned = self._reports.write_before(plan(rollout), rollout, self._stored.status)
         if planned.wake is not None:
             self._look_again(planned.wake - self._clock.now().timestamp())
         remove = planned.expired or self._should_remove(rollout)
@@ -206,24 +206,6 @@ class Handler:
                 self._note_refusals([error])
         return self._verdict.get(template)
 
-    def _write_reports(self, rollout: Rollout, planned: Plan) -> Plan:
-        """Before the status, so that a run that is seen to have ended has its report.
-
-        Returns the plan without the deletes that must wait for a report. After a failure they wait
-        no longer: the next plan keeps the finished Jobs that it can, and no start is held up.
-        """
-        reports, status, had_failed = self._reports, self._stored.status, self._reports.error
-        finished = {job.node for job in planned.deletes if job.finished is not None}
-        if (wait := reports.sync(rollout, status.run, finished)) is not None:
-            self._look_again(wait)
-        if reports.error and not had_failed and status.completion_time is None:
-            message = f"The run goes on without its report: {reports.error}"
-            self._writer.emit(self._stored.obj, Event("FailedReport", message, warning=True))
-        waiting = set() if had_failed and reports.error else reports.unstored(finished)
-        if waiting or rollout.inputs.may_clean_up == reports.hold_up_cleanup:
-            self._look_again(0)
-        return replace(planned, deletes=[job for job in planned.deletes if job.node not in waiting])
-
     def _store(self, rollout: Rollout, planned: Plan, remove: bool) -> None:
         stored = self._stored
         status = status_of(rollout, stored.status)
@@ -245,7 +227,7 @@ class Handler:
             self._context.observe_step(step, seconds)
         rollout.mark_stored()
         for event in events:
-            self._writer.emit(stored.obj, event)
+            self._emit(event)
 
     def _act(self, rollout: Rollout, planned: Plan) -> None:
         jobs = self._jobs
@@ -253,9 +235,9 @@ class Handler:
             self._held_by = planned.held_by
             log.debug("nodes wait to start", gate=planned.held_by)
         if planned.deletes:
-            self._report("FailedDelete", jobs.delete(planned.deletes))
+            self._note_errors("FailedDelete", jobs.delete(planned.deletes))
         if planned.removes:
-            self._report("FailedDelete", self._gang.remove(rollout, planned.removes))
+            self._note_errors("FailedDelete", self._gang.remove(rollout, planned.removes))
         if planned.adopts and self._may_retry():
             self._note_refusals(jobs.adopt(rollout.children, planned.adopts))
         if planned.starts or planned.resumes or planned.on_nodes:
@@ -283,7 +265,7 @@ class Handler:
         return rollout.run.last_start is None and rollout.children.newest_job() is None
 
     def _note_refusals(self, errors: Sequence[Exception], reason: str = "FailedCreate") -> None:
-        self._report(reason, errors)
+        self._note_errors(reason, errors)
         if errors:
             delay = self._backoff.when(self.uid)
             self._refusal, self._retry_at = str(errors[0]), self._clock.monotonic() + delay
@@ -292,7 +274,7 @@ class Handler:
             self._refusal = ""
             self._backoff.forget(self.uid)
 
-    def _report(self, reason: str, errors: Sequence[Exception]) -> None:
+    def _note_errors(self, reason: str, errors: Sequence[Exception]) -> None:
         """Makes one Event of a pass's errors. Those of a shutdown are no news."""
         for error in errors:
             if isinstance(error, Cancelled | NotLeader | OwnerGone) or not isinstance(
@@ -301,8 +283,11 @@ class Handler:
                 raise error
         if errors:
             more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
-            self._writer.emit(self._stored.obj, Event(reason, f"{errors[0]}{more}", warning=True))
+            self._emit(Event(reason, f"{errors[0]}{more}", warning=True))
             self._errors += errors
+
+    def _emit(self, event: Event) -> None:
+        self._writer.emit(self._stored.obj, event)
 
     def _look_again(self, seconds: float) -> None:
         """Not left to a return value: the deadline must fire after a failed pass too."""

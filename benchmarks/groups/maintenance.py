@@ -10,9 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from api import API_VERSION, KIND, crd_yaml
+from api import API_VERSION, KIND
+from api.crd import definitions
 from benchmarks.processes import Controller
 from benchmarks.results import Maintenance
 from benchmarks.rig import BenchmarkError, Rig, say
@@ -39,9 +38,7 @@ def measure(rig: Rig) -> Maintenance:
 def _cluster(rig: Rig, stack: ExitStack) -> tuple[Sandbox, list[str]]:
     count = rig.size.maintenance_nodes
     if rig.size.real_nodes:
-        sandbox = stack.enter_context(
-            Sandbox(manifests=[yaml.safe_load(crd_yaml())], real_nodes=True)
-        )
+        sandbox = stack.enter_context(Sandbox(manifests=definitions(), real_nodes=True))
         return sandbox, RealNodes(sandbox, labels=_LABELS).add(count)
 
     def behaviour(pod: Object) -> Outcome:

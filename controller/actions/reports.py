@@ -1,15 +1,20 @@
 """Keeps one DaemonSetJob's reports up to date. Whatever goes wrong here, its run goes on."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
+from api.status import Status
 from api.types import DaemonSetJob
 from controller.actions.report_control import ReportControl
 from controller.actions.report_pieces import Pieces
+from controller.planner.plan import Plan
 from controller.planner.reports import take_report
 from controller.planner.rollout import Rollout
+from controller.planner.run import Event
 from kubeclient import Cancelled, Forbidden, KubeError, NotFound, UnknownKind
 from kuberuntime import NotLeader
 from workqueue import Clock, ExponentialLimiter
@@ -21,10 +26,18 @@ _MOST_WRITES = 10
 
 
 class Reports:
-    def __init__(self, control: ReportControl, clock: Clock) -> None:
-        self._control, self._clock = control, clock
+    """`look_again` takes a delay in seconds."""
+
+    def __init__(
+        self,
+        control: ReportControl,
+        clock: Clock,
+        look_again: Callable[[float], None],
+        emit: Callable[[Event], None],
+    ) -> None:
+        self._control, self._clock, self._look_again, self._emit = control, clock, look_again, emit
         #: Why the last write failed, until one succeeds.
-        self.error: KubeError | None = None
+        self._error: KubeError | None = None
         self._by_run: dict[int, Pieces] = {}
         #: The first run that keeps its report, and the one before which all are deleted.
         self._first_kept = self._deleted_before = 1
@@ -35,34 +48,49 @@ class Reports:
     @property
     def hold_up_cleanup(self) -> bool:
         """Not for a missing CRD or right, which is how a cluster does without reports."""
-        is_off = isinstance(self.error, UnknownKind | NotFound | Forbidden)
-        return self.error is not None and not is_off
+        is_off = isinstance(self._error, UnknownKind | NotFound | Forbidden)
+        return self._error is not None and not is_off
 
-    def unstored(self, names: Collection[str]) -> set[str]:
+    def write_before(self, planned: Plan, rollout: Rollout, stored: Status) -> Plan:
+        """Writes what is due, and returns the plan without the deletes that must wait for more.
+
+        After a failure they wait no longer: the next plan keeps the finished Jobs that it can, and
+        so no start is held up.
+        """
+        has_ended, had_failed = self._collect(rollout, stored.run), self._error is not None
+        finished = {job.node for job in planned.deletes if job.finished is not None}
+        if not had_failed and (has_ended or self._unstored(finished)):
+            self._due = -math.inf
+        self._write_if_due(rollout.owner)
+        if self._error and not had_failed and stored.completion_time is None:
+            message = f"The run goes on without its report: {self._error}"
+            self._emit(Event("FailedReport", message, warning=True))
+        waiting = set() if had_failed and self._error else self._unstored(finished)
+        if waiting or rollout.inputs.may_clean_up == self.hold_up_cleanup:
+            self._look_again(0)
+        return replace(planned, deletes=[job for job in planned.deletes if job.node not in waiting])
+
+    def _unstored(self, names: Collection[str]) -> set[str]:
         """Those of these nodes whose result is in no report yet."""
         nodes = (node for report in self._by_run.values() for node in report.unstored.values())
         return {node.name for node in nodes if node.name in names} if names else set()
 
-    def sync(self, rollout: Rollout, stored_run: int, to_clean_up: Collection[str]) -> float | None:
-        """Writes what is due, or is about these nodes. Returns the seconds until more is due."""
-        has_ended, now = self._collect(rollout, stored_run), self._clock.monotonic()
-        is_urgent = not self.error and (has_ended or self.unstored(to_clean_up))
-        if not self._is_done and (is_urgent or self._due <= now):
+    def _write_if_due(self, owner: DaemonSetJob) -> None:
+        if not self._is_done and self._due <= self._clock.monotonic():
             try:
-                self._write(rollout.owner)
+                self._write(owner)
+                self._error = None
+            except (Cancelled, NotLeader):
+                raise
             except KubeError as error:
-                if isinstance(error, Cancelled | NotLeader):
-                    raise
-                self.error, self._due = error, self._clock.monotonic() + self._backoff.when("")
-                return self._due - now
-            self._due = now
+                self._error, self._due = error, self._clock.monotonic() + self._backoff.when("")
         if self._is_done:
-            self.error, self._due = None, math.inf
+            self._error, self._due = None, math.inf
             self._backoff.forget("")
-            return None
-        if self._due == math.inf:
-            self._due = now + _DELAY_SECONDS
-        return self._due - now
+        else:
+            if self._due == math.inf:
+                self._due = self._clock.monotonic() + _DELAY_SECONDS
+            self._look_again(self._due - self._clock.monotonic())
 
     @property
     def _is_done(self) -> bool:
@@ -103,4 +131,3 @@ class Reports:
         if self._deleted_before < self._first_kept:
             self._control.delete_before(owner, self._first_kept)
             self._deleted_before = self._first_kept
-        self.error = None

@@ -13,7 +13,7 @@ from kubeclient import Conflict, Object
 from workqueue import Clock
 
 # Progress alone is written once a second, or less often where the record is larger than this.
-_PROGRESS_BYTES_PER_SECOND = 50_000
+_PROGRESS_BYTES_PER_SECOND = 20_000
 # Every start rewrites the whole record, and etcd keeps each version for minutes.
 _BYTES_PER_SECOND, _BURST_SECONDS = 1_000_000, 2
 
@@ -30,6 +30,7 @@ class StoredObject:
         #: Versions that the cache may still show, and that `obj` is known to follow.
         self._superseded: set[str] = set()
         self._write_failed = False
+        self._encoder = store.Encoder({})
 
     def follow(self, cached: Object) -> bool:
         """Takes the cache's version unless it is behind. True if someone else has changed it."""
@@ -52,7 +53,9 @@ class StoredObject:
         return cached is None or cached.resource_version not in known
 
     def write(self, status: Status, rollout: Rollout) -> None:
-        record = replace(rollout.run.record, nodes=store.encode(rollout.records))
+        if self._encoder.records is not rollout.records:
+            self._encoder = store.Encoder(rollout.records)
+        record = replace(rollout.run.record, nodes=self._encoder.encode(sorted(rollout.unstored)))
         patient, self._write_failed = self._write_failed, True
         try:
             written = self._writer.write(self.obj, replace(status, record=record), patient=patient)

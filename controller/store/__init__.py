@@ -3,7 +3,7 @@
 Every version is read, and the latest is written. docs/stored-formats.md gives the formats.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from api.status import Record
@@ -28,5 +28,17 @@ def decode(record: Record) -> dict[str, NodeRecord]:
     return records
 
 
-def encode(records: Mapping[str, NodeRecord]) -> str:
-    return " ".join([key + _spell(record) for key, record in records.items()])
+class Encoder:
+    """Follows a mapping that changes, and spells only the changed records again."""
+
+    def __init__(self, records: Mapping[str, NodeRecord]) -> None:
+        self.records = records
+        self._words = {key: key + _spell(record) for key, record in records.items()}
+
+    def encode(self, changed: Iterable[str] = ()) -> str:
+        for key in changed:
+            if record := self.records.get(key):
+                self._words[key] = key + _spell(record)
+            else:
+                self._words.pop(key, None)
+        return " ".join(self._words.values())

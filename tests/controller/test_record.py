@@ -108,7 +108,7 @@ def test_node_id_is_pinned():
 @pytest.mark.parametrize(("first", "second", "record"), WORDS)
 def test_words_are_pinned(first, second, record):
     assert first is None or decode(1, first) == record
-    assert (decode(2, second), store.encode({ID: record})) == (record, ID + second)
+    assert (decode(2, second), store.Encoder({ID: record}).encode()) == (record, ID + second)
 
 
 def test_positions_of_the_reasons_are_pinned_and_an_unknown_one_is_job_failed():
@@ -183,7 +183,7 @@ records = st.builds(
 
 @given(st.dictionaries(st.uuids().map(str).map(node_id), records, max_size=3))
 def test_any_records_survive_being_stored(nodes):
-    assert store.decode(Record(nodes=store.encode(nodes))) == nodes
+    assert store.decode(Record(nodes=store.Encoder(nodes).encode())) == nodes
 
 
 @pytest.mark.parametrize(
