@@ -281,6 +281,11 @@ class Spec(Struct, frozen=True):
         return bool(self.maintenance or self.on_success)
 
     @property
+    def template_hash(self) -> str:
+        """Of all that the dry run judges. A gang adds to its Pods."""
+        return fingerprint([self.job_template, "gang"] if self.gang else self.job_template)
+
+    @property
     def revision(self) -> str:
         """Taken before any default, so a new default in the controller reruns nothing."""
         return fingerprint(self.job_template.get("spec"))

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from api.claim import Step
 from api.defaults import with_defaults
-from api.labels import fingerprint
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
 from controller.actions.gang_actions import GangActions
@@ -195,7 +194,7 @@ class Handler:
 
     def _dry_run(self, dsj: DaemonSetJob, rollout: Rollout | None) -> str | None:
         """What the server finds wrong with the template. None if it would not say."""
-        template = rollout.template_hash if rollout else fingerprint(dsj.spec.job_template)
+        template = rollout.template_hash if rollout else dsj.spec.template_hash
         if dsj.status.record and dsj.status.record.checked == template:
             return ""
         if template not in self._verdict and (rollout is None or self._may_retry()):

@@ -88,14 +88,16 @@ class GangActions:
         """A quota on Pods admits every Job, and so is seen only here."""
         members = members_of(rollout).values()
         jobs = [m.state.job for m in members if m.state.reason == POD_NOT_CREATED and m.state.job]
-        if not jobs or len(jobs) == len(members):  # Then nobody waits.
+        pods = (pod for m in members if m.state.job for pod in m.observed.pods_of(m.state.job))
+        # Nobody waits until some member has a Pod, and a refusal from before then may be over.
+        if not jobs or (since := min((pod.created for pod in pods), default=None)) is None:
             return
-        due = max(self._pods_due, min(job.created for job in jobs) + _POD_SECONDS)
+        due = max(self._pods_due, since + _POD_SECONDS)
         if due <= rollout.now:
             due = self._pods_due = rollout.now + _POD_SECONDS
             old = [job for job in jobs if job.created + _POD_SECONDS <= rollout.now]
             for job in random.sample(old, min(len(old), _MOST_ASKED)):
-                if why := self._control.why_no_pod(job):
+                if why := self._control.why_no_pod(job, since):
                     self.denial = Denial(job.node, job.run, job.attempt, POD_NOT_CREATED, why)
                     due = rollout.now
                     break

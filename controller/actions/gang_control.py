@@ -2,7 +2,10 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from api.labels import KIND
 from api.types import DaemonSetJob
@@ -14,6 +17,11 @@ from kuberuntime import Manager, controller_of
 
 # A dead connection must not hold up a deadline.
 _SECONDS = 5.0
+
+
+class _Event(msgspec.Struct, rename="camel"):
+    message: str = ""
+    last_timestamp: datetime | None = None
 
 
 class GangControl:
@@ -54,19 +62,25 @@ class GangControl:
             if _owns(owner, found):
                 resource.delete(name, owner.namespace, uid=found.uid, cancel=self._cancel)
 
-    def why_no_pod(self, job: JobFacts) -> str:
-        """The server's refusal of the Job's Pod, which only an Event records. Empty if none."""
+    def why_no_pod(self, job: JobFacts, since: float) -> str:
+        """The server's refusal of the Job's Pod since that time, which only an Event records."""
         events = self._resource("v1", "Event").list(
             job.namespace,
             field_selector=f"involvedObject.uid={job.uid},reason=FailedCreate",
             timeout=_SECONDS,
             cancel=self._cancel,
         )
-        if not events:
+        seen = [each.view(_Event) for each in events]
+        recent = [
+            each
+            for each in seen
+            if each.last_timestamp and each.last_timestamp.timestamp() >= since
+        ]
+        if not recent:
             return ""
         jobs = self._resource("batch/v1", "Job")
         live = jobs.get(job.name, job.namespace, timeout=_SECONDS, cancel=self._cancel)
-        return "" if job_facts(live).had_pod else str(events[-1].get("message", ""))
+        return "" if job_facts(live).had_pod else recent[-1].message
 
     def _resource(self, api_version: str, kind: str) -> Resource:
         return self._manager.client.resource(api_version, kind, cancel=self._cancel)

@@ -38,6 +38,7 @@ class Reports:
         self._control, self._clock, self._look_again, self._emit = control, clock, look_again, emit
         #: Why the last write failed, until one succeeds.
         self._error: KubeError | None = None
+        self._warned_of = 0
         self._by_run: dict[int, Pieces] = {}
         #: The first run that keeps its report, and the one before which all are deleted.
         self._first_kept = self._deleted_before = 1
@@ -62,7 +63,9 @@ class Reports:
         if not had_failed and (has_ended or self._unstored(finished)):
             self._due = -math.inf
         self._write_if_due(rollout.owner)
-        if self._error and not had_failed and stored.completion_time is None:
+        is_live = stored.completion_time is None or rollout.run.is_open
+        if self._error and is_live and self._warned_of != rollout.run.number:
+            self._warned_of = rollout.run.number
             message = f"The run goes on without its report: {self._error}"
             self._emit(Event("FailedReport", message, warning=True))
         waiting = set() if had_failed and self._error else self._unstored(finished)

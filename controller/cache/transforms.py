@@ -284,7 +284,9 @@ def _output(status: _Status) -> str:
     """That of the container that failed or, if none did, of the first that left a message."""
     containers = status.container_statuses + status.init_container_statuses[::-1]
     ends = [end for each in containers if (end := each.state.get("terminated"))]
-    chosen = [end for end in ends if end.exit_code] or [end for end in ends if end.message]
+    # The kubelet kills a sidecar once the script has succeeded, and its log then is its message.
+    failed = [end for end in ends if end.exit_code and status.phase == "Failed"]
+    chosen = failed or [end for end in ends if end.message and not end.exit_code]
     text = chosen[0].message if chosen and chosen[0].reason != "StartError" else ""
     # At the limit, the kubelet has cut it already.
     if len(encoded := text.encode()) < LONGEST_OUTPUT:

@@ -53,9 +53,14 @@ def begin_attempt(rollout: Rollout) -> list[JobFacts]:
     earlier = (each.state.record.attempts for each in members)
     attempt = 1 + max(run.gang.attempt if run.gang else 0, *earlier)
     started = NodeRecord(Phase.STARTING, attempt, run=run.number, process=rollout.inputs.process)
+    records = {each.id: replace(started, member=number) for number, each in enumerate(members, 1)}
+    for each in members:
+        # A member's own failure stands until it has run again, as that of any node does.
+        if (old := each.state.record).reason != GANG_FAILED:
+            records[each.id] = replace(records[each.id], reason=old.reason, exit_code=old.exit_code)
     objects = objects_of(rollout.owner, run.number, attempt)
     rollout.put_all(
-        {each.id: replace(started, member=number) for number, each in enumerate(members, 1)},
+        records,
         gang=GangStatus(GangPhase.RUNNING, attempt, len(members), rollout.stamp),
         gang_objects=(*(run.gang_objects or ()), objects),
         retries=run.retries + (run.gang_phase == GangPhase.RETRYING),
@@ -89,7 +94,7 @@ def _follow_attempt(rollout: Rollout, gang: GangStatus, lost: list[tuple[str, No
     if any(record.phase is Phase.FAILED for record in records):
         own = _first_failure(rollout, gang)
         _fail(rollout, gang, own or absent[0])
-    elif absent and not (has_begun or rollout.summary.under_way):
+    elif absent and not (has_begun or rollout.run.retries or rollout.summary.under_way):
         blank = {each.id: NodeRecord() for each in members.values()}
         rollout.put_all(blank, gang=replace(gang, phase=GangPhase.PENDING))
     elif absent:
@@ -116,7 +121,9 @@ def _absent(rollout: Rollout, members: dict[str, Judged]) -> list[FailedNode]:
     """The members that will get no Job, or have given theirs up."""
     if rollout.spec.abort:
         return []  # That ends the run, under its own name.
-    may_go_on = rollout.may_start and rollout.spec.gang and rollout.revision == rollout.run.revision
+    run, settings = rollout.run, rollout.spec.gang
+    is_unchanged = settings and settings.scheduler == (run.gang_objects or ())[-1].scheduler
+    may_go_on = rollout.may_start and is_unchanged and rollout.revision == run.revision
     edited = causes.Cause("Interrupted", "the spec changed before its Job was made")
     absent = []
     for name, each in members.items():
@@ -168,7 +175,6 @@ def _fail(rollout: Rollout, gang: GangStatus, first: FailedNode) -> None:
     message = f"Attempt {gang.attempt} failed on {first.name or 'a node'}: {first.message}"
     rollout.events.append(Event(GANG_FAILED, message, warning=True))
     failed = replace(gang, phase=GangPhase.FAILED, failed_first=first)
-    rollout.update(gang=failed)
     if rollout.spec.gang and rollout.run.retries < rollout.spec.max_retries:
         due = retry_time(rollout.run.retries + 1, rollout.now)
         waiting = {
@@ -178,6 +184,8 @@ def _fail(rollout: Rollout, gang: GangStatus, first: FailedNode) -> None:
         }
         retrying = replace(failed, phase=GangPhase.RETRYING, retry_time=timestamp(due))
         rollout.put_all(waiting, gang=retrying)
+    else:
+        rollout.update(gang=failed)
 
 
 def _await_retry(rollout: Rollout, gang: GangStatus) -> None:

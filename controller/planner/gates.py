@@ -150,8 +150,9 @@ def _gang(rollout: Rollout) -> Hold | None:
         return Hold("Gang", until=due)
     if (until := leftovers_time_out(rollout)) or rollout.summary.needs_live_read:
         return Hold("Gang", until=until if until < math.inf else None)
-    is_whole = len(rollout.next_in_line) == rollout.pending and not rollout.summary.under_way
-    return None if is_whole else Hold("Gang")
+    # A slot is held by any Job or Pod that is left, even of an earlier run, until it is stuck.
+    is_quiet = rollout.summary.slots_held <= rollout.summary.out_of_service
+    return None if is_quiet and len(rollout.next_in_line) == rollout.pending else Hold("Gang")
 
 
 def _live_read(rollout: Rollout) -> Hold | None:

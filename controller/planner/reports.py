@@ -4,9 +4,12 @@ from api.claim import Step
 from api.report import LONGEST_MESSAGE, LOST, SUPERSEDED, NodeReport
 from controller.planner.node_state import ACTIVE, PENDING, SKIPPED
 from controller.planner.rollout import Result, Rollout
-from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED, RunReport
+from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED, GangPhase, RunReport
 from controller.planner.status import timestamp
 from controller.store.records import NodePhase as Phase
+
+# The next run waits for a gang, and begins in the pass that would have ended the gang's own.
+_GANG_OUTCOMES: dict[str, str] = {GangPhase.SUCCEEDED: COMPLETE, GangPhase.FAILED: NODES_FAILED}
 
 
 def take_report(rollout: Rollout, *, superseded: bool = False, whole: bool = True) -> RunReport:
@@ -14,7 +17,7 @@ def take_report(rollout: Rollout, *, superseded: bool = False, whole: bool = Tru
     run, results, rollout.results = rollout.run, rollout.results, {}
     outcome, ended = run.outcome, run.completion_time
     if superseded and not outcome:
-        outcome, ended = SUPERSEDED, rollout.stamp
+        outcome, ended = _GANG_OUTCOMES.get(run.gang_phase, SUPERSEDED), rollout.stamp
     elif outcome == SCHEDULED:
         outcome = NODES_FAILED if rollout.summary.failed_in_run else COMPLETE
     ours = {key: each for key, each in results.items() if _is_of_this_run(rollout, each)}

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from api.claim import Step
-from api.labels import fingerprint
 from api.spec import Spec, Stage
 from api.status import FailedNode, Waiting
 from api.validation import scaled
@@ -77,7 +76,7 @@ class Rollout:
         owner = children.owner
         self.children, self.owner, self.spec, self.run = children, owner, owner.spec, run
         self.revision = owner.spec.revision
-        self.template_hash = fingerprint(owner.spec.job_template)
+        self.template_hash = owner.spec.template_hash
         self.settings = settings_of(owner.spec)
         #: By node id.
         self.records = records

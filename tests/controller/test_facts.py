@@ -150,6 +150,21 @@ def test_sidecar_that_was_killed_afterwards_is_not_the_cause():
         assert pod_facts(stored(status={"phase": "Failed", **status})).exit_code == 3
 
 
+@pytest.mark.parametrize(("phase", "code"), [("Succeeded", 0), ("Failed", 3)])
+def test_output_is_the_scripts_and_never_that_of_a_sidecar_that_was_killed(phase, code):
+    sidecar = container(terminated={"exitCode": 143, "message": "proxy log"})
+    for said in ("", "my answer"):
+        script = container(terminated={"exitCode": code, "message": said})
+        status = {"phase": phase, "initContainerStatuses": [sidecar], "containerStatuses": [script]}
+        assert pod_facts(stored(status=status)).output == said
+
+
+def test_long_output_is_cut_at_a_whole_character_and_marked():
+    script = container(terminated={"exitCode": 1, "message": "é" * 2000 + "end!"})
+    output = pod_facts(stored(status={"phase": "Failed", "containerStatuses": [script]})).output
+    assert output == "[...]" + "é" * 1019 + "end!"
+
+
 def test_evicted_pod_gives_its_own_reason_cut_to_size():
     facts = pod_facts(stored(status={"phase": "Failed", "reason": "Evicted", "message": "x" * 999}))
     assert (facts.reason, len(facts.message)) == ("Evicted", 300)

@@ -151,6 +151,46 @@ def test_new_template_waits_for_the_attempt_under_way():
     sim = GangSimulation().settle().edit(jobTemplate=template("v2")).finish("a")
     assert (sim.verdict, sim.started, len(sim.objects)) == (("Running", "WaitingForNodes"), ALL, 2)
     assert (sim.complete().status.run, sim.started, sim.objects) == (2, ALL + ALL, {})
+    assert sim.reports[sim.owner_uid][1, 0].outcome == "Complete"
+
+
+def test_rerun_waits_for_the_old_pod_of_a_node_that_is_no_member_any_more():
+    sim = GangSimulation().settle()
+    sim.lingering = {"b"}
+    sim.finish("a", exit_code=1).change_node("b", taints=TAINT)
+    assert sim.edit(rerun={"id": "1"}).advance(60).started == ALL
+    sim.lingering = set()
+    assert sim.settle().started[3:] == ["a", "c"]
+
+
+@pytest.mark.parametrize("retries", [1, 2])
+def test_failure_stands_if_its_node_drops_out_of_a_retry_that_has_no_job_yet(retries):
+    sim = GangSimulation(maxRetries=retries).settle().finish("a", exit_code=1)
+    sim.job_quota = 0
+    sim.advance(20).change_node("a", taints=TAINT)
+    sim.job_quota = 3
+    assert (sim.advance(60, scripts_end=True).verdict[0], sim.failures["a"]) == ("Failed", "Error")
+
+
+def test_member_that_was_torn_down_and_is_deleted_before_the_retry_is_not_reported_as_failed():
+    sim = GangSimulation(maxRetries=1).settle().finish("a", exit_code=1).advance(3)
+    sim.remove_node("b")
+    assert sim.advance(10, scripts_end=True).report(1).keys() == {"a", "c"}
+
+
+def test_pod_group_that_is_added_before_the_first_job_is_made():
+    sim = GangSimulation()
+    sim.job_quota = 0
+    sim.settle().edit(gang={"podGroup": {"scheduler": "Volcano"}}).job_quota = 3
+    assert (kinds(sim.advance(5)), sim.started) == (["ConfigMap", "PodGroup", "Service"], ALL)
+
+
+def test_quota_that_clears_gives_the_members_time_to_get_their_pods():
+    sim = GangSimulation()
+    sim.no_pods = set(ALL)
+    sim.advance(60).no_pods.remove("a")
+    sim.advance(4).no_pods.clear()
+    assert sim.complete().verdict[0] == "Complete"
 
 
 def test_quota_on_jobs_that_admits_some_tears_them_down_with_the_cause():

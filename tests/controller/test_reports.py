@@ -153,6 +153,12 @@ def test_outage_keeps_finished_jobs_until_it_is_over_and_holds_up_no_start():
     assert (len(sim.report(1)), len(sim.report(2)), sim.jobs) == (3, 3, {})
 
 
+def test_outage_that_begins_between_runs_is_announced():
+    sim = Simulation().complete()
+    sim.report_error = OUTAGE
+    assert len(sim.edit(runId="next").complete().advance(600).events("FailedReport")) == 1
+
+
 def test_large_report_does_not_hold_up_an_abort_and_gets_its_outcome_last():
     names = [f"node-{number}" for number in range(12 * NODES_PER_PIECE)]
     sim = Simulation(names, maxParallel=1).advance(5).edit(abort=True)

@@ -175,6 +175,8 @@ def test_template_that_uses_the_peers_folder_is_invalid(fleet):
     fleet.start_controller()
     fleet.create(gang={}, jobTemplate=template)
     assert "/etc/daemonsetjob" in fleet.wait(phase="Failed")["conditions"][0]["message"]
+    fleet.edit(gang=None)
+    fleet.wait(phase="Complete")
 
 
 def test_on_success_waits_for_the_whole_gang(fleet):

@@ -110,4 +110,4 @@ class GangSimulation(Simulation):
         found = defaultdict(list)
         for job in self.created:
             found[job.attempt].append(job.node)
-        return dict(found)
+        return {attempt: sorted(nodes) for attempt, nodes in found.items()}

@@ -137,7 +137,7 @@ class GangControl(Writer):
 
         self.request("delete object", effect)
 
-    def why_no_pod(self, job):
+    def why_no_pod(self, job, since):
         return "exceeded quota: gpus" * (job.node in self.sim.no_pods)
 
 
