@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 from daemonsetjob.client.progress import Progress
-from daemonsetjob.client.report import NodeRow
+from daemonsetjob.client.snapshot import NodeRow
 from daemonsetjob.render import views
 from kubesandbox import Outcome
 from tests.support.commands import COMMAND, environment
@@ -33,8 +33,8 @@ def test_each_node_has_its_state_and_reason_and_trouble_comes_first(dsj):
     fleet.nodes.remove(lost)
 
     def settled():
-        report = dsj.json("status", "task")
-        rows = [(row["node"], row["state"], row["reason"]) for row in report["nodes"]]
+        snapshot = dsj.json("status", "task")
+        rows = [(row["node"], row["state"], row["reason"]) for row in snapshot["nodes"]]
         assert rows == [
             (broken, "Failed", "Error"),
             (lost, "Failed", recorded[lost]["reason"]),
@@ -43,16 +43,16 @@ def test_each_node_has_its_state_and_reason_and_trouble_comes_first(dsj):
             (tainted, "Skipped", "Taint"),
             (fine, "Succeeded", ""),
         ]
-        return report
+        return snapshot
 
-    report = eventually(settled)
-    assert [report[key] for key in ("phase", "desired", "failed", "skipped")] == [
+    snapshot = eventually(settled)
+    assert [snapshot[key] for key in ("phase", "desired", "failed", "skipped")] == [
         "Running",
         5,
         2,
         1,
     ]
-    first, gone, *_, last = report["nodes"]
+    first, gone, *_, last = snapshot["nodes"]
     assert first["message"] == "container main exited with code 7"
     assert gone["message"] == f"{recorded[lost]['message']} (node is gone)"
     assert last["attempts"] == 1

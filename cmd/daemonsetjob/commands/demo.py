@@ -14,10 +14,10 @@ from daemonsetjob._signals import Interruption
 from daemonsetjob.client import steer
 from daemonsetjob.client.install import borrowed_crd
 from daemonsetjob.client.logs import LogReader, Wanted
-from daemonsetjob.client.report import reporting
+from daemonsetjob.client.snapshot import observing
 from daemonsetjob.commands import local
 from daemonsetjob.commands.options import connect
-from daemonsetjob.render.live import await_run, conclude, is_live, print_report, screen
+from daemonsetjob.render.live import await_run, conclude, is_live, print_snapshot, screen
 from daemonsetjob.render.output import console, line, print_lines, say
 from kubeclient import Client, KubeError, NotFound, Object, Resource, Selector, SelectorError
 from kubeinstall import Manifest
@@ -82,15 +82,15 @@ def perform(
             if read(obj).spec.schedule:
                 say(f"{obj.name} has a schedule. Running it now, without waiting for a tick.")
                 obj = steer.rerun(client, obj).obj
-            with reporting(client, read(obj)) as reporter:
-                reporter.wait_for_sync(stop.check)
+            with observing(client, read(obj)) as observer:
+                observer.wait_for_sync(stop.check)
                 with screen() as display:
                     last, seen = await_run(
-                        client, obj, display, stop, timeout=timeout, reporter=reporter
+                        client, obj, display, stop, timeout=timeout, observer=observer
                     )
                 if not is_live(console()):
                     say("")
-                print_report(reporter.report(read(last), datetime.now(UTC)), whole=whole)
+                print_snapshot(observer.snapshot(read(last), datetime.now(UTC)), whole=whole)
             if stage.show_logs:
                 say("")
                 _print_logs(client, last, stop)

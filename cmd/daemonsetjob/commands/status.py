@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from api.types import DaemonSetJob, read
 from daemonsetjob._signals import Interruption
-from daemonsetjob.client.report import Report, reporting, status_report
+from daemonsetjob.client.snapshot import Snapshot, observing, status_snapshot
 from daemonsetjob.client.tracker import Tracker
 from daemonsetjob.render import views
-from daemonsetjob.render.live import Pace, Screen, document, is_live, print_report, screen
+from daemonsetjob.render.live import Pace, Screen, document, is_live, print_snapshot, screen
 from daemonsetjob.render.output import Format, console, note, print_document, say
 from kubeclient import Client, Forbidden, Object
 
@@ -23,14 +23,14 @@ class _Documents(Screen):
 
     def __init__(self, form: Format) -> None:
         self._form = form
-        self._last: Report | None = None
+        self._last: Snapshot | None = None
 
-    def show(self, report: Report) -> None:
-        gist = replace(report, nodes=[replace(row, seconds=None) for row in report.nodes])
+    def show(self, snapshot: Snapshot) -> None:
+        gist = replace(snapshot, nodes=[replace(row, seconds=None) for row in snapshot.nodes])
         if gist != self._last:
             if self._last is not None and self._form is Format.YAML:
                 say("---")
-            print_document(document(report.progress, report.nodes), self._form)
+            print_document(document(snapshot.progress, snapshot.nodes), self._form)
             self._last = gist
 
 
@@ -43,43 +43,45 @@ def show_status(
     whole: bool,
     watch: bool,
 ) -> None:
-    with _reports(client, read(obj), stop) as report_on, ExitStack() as stack:
-        report = report_on(read(obj))
+    with _snapshots(client, read(obj), stop) as snapshot_of, ExitStack() as stack:
+        snapshot = snapshot_of(read(obj))
         if output:
             display: Screen = _Documents(output)
-            display.show(report)
+            display.show(snapshot)
         elif not (watch and is_live(console())):
-            print_report(report, whole=whole)
+            print_snapshot(snapshot, whole=whole)
         if not watch:
             return
         if not output:
             if is_live(console()):
-                stack.callback(lambda: print_report(report, whole=whole))  # As it was at the end.
-            every_node = whole or len(report.nodes) <= views.WHOLE_TABLE
-            display = stack.enter_context(screen(every_node=every_node, shown=report))
+                stack.callback(
+                    lambda: print_snapshot(snapshot, whole=whole)
+                )  # As it was at the end.
+            every_node = whole or len(snapshot.nodes) <= views.WHOLE_TABLE
+            display = stack.enter_context(screen(every_node=every_node, shown=snapshot))
         tracker, pace = stack.enter_context(Tracker(client, obj)), Pace()
         while not tracker.deleted:
             stop.check()
             tracker.step(_POLL_SECONDS)
             if pace.due or tracker.deleted:
                 with pace.frame():
-                    report = report_on(read(tracker.latest))
-                    display.show(report)
+                    snapshot = snapshot_of(read(tracker.latest))
+                    display.show(snapshot)
     note(f"{obj.key} was deleted")
 
 
 @contextmanager
-def _reports(
+def _snapshots(
     client: Client, owner: DaemonSetJob, stop: Interruption
-) -> Iterator[Callable[[DaemonSetJob], Report]]:
+) -> Iterator[Callable[[DaemonSetJob], Snapshot]]:
     with ExitStack() as stack:
         try:
-            reporter = stack.enter_context(reporting(client, owner))
+            observer = stack.enter_context(observing(client, owner))
         except Forbidden as error:
             note(f"warning: showing only the failed nodes: {error}", "yellow")
-            reporter = None
-        if reporter is None:
-            yield status_report
+            observer = None
+        if observer is None:
+            yield status_snapshot
         else:
-            reporter.wait_for_sync(stop.check)
-            yield lambda latest: reporter.report(latest, datetime.now(UTC))
+            observer.wait_for_sync(stop.check)
+            yield lambda latest: observer.snapshot(latest, datetime.now(UTC))

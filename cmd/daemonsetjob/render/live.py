@@ -17,7 +17,7 @@ from controller.planner.status import duration
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._signals import Interruption, interruptible
 from daemonsetjob.client.progress import Awaited, Progress
-from daemonsetjob.client.report import NodeRow, Report, Reporter, active_rows, status_report
+from daemonsetjob.client.snapshot import NodeRow, Observer, Snapshot, active_rows, status_snapshot
 from daemonsetjob.client.tracker import Tracker
 from daemonsetjob.render import views
 from daemonsetjob.render.output import Format, console, print_document, print_lines
@@ -32,7 +32,7 @@ _TALLY_SECONDS = 2.0
 class Screen:
     """Shows nothing: for a command whose output is a document."""
 
-    def show(self, report: Report) -> None:
+    def show(self, snapshot: Snapshot) -> None:
         pass
 
 
@@ -40,11 +40,11 @@ class _Redrawn(Screen):
     def __init__(self, live: Live) -> None:
         self._live = live
 
-    def show(self, report: Report) -> None:
+    def show(self, snapshot: Snapshot) -> None:
         width, height = self._live.console.size
-        lines = views.summary(report.progress, width=width)
-        if report.nodes:
-            lines += [Text(), *views.node_table(report.nodes, room=height - len(lines) - 2)]
+        lines = views.summary(snapshot.progress, width=width)
+        if snapshot.nodes:
+            lines += [Text(), *views.node_table(snapshot.nodes, room=height - len(lines) - 2)]
         frame = Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
         self._live.update(frame, refresh=True)
 
@@ -52,20 +52,20 @@ class _Redrawn(Screen):
 class _Logged(Screen):
     """In a large fleet, only the nodes in trouble or in maintenance get lines of their own."""
 
-    def __init__(self, every_node: bool, shown: Report | None) -> None:
+    def __init__(self, every_node: bool, shown: Snapshot | None) -> None:
         self._every_node = every_node
         self._summary = views.one_line(shown.progress) if shown else Text()
         self._phase, self._quiet_until = "", 0.0
         self._rows = {row.node: _gist(row) for row in shown.nodes} if shown else {}
 
-    def show(self, report: Report) -> None:
+    def show(self, snapshot: Snapshot) -> None:
         lines = []
-        for row in report.nodes:
+        for row in snapshot.nodes:
             if self._rows.get(row.node) != (gist := _gist(row)):
                 self._rows[row.node] = gist
                 if self._every_node or row.troubled or row.step or row.attempts > 1:
                     lines.append(views.node_line(row))
-        summary, phase = views.one_line(report.progress), report.progress.phase
+        summary, phase = views.one_line(snapshot.progress), snapshot.progress.phase
         due = phase != self._phase or time.monotonic() >= self._quiet_until
         if due and summary != self._summary:
             self._summary, self._phase = summary, phase
@@ -80,7 +80,7 @@ def _gist(row: NodeRow) -> NodeRow:
 
 
 @contextmanager
-def screen(*, every_node: bool = False, shown: Report | None = None) -> Iterator[Screen]:
+def screen(*, every_node: bool = False, shown: Snapshot | None = None) -> Iterator[Screen]:
     """A terminal is left as it was found. `shown` is what a pipe has already been told."""
     out = console()
     if is_live(out):
@@ -101,10 +101,10 @@ def _width() -> int | None:
     return out.width if is_live(out) else None
 
 
-def print_report(report: Report, *, whole: bool = False) -> None:
-    lines = views.summary(report.progress, width=_width())
-    if report.nodes:
-        lines += [Text(), *views.node_table(report.nodes, whole=whole)]
+def print_snapshot(snapshot: Snapshot, *, whole: bool = False) -> None:
+    lines = views.summary(snapshot.progress, width=_width())
+    if snapshot.nodes:
+        lines += [Text(), *views.node_table(snapshot.nodes, whole=whole)]
     print_lines(lines)
 
 
@@ -134,7 +134,7 @@ def await_run(
     *,
     timeout: float | None,
     next_run: bool = False,
-    reporter: Reporter | None = None,
+    observer: Observer | None = None,
 ) -> tuple[Object, Progress]:
     """Returns the last state seen: finished, unless the time ran out."""
     deadline = None if timeout is None else time.monotonic() + timeout
@@ -148,8 +148,8 @@ def await_run(
             if pace.due:
                 with pace.frame():
                     now = datetime.now(UTC)
-                    brief = Report(seen, active_rows(seen))
-                    display.show(reporter.report(owner, now) if reporter else brief)
+                    brief = Snapshot(seen, active_rows(seen))
+                    display.show(observer.snapshot(owner, now) if observer else brief)
             if deadline is not None and time.monotonic() >= deadline:
                 break
             if tracker.step(_POLL_SECONDS):
@@ -182,7 +182,7 @@ def wait_and_conclude(
     elif seen.finished or is_live(console()):
         # Why it failed or is not done yet is for the error to say.
         lines = views.summary(seen, width=_width(), explained=seen.phase == "Complete")
-        failures = status_report(read(last)).nodes if seen.failed and seen.current else []
+        failures = status_snapshot(read(last)).nodes if seen.failed and seen.current else []
         print_lines(lines + [views.node_line(row) for row in failures])
     conclude(seen, timeout)
 

@@ -1,4 +1,4 @@
-"""Progress, reports and previews as lines of text."""
+"""Progress, snapshots and previews as lines of text."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from rich.text import Text
 from controller.planner.status import duration
 from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
 from daemonsetjob.client.progress import Progress
-from daemonsetjob.client.report import NodeRow
+from daemonsetjob.client.snapshot import NodeRow
 from daemonsetjob.render.output import Cell, count, line, table
 
 Row = TypeVar("Row", NodeRow, Placement)

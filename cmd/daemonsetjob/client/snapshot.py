@@ -50,13 +50,13 @@ class NodeRow(msgspec.Struct, frozen=True):
         return self.state == FAILED or (self.state != SKIPPED and self.reason not in _ORDINARY)
 
 
-class Report(msgspec.Struct, frozen=True):
+class Snapshot(msgspec.Struct, frozen=True):
     progress: Progress
     #: Failures first, then whatever else is in trouble.
     nodes: list[NodeRow]
 
 
-class Reporter:
+class Observer:
     def __init__(self, factory: InformerFactory, owner: DaemonSetJob) -> None:
         informers = Informers(factory, owner.namespace, owner.name)
         self._cluster = Cluster(informers.nodes)
@@ -71,7 +71,7 @@ class Reporter:
                 return self._factory.wait_for_sync(_POLL_SECONDS)
         return self._factory.wait_for_sync(0)
 
-    def report(self, owner: DaemonSetJob, now: datetime) -> Report:
+    def snapshot(self, owner: DaemonSetJob, now: datetime) -> Snapshot:
         """The caches can be ahead of the status, so the counts are taken from the rows."""
         seen = progress(owner)
         invalid = seen.message if seen.reason in REFUSED else ""
@@ -98,29 +98,29 @@ class Reporter:
             failed=counts[FAILED],
             skipped=counts[SKIPPED],
         )
-        return Report(counted, sorted(rows, key=_urgency))
+        return Snapshot(counted, sorted(rows, key=_urgency))
 
 
 @contextmanager
-def reporting(client: Client, owner: DaemonSetJob) -> Iterator[Reporter]:
+def observing(client: Client, owner: DaemonSetJob) -> Iterator[Observer]:
     """Raises `Forbidden` at once where an informer would go on trying."""
     for api_version, kind in (("v1", "Node"), ("batch/v1", "Job"), ("v1", "Pod")):
         resource = client.resource(api_version, kind)
         next(resource.pages(owner.namespace, metadata_only=True, page_size=1))
     with InformerFactory(client) as factory:
-        reporter = Reporter(factory, owner)
+        observer = Observer(factory, owner)
         factory.start()
-        yield reporter
+        yield observer
 
 
-def status_report(owner: DaemonSetJob) -> Report:
+def status_snapshot(owner: DaemonSetJob) -> Snapshot:
     """What the status alone tells, for a user who may not list Nodes."""
     seen = progress(owner)
     rows = [
         NodeRow(each.name, FAILED, reason=each.reason, message=each.message)
         for each in seen.failed_nodes
     ]
-    return Report(seen, rows + active_rows(seen))
+    return Snapshot(seen, rows + active_rows(seen))
 
 
 def active_rows(seen: Progress) -> list[NodeRow]:
