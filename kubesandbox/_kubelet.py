@@ -207,7 +207,7 @@ class Kubelet:
         if again is not None:
             self._queue.add_after(key, again)
         if state != pod.reported and not silent:
-            self._report(obj, view, state, now)
+            self._report(obj, view, state, now, pod.log)
             pod.reported = state
         # A finalizer can keep the object. Its grace period is 0 by then, so this is sent once.
         elif state.stage == "ended" and over and deleted and not forced:
@@ -235,9 +235,10 @@ class Kubelet:
             spec.node_name, obj.namespace, obj.name, obj.uid, spec.restart_policy, outcome
         )
 
-    def _report(self, obj: Object, view: PodView, state: State, now: Moment) -> None:
+    def _report(self, obj: Object, view: PodView, state: State, now: Moment, log: str) -> None:
+        status = pod_status(obj.uid, view, state, now.time, log)
         # The UID makes the server refuse the patch for a new Pod of the same name.
-        patch = {"metadata": {"uid": obj.uid}, "status": pod_status(obj.uid, view, state, now.time)}
+        patch = {"metadata": {"uid": obj.uid}, "status": status}
         self._api.patch(
             obj.name,
             patch,

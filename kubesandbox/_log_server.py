@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
 
         if "tailLines" in query:
-            text = _tail(text, int(query["tailLines"]))
+            text = tail(text, int(query["tailLines"]))
         self.send_response(HTTPStatus.OK)
         self.send_header("Content-Type", "text/plain")
         self.send_header("Transfer-Encoding", "chunked")
@@ -78,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
         """The base class would print a line for each request."""
 
 
-def _tail(text: str, count: int) -> str:
+def tail(text: str, count: int) -> str:
     # Not `splitlines`: to a kubelet, only a line feed ends a line.
     kept = count + text.endswith("\n")
     return "\n".join(text.split("\n")[-kept:]) if count else ""

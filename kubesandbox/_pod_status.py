@@ -6,16 +6,20 @@ from typing import Any
 
 import msgspec
 
+from ._log_server import tail
 from ._net import LOOPBACK
 from ._pod import State
 
 _INITIALIZING = State("waiting", "PodInitializing")
+# How much of a log a kubelet takes for a termination message.
+_MESSAGE_LINES, _MESSAGE_BYTES = 80, 2048
 
 
 class _Container(msgspec.Struct, rename="camel"):
     name: str
     image: str = ""
     restart_policy: str = ""
+    termination_message_policy: str = ""
 
 
 class _Spec(msgspec.Struct, rename="camel"):
@@ -44,7 +48,7 @@ def timestamp(time: datetime | None) -> str | None:
     return None if time is None else time.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def pod_status(uid: str, pod: PodView, state: State, now: datetime) -> dict[str, Any]:
+def pod_status(uid: str, pod: PodView, state: State, now: datetime, log: str) -> dict[str, Any]:
     """Returns a strategic merge patch, which keeps conditions that others have set."""
     started = state.started_at is not None
     start_time = pod.status.start_time or timestamp(state.started_at or now)
@@ -81,7 +85,7 @@ def pod_status(uid: str, pod: PodView, state: State, now: datetime) -> dict[str,
             for index, container in enumerate(pod.spec.init_containers)
         ]
         state = state if started else _INITIALIZING
-    status["containerStatuses"] = [_container(uid, c, state) for c in pod.spec.containers]
+    status["containerStatuses"] = [_container(uid, c, state, log) for c in pod.spec.containers]
     return status
 
 
@@ -98,7 +102,7 @@ def _init_container(uid: str, container: _Container, pod: State, *, first: bool)
     return _container(uid, container, done._replace(stage="running"))
 
 
-def _container(uid: str, container: _Container, state: State) -> dict[str, Any]:
+def _container(uid: str, container: _Container, state: State, log: str = "") -> dict[str, Any]:
     status: dict[str, Any] = {
         "name": container.name,
         "image": container.image,
@@ -143,6 +147,9 @@ def _container(uid: str, container: _Container, state: State) -> dict[str, Any]:
         status["state"] = {"waiting": {"reason": "CrashLoopBackOff", "message": message}}
     else:
         status["state"] = terminated(state.exit_code)
+        if state.exit_code and container.termination_message_policy == "FallbackToLogsOnError":
+            end = tail(log, _MESSAGE_LINES).encode(errors="replace")[-_MESSAGE_BYTES:]
+            status["state"]["terminated"]["message"] = end.decode(errors="replace")
     return status
 
 
