@@ -38,8 +38,8 @@ def test_readme_walk_through_reruns_only_the_failed_node(fleet):
     good, bad = fleet.nodes.add(2)
     fleet.fail_on(bad)
     kubeconfig = fleet.sandbox.write_kubeconfig(namespace=fleet.namespace)
-    _, serve, drive = code_blocks("README.md", "sh")
-    create, status, logs, rerun = (shlex.split(line)[1:] for line in drive.splitlines())
+    _, serve, ask, drive = code_blocks("README.md", "sh")
+    create, status, logs, rerun, history = (shlex.split(line)[1:] for line in drive.splitlines())
     with controller_process(kubeconfig, *shlex.split(serve)[2:], "--namespace", fleet.namespace):
         assert invoke(*create, kubeconfig=kubeconfig).returncode == 3
         assert bad in invoke(*status, kubeconfig=kubeconfig).stdout
@@ -47,7 +47,9 @@ def test_readme_walk_through_reruns_only_the_failed_node(fleet):
         fleet.fail_on()
         assert invoke(*rerun, kubeconfig=kubeconfig).returncode == 0
         fleet.wait("patch", phase="Complete")
-    assert fleet.nodes.run_counts() == {good: 1, bad: 2}
+        eventually(lambda: "Complete" in invoke(*history, kubeconfig=kubeconfig).stdout)
+        assert fleet.nodes.run_counts() == {good: 1, bad: 2}
+        assert invoke(*shlex.split(ask)[1:], kubeconfig=kubeconfig).stdout.startswith("2 nodes: ")
 
 
 def test_readme_controller_reports_and_stops(kube_sandbox, kube_client, kube_namespace, tmp_path):

@@ -7,11 +7,21 @@ from typing import Annotated
 
 import typer
 
-from daemonsetjob.commands import bundles, change, controller, inspect, jobs, maintenance, try_out
+from daemonsetjob.commands import (
+    bundles,
+    change,
+    controller,
+    inspect,
+    jobs,
+    launch,
+    maintenance,
+    try_out,
+)
 from daemonsetjob.commands.group import new_app
+from daemonsetjob.commands.launch_options import WithCommand
 from daemonsetjob.commands.options import version
 
-app = new_app("Run one Job on every matching node of a Kubernetes cluster.")
+app = new_app("Run one Job on every matching node of a Kubernetes cluster.", completion=True)
 
 
 def _print_version(wanted: bool) -> None:
@@ -32,16 +42,20 @@ def _root(
     pass
 
 
-app.command(cls=change.Create)(change.create)
+app.command(cls=WithCommand)(launch.run)
+app.command(cls=WithCommand)(launch.create)
+app.command("list")(inspect.list_all)
 for _command in (
     inspect.plan,
     inspect.status,
     inspect.wait,
     inspect.logs,
+    inspect.history,
     change.rerun,
     change.suspend,
     change.resume,
     change.abort,
+    change.delete,
     maintenance.approve,
     maintenance.release,
     controller.controller,

@@ -1,5 +1,6 @@
 import json
 import sys
+import uuid
 
 import pytest
 import structlog
@@ -29,6 +30,17 @@ class Commands:
         assert result.stdout == ""
         [line] = result.stderr.splitlines()
         return line
+
+    def account(self, *rules):
+        """A kubeconfig with these rights alone, as flags of `kubectl create clusterrole`."""
+        fleet, name = self.fleet, f"user-{uuid.uuid4().hex[:8]}"
+        fleet.kubectl("create", "serviceaccount", name)
+        fleet.kubectl("create", "clusterrole", name, *rules)
+        subject = f"--serviceaccount={fleet.namespace}:{name}"
+        fleet.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", subject)
+        fleet.callback(fleet.kubectl, "delete", "clusterrole,clusterrolebinding", name)
+        token = fleet.sandbox.service_account_token(fleet.namespace, name)
+        return fleet.sandbox.write_kubeconfig(token=token, namespace=fleet.namespace)
 
     def background(self, *args, **options):
         return commands.background(*args, **{"kubeconfig": self.kubeconfig} | options)

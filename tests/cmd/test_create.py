@@ -101,3 +101,74 @@ def test_kubectl_runs_it_as_a_plugin_under_the_plugins_name(dsj):
     misused = run("dsj", "wait", **options)
     assert misused.returncode == 2
     assert misused.stderr.startswith("Usage: kubectl dsj wait ")
+
+
+@pytest.mark.parametrize(
+    ("args", "command"),
+    [
+        (["create", "a", "--image", "x", "echo", "hi", "-"], ["echo", "hi", "-"]),
+        (["create", "--image", "x", "-n", "ops", "a", "echo", "$(A)"], ["echo", "$(A)"]),
+        (["run", "-l", "a=b", "uptime"], ["uptime"]),
+        (["run", "--", "echo", "$(A)", "-l", "--"], ["echo", "$$(A)", "-l", "--"]),
+        (["run", "df -h | tail -1"], ["sh", "-c", "df -h | tail -1"]),
+    ],
+)
+def test_command_that_is_in_no_doubt_is_taken(args, command):
+    spec = yaml.safe_load(invoke(args[0], "--dry-run", *args[1:]).stdout)["spec"]
+    assert spec["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["command"] == command
+
+
+@pytest.mark.parametrize(
+    ("args", "word"),
+    [
+        (["create", "a", "--image", "x", "ls", "-l", "tmp"], "-l"),
+        (["create", "a", "--image", "x", "echo", "-n", "hi"], "-n"),
+        (["create", "a", "--image=x", "apt-get", "upgrade", "--dry-run"], "--dry-run"),
+        (["create", "a", "--image=x", "rm", "--", "file"], "--"),
+        (["create", "a", "--image=x", "--reboot", "echo", "hi"], "echo"),
+        (["run", "df", "-h"], "-h"),
+    ],
+)
+def test_word_of_the_command_is_never_taken_for_a_flag(args, word):
+    result = invoke(*args)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert f"cannot tell whether {word!r} is part of the command" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"true\necho hi\r\n", "line 2 ends in a carriage return"),
+        (b"echo a\recho b\r", "line 1 ends in a carriage return"),
+        ("echo hi\n".encode("utf-8-sig"), "byte order mark"),
+        ("echo hi\n".encode("utf-16"), "line 1 is not UTF-8"),
+        ("echo hi\n".encode("utf-16-le"), "UTF-16"),
+        ("true\n# café\n".encode("latin-1"), "line 2 is not UTF-8"),
+        (b"", "is empty"),
+        (b"#" * 65537, "is over 65536 bytes"),
+    ],
+    ids=range(8),
+)
+def test_script_that_a_shell_would_misread_is_refused_with_the_cause(content, cause):
+    for command in (["run"], ["create", "a"]):
+        result = invoke(*command, "--script", "-", input=content)
+        assert result.returncode == 2
+        assert cause in result.stderr
+
+
+def test_manifest_holds_the_script_unchanged_in_any_locale():
+    script = "echo café $$\n\n"
+    printed = run("run", "--dry-run", "--script=-", input=script, env={"PYTHONIOENCODING": "ascii"})
+    template = yaml.safe_load(printed.stdout)["spec"]["jobTemplate"]["spec"]["template"]
+    assert list(template["metadata"]["annotations"].values()) == [script]
+
+
+def test_named_nodes_alone_run_and_the_others_are_not_skipped(dsj):
+    first, _, third = dsj.fleet.nodes.add(3)
+    dsj.fleet.start_controller()
+    assert dsj.error("create", "a", "--node=absent", "true") == (
+        "error: no node 'absent' in the cluster"
+    )
+    dsj("create", "task", "--node", first, "--node", third, "--host", "--script=-", input="true")
+    dsj("wait", "task", "--strict")
+    assert dsj.fleet.nodes.run_counts() == {first: 1, third: 1}

@@ -15,7 +15,7 @@ def test_lines_come_node_by_node_behind_their_prefix(dsj):
     }
     fleet.nodes.behaviour = lambda pod: outcomes[node_of(pod)]
     fleet.start_controller()
-    fleet.create()
+    fleet.create(historyLimit=0)
     fleet.wait(succeeded=1, failed=1, active=1)
     [failure] = fleet.failures()
     eventually(lambda: f"{stuck}: has not started; ImagePullBackOff" in dsj("logs", "task").stderr)
@@ -28,10 +28,29 @@ def test_lines_come_node_by_node_behind_their_prefix(dsj):
     assert dsj.error("logs", "task", "--node=absent") == "error: no node 'absent' in the cluster"
     assert dsj.error("logs", "task", "-c", "absent") == "error: no container 'absent', only main"
 
+    [fine, broken, waiting] = dsj.json("logs", "task")["items"]
+    assert (fine["node"], fine["container"], fine["fromReport"]) == (good, "main", False)
+    assert broken["output"] == outcomes[bad].logs
+    assert (waiting["output"], waiting["warning"][:15]) == ("", "has not started")
+    assert "--follow" in dsj.error("logs", "task", "-f", "-o", "json", code=2)
+
     fleet.kubectl("delete", "job", *(job.name for job in fleet.jobs() if node_of(job) == bad))
     gone = dsj("logs", "task", "--failed")
     assert gone.stdout == ""
     assert f"{bad}: its Pod is gone; {failure['reason']}: {failure['message']}" in gone.stderr
+
+
+def test_long_log_is_cut_with_a_mark(dsj, monkeypatch):
+    monkeypatch.setattr("daemonsetjob.client.logs.LONGEST_LOG", 7)
+    fleet = dsj.fleet
+    [node] = fleet.nodes.add(1)
+    fleet.nodes.behaviour = lambda _: Outcome(logs="one\nfour\nfive\n")
+    fleet.start_controller()
+    fleet.create()
+    fleet.wait(phase="Complete")
+    assert dsj("logs", "task").stdout.startswith(f"[{node}] one\n[{node}] fou\n[{node}] [cut at ")
+    [item] = dsj.json("logs", "task")["items"]
+    assert (item["output"], item["truncated"]) == ("one\nfou\n", True)
 
 
 def test_containers_are_told_apart_and_a_dead_node_spoils_only_its_own_log(dsj):

@@ -27,7 +27,7 @@ def flags_of(command):
 
 def flags_in(text):
     code = " ".join(re.findall(r"`([^`\n]+)`", text))
-    return set(re.findall(r"(?<![\w-])(--?[a-z][a-z-]*)", code))
+    return set(re.findall(r"(?<![\w-])(--?[a-zA-Z][a-z-]*)", code))
 
 
 def test_version_is_the_distributions():
@@ -40,13 +40,14 @@ def test_crd_prints_the_definition():
     assert [each["kind"] for each in kinds] == ["DaemonSetJob", "DaemonSetJobReport"]
 
 
-def test_help_of_every_command_loads_no_kubernetes_client():
+def test_help_of_every_command_loads_nothing_heavy():
     script = """
 import sys, typer
 from daemonsetjob.main import app
 for args in [[], *([name] for name in typer.main.get_command(app).commands)]:
     app([*args, "--help"], standalone_mode=False)
-print("LOADED", sorted({"kubernetes", "kubeclient", "urllib3"} & sys.modules.keys()))
+heavy = {"api", "controller", "kubeclient", "kubernetes", "msgspec", "rich", "structlog", "urllib3"}
+print("LOADED", sorted(heavy & sys.modules.keys()))
 """
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert out.stdout.count("Usage:") == len(COMMANDS) + 1

@@ -5,6 +5,8 @@ import select
 import signal
 import subprocess
 
+import pytest
+
 from daemonsetjob.client.progress import Progress
 from daemonsetjob.client.snapshot import NodeRow
 from daemonsetjob.render import views
@@ -87,7 +89,17 @@ def test_pod_that_cannot_be_scheduled_says_so(dsj):
 
 def test_unknown_name_gets_one_line_from_every_command(dsj):
     expected = f"error: no DaemonSetJob '[b]\\x1b' in the namespace '{dsj.fleet.namespace}'"
-    for command in ("status", "wait", "logs", "rerun", "suspend", "resume", "abort"):
+    for command in (
+        "status",
+        "wait",
+        "logs",
+        "rerun",
+        "suspend",
+        "resume",
+        "abort",
+        "history",
+        "delete",
+    ):
         assert dsj.error(command, "[b]\x1b") == expected
 
 
@@ -156,3 +168,28 @@ def test_five_thousand_nodes_fit_on_a_page_with_the_failures_on_top():
 
     seen = Progress("a", "b", "Failed", run=1, desired=5000, succeeded=4997, failed=3)
     assert views.summary(seen, width=100)[1].plain.startswith("█" * 29 + "▓  ")
+
+
+@pytest.mark.parametrize("room", [None, 10])
+def test_reason_is_whole_in_eighty_columns_whatever_the_nodes_name(room):
+    name, message = "ip-10-120-133-201.eu-central-1.compute.internal", "no space left " * 8
+    rows = [NodeRow(f"{name}{n}", "Failed", 1, 3, "Error", message) for n in range(5)]
+    lines = [line.plain for line in views.node_table(rows, room=room, width=80)]
+    assert max(map(len, lines)) <= 80
+    assert " ".join(lines[2:4]).split() == f"Error: {message}".split()
+    assert len(lines) == (8 if room else 16)
+    assert lines[-1].startswith("... and 3 more Failed") == bool(room)
+
+
+def test_terminal_of_eighty_columns_gets_the_reason_under_the_row(dsj):
+    fleet = dsj.fleet
+    fleet.fail_on(*fleet.nodes.add([f"{fleet.nodes.prefix}.eu-central-1.compute.internal"]))
+    fleet.start_controller()
+    fleet.create()
+    fleet.wait(phase="Failed")
+    fleet.failures()
+    terminal = {"TTY_COMPATIBLE": 1, "TERM": "xterm", "NO_COLOR": 1, "COLUMNS": 80}
+    with dsj.background("status", "task", "--watch", env=terminal) as watching:
+        watching.expect("\x1b[?25l")  # The display that redraws has begun.
+        watching.expect("  Error: container main exited with code 3")
+        assert "…" not in watching.stdout

@@ -101,6 +101,29 @@ def test_invalid_spec_fails_the_wait_and_a_suspension_does_not(dsj):
     assert "is still Suspended" in dsj("wait", "task", "--timeout=0", code=4).stderr
 
 
+def test_strict_fails_a_complete_run_that_had_no_node_or_skipped_or_lost_one(dsj):
+    fleet = dsj.fleet
+    fleet.hold_pods()
+    fleet.start_controller()
+    fleet.create("none", newNodes="Ignore")
+    assert "NoMatchingNodes" in dsj("wait", "none", "--strict", code=3).stderr
+
+    _, doomed = fleet.nodes.add(2)
+    fleet.create()
+    survivor, _ = fleet.running_pods(2)
+    fleet.wait(active=2)
+    fleet.nodes.remove(doomed)
+    fleet.nodes.finish(survivor)
+    assert "NodesLost" in dsj("wait", "task", "--strict", code=3).stderr
+
+    fleet.fail_on()
+    fleet.nodes.add(1, taints=[{"key": "gpu", "effect": "NoSchedule"}])
+    fleet.create("some")
+    assert "NodesSkipped" in dsj("wait", "some", "--strict", code=3).stderr
+    for name in ("none", "task", "some"):
+        dsj("wait", name)
+
+
 def nightly(run=3, phase="Complete", next_tick=NOW + HOUR, revision=None):
     spec = Spec(job_template={"spec": {}}, schedule="0 3 * * *")
     status = Status(

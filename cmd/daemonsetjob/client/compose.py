@@ -1,7 +1,8 @@
-"""The manifest that `create` makes of its flags."""
+"""The manifest that `create` and `run` make of its flags."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from api.fields import DAYS
 from api.spec import Spec
 from api.types import describe
 from api.validation import validate
+from daemonsetjob.client.pod import literal
 from kubeclient import Selector
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -22,12 +24,8 @@ def compose(
     name: str,
     namespace: str | None,
     *,
-    image: str,
-    command: Sequence[str] = (),
-    env: Sequence[str] = (),
-    selector: str | None = None,
-    tolerate_all: bool = False,
-    on_the_host: bool = False,
+    template: dict[str, Any],
+    selector: str | None,
     rollout: Mapping[str, object],
 ) -> dict[str, Any]:
     """`rollout` holds fields of the spec, where None is unset. Raises `ValueError`."""
@@ -36,23 +34,9 @@ def compose(
             f"metadata.name: {name!r} must be lower-case letters, digits, '-' and '.', "
             "with a letter or digit at each end, and at most 253 long"
         )
-    if not re.fullmatch(r"\S+", image):
-        raise ValueError(f"image: {image!r} is not the name of an image")
-    container = {
-        "name": "main",
-        "image": image,
-        "command": list(command),
-        "env": [_variable(each) for each in env],
-        "securityContext": on_the_host and {"privileged": True},
-    }
-    pod = {
-        "containers": [{key: value for key, value in container.items() if value}],
-        **({"tolerations": [{"operator": "Exists"}]} if tolerate_all else {}),
-        **({"hostPID": True} if on_the_host else {}),
-    }
     fields = {"nodeSelector": _node_selector(selector or ""), **rollout}
     spec = {key: value for key, value in fields.items() if value is not None}
-    spec["jobTemplate"] = {"spec": {"template": {"spec": pod}}}
+    spec["jobTemplate"] = {"spec": {"template": template}}
     try:
         problem = validate(msgspec.convert(spec, Spec))
     except msgspec.ValidationError as error:
@@ -63,8 +47,23 @@ def compose(
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec}
 
 
-def number_or_percentage(text: str | None) -> int | str | None:
-    return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
+def limits(
+    max_parallel: str | None,
+    max_failed: str | None,
+    start_interval: float | None,
+    deadline: float | None,
+) -> dict[str, object]:
+    """The part of `rollout` that both commands have flags for."""
+    return {
+        "maxParallel": _number_or_percentage(max_parallel),
+        "maxFailed": _number_or_percentage(max_failed),
+        "startIntervalSeconds": whole_seconds(start_interval),
+        "activeDeadlineSeconds": whole_seconds(deadline),
+    }
+
+
+def whole_seconds(seconds: float | None) -> int | None:
+    return None if seconds is None else math.ceil(seconds)
 
 
 def maintenance(drain: bool, reboot: str | None, verify: str | None) -> dict[str, Any] | None:
@@ -73,8 +72,8 @@ def maintenance(drain: bool, reboot: str | None, verify: str | None) -> dict[str
     for step, text in (("reboot", reboot), ("verify", verify)):
         if text is not None and not text.strip():
             raise ValueError(f"spec.maintenance.{step}.command: must name a program")
-        if text:  # A kubelet turns `$$` into `$`, and would otherwise expand `$(NAME)`.
-            steps[step] = {"command": ["sh", "-c", text.replace("$", "$$")]}
+        if text:
+            steps[step] = {"command": ["sh", "-c", literal(text)]}
     return steps or None
 
 
@@ -93,15 +92,12 @@ def window(text: str) -> dict[str, Any]:
     return ({"days": days} if days else {}) | {"start": parts["start"], "end": parts["end"]}
 
 
+def _number_or_percentage(text: str | None) -> int | str | None:
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
+
+
 def _node_selector(text: str) -> dict[str, Any] | None:
     spec = Selector.parse(text).to_spec()
     if any(term["operator"] in ("Gt", "Lt") for term in spec.get("matchExpressions", ())):
         raise ValueError("spec.nodeSelector: a label selector has no < and no >")
     return spec or None
-
-
-def _variable(text: str) -> dict[str, str]:
-    name, equals, value = text.partition("=")
-    if not (name and equals):
-        raise ValueError(f"env: {text!r} is not NAME=VALUE")
-    return {"name": name, "value": value}

@@ -1,5 +1,6 @@
 """Reads the logs of a DaemonSetJob's Pods, many at a time."""
 
+import math
 import queue
 import threading
 from collections import deque
@@ -14,16 +15,22 @@ import msgspec
 
 from api import labels as names
 from api.claim import Step
+from api.report import NodeReport
 from api.types import read
 from controller import store
 from controller.cache.facts import JobFacts, PodFacts
 from controller.cache.transforms import job_facts, pod_facts
+from controller.planner.node_state import FAILED
 from controller.store.records import STEPS, NodeRecord
+from daemonsetjob.client.history import present_results
 from daemonsetjob.client.lookup import CommandError, find_node
 from daemonsetjob.client.progress import Awaited
 from daemonsetjob.client.tracker import Tracker
 from informers import InformerFactory
 from kubeclient import Cancellation, Cancelled, Client, KubeError, NotFound, Object
+
+#: Of a log that is not followed. By default, a kubelet keeps no more than this either.
+LONGEST_LOG = 10 * 1024 * 1024
 
 _POLL_SECONDS = 0.1
 _RESCAN_SECONDS = 0.3
@@ -41,17 +48,33 @@ class Wanted(NamedTuple):
     most_streams: int = 50
 
 
+class Source(NamedTuple):
+    node: str = ""
+    #: Empty for the lines of a report.
+    pod: str = ""
+    container: str = ""
+    step: str = ""
+    #: Whether other containers of the Pod are read too.
+    one_of_several: bool = False
+
+    def __str__(self) -> str:
+        step = "" if self.step == Step.RUN else self.step
+        return "/".join(filter(None, [self.node, step, self.container * self.one_of_several]))
+
+
 class Line(NamedTuple):
     """A line of a container's log."""
 
-    source: str
+    source: Source
     text: str
+    #: The log went on, past `LONGEST_LOG`.
+    cut: bool = False
 
 
 class Gap(NamedTuple):
     """Why a log is missing. A fault is one that exists and could not be read."""
 
-    source: str
+    source: Source
     text: str
     fault: bool = False
 
@@ -197,19 +220,41 @@ class LogReader:
     def _check_choice(self, pods: list[_Pod]) -> None:
         wanted, with_pod = self._wanted, {pod.facts.node for pod in pods}
         failures = {each.name: each for each in read(self._obj).status.failed_nodes or ()}
+        reported = self._reported()
         for node in wanted.nodes:
-            if node not in with_pod and node not in failures:
+            if node not in with_pod and node not in failures and node not in reported:
                 find_node(self._client, node)
         known = dict.fromkeys(name for pod in pods for name in pod.containers)
         if wanted.container and known and wanted.container not in known:
             raise CommandError(f"no container {wanted.container!r}, only {', '.join(known)}")
-        for node in dict.fromkeys(wanted.nodes or failures):
+        for node in dict.fromkeys(wanted.nodes or sorted(failures.keys() | reported.keys())):
             if node in with_pod:
                 continue
-            if failure := failures.get(node):
-                self._emit(Gap(node, f"its Pod is gone; {failure.reason}: {failure.message}"))
+            if node in reported:
+                self._emit_report(reported[node])
+            elif failure := failures.get(node):
+                why = f"{failure.reason}: {failure.message}"
+                self._emit(Gap(Source(node), f"its Pod is gone; {why}"))
             elif not wanted.follow:
-                self._emit(Gap(node, "has no failed Pod" if wanted.failed else "has no Pod"))
+                why = "has no failed Pod" if wanted.failed else "has no Pod"
+                self._emit(Gap(Source(node), why))
+
+    def _reported(self) -> dict[str, NodeReport]:
+        """The wanted results that have output. A report does not say of which container."""
+        if self._wanted.container:
+            return {}
+        return {
+            node: each
+            for node, each in present_results(self._client, read(self._obj)).items()
+            if each.output and (each.outcome == FAILED or not self._wanted.failed)
+        }
+
+    def _emit_report(self, report: NodeReport) -> None:
+        source = Source(report.name, step=report.step)
+        why = f"; {report.reason}: {report.message}" if report.reason else ""
+        self._emit(Gap(source, f"its Pod is gone{why}; showing the last lines from its report"))
+        for text in deque(report.output.removesuffix("\n").split("\n"), self._wanted.tail):
+            self._emit(Line(source, text))
 
     def _containers(self, pod: _Pod) -> list[str]:
         return [name for name in pod.containers if self._wanted.container in (None, name)]
@@ -219,9 +264,8 @@ class LogReader:
             begun = [name for name in self._containers(pod) if name in pod.begun]
             if not begun:
                 why = ": ".join(filter(None, [pod.facts.reason, pod.facts.message]))
-                return [
-                    Gap(pod.facts.node, f"has not started; {why}" if why else "has not started")
-                ]
+                text = f"has not started; {why}" if why else "has not started"
+                return [Gap(Source(pod.facts.node), text)]
             return [item for name in begun for item in self._read(pod, name)]
 
         ahead: deque[Future[list[Line | Gap]]] = deque()
@@ -250,7 +294,9 @@ class LogReader:
                             streams[pod.uid, name] = pool.submit(relay, pod, name)
                 if not warned and sum(pod.facts.phase == "Running" for pod in pods) > most:
                     warned = True
-                    self._emit(Gap("", f"following {most} logs at a time; the rest come later"))
+                    self._emit(
+                        Gap(Source(), f"following {most} logs at a time; the rest come later")
+                    )
 
             self._until_the_run_ends(attach)
             attach(self._list())  # The caches may not have had the last Pods yet.
@@ -276,8 +322,9 @@ class LogReader:
                     raise Cancelled
 
     def _read(self, pod: _Pod, container: str) -> Iterator[Line | Gap]:
-        node = pod.facts.node + ("" if pod.step in (None, Step.RUN) else f"/{pod.step}")
-        source = node if len(self._containers(pod)) == 1 else f"{node}/{container}"
+        several = len(self._containers(pod)) > 1
+        source = Source(pod.facts.node, pod.facts.name, container, pod.step or "", several)
+        room = math.inf if self._wanted.follow else LONGEST_LOG
         try:
             for text in self._client.pod_logs(
                 pod.facts.name,
@@ -287,6 +334,10 @@ class LogReader:
                 tail_lines=self._wanted.tail,
                 cancel=self._cancel,
             ):
+                if len(data := text.encode()) > room:
+                    yield Line(source, data[: int(max(0, room))].decode(errors="ignore"), cut=True)
+                    return
+                room -= len(data) + 1
                 yield Line(source, text)
         except Cancelled:
             raise

@@ -6,8 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from api.status import ActiveNode, Condition, FailedNode, Waiting
-from api.types import DaemonSetJob
+from api.types import DaemonSetJob, UnreadableStatus, read
 from controller.planner.run import NOT_ALLOWED
+from kubeclient import Object
 
 COMPLETE, FAILED = "Complete", "Failed"
 #: The reasons of a spec that lets no run begin.
@@ -75,6 +76,14 @@ def progress(owner: DaemonSetJob) -> Progress:
         waiting=status.waiting if current else None,
         active_nodes=status.active_nodes or (),
     )
+
+
+def stored_progress(obj: Object) -> Progress:
+    """For a list, which one object must not spoil."""
+    try:
+        return progress(read(obj))
+    except UnreadableStatus as error:
+        return Progress(obj.name, obj.namespace, "Unknown", "UnreadableStatus", str(error))
 
 
 class Awaited:

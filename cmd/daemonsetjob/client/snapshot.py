@@ -1,5 +1,6 @@
 """A row for each node of a DaemonSetJob, judged by the controller's own code."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,9 @@ from daemonsetjob.client.progress import REFUSED, Progress, progress
 from informers import InformerFactory, NotSynced
 from kubeclient import Client
 
+#: The reason of a node that joined after the run had ended.
+CAME_LATE = "CameLate"
+
 # Every Job is without a Pod at first, and every Pod without a container. That is no news yet.
 _STARTING = ("PodNotCreated", "PodNotStarted")
 _STARTING_SECONDS = 10
@@ -32,7 +36,7 @@ _SYNC_SECONDS = 120
 _POLL_SECONDS = 0.1
 
 
-class NodeRow(msgspec.Struct, frozen=True):
+class NodeRow(msgspec.Struct, frozen=True, rename="camel"):
     node: str
     state: str
     attempts: int = 0
@@ -44,6 +48,11 @@ class NodeRow(msgspec.Struct, frozen=True):
     #: The step of maintenance that it is in, or that it failed in, and when its time is up.
     step: str = ""
     until: datetime | None = None
+    exit_code: int | None = None
+    #: The Pod that gave its result, while that exists.
+    pod: str = ""
+    #: The last lines of a node that failed.
+    output: str = ""
 
     @property
     def troubled(self) -> bool:
@@ -58,9 +67,9 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 class Observer:
     def __init__(self, factory: InformerFactory, owner: DaemonSetJob) -> None:
-        informers = Informers(factory, owner.namespace, owner.name)
-        self._cluster = Cluster(informers.nodes)
-        informers.feed(self._cluster)
+        self._informers = Informers(factory, owner.namespace, owner.name)
+        self._cluster = Cluster(self._informers.nodes)
+        self._informers.feed(self._cluster)
         self._factory = factory
 
     def wait_for_sync(self, check: Callable[[], None]) -> None:
@@ -70,6 +79,14 @@ class Observer:
             with suppress(NotSynced):
                 return self._factory.wait_for_sync(_POLL_SECONDS)
         return self._factory.wait_for_sync(0)
+
+    def catch_up(self, check: Callable[[], None]) -> None:
+        """Returns once the caches have had every event up to now, or if they take too long."""
+        has_caught_up = self._informers.catch_up(nodes=True)
+        deadline = time.monotonic() + _SYNC_SECONDS
+        while not has_caught_up() and time.monotonic() < deadline:
+            check()
+            time.sleep(_POLL_SECONDS)
 
     def snapshot(self, owner: DaemonSetJob, now: datetime) -> Snapshot:
         """The caches can be ahead of the status, so the counts are taken from the rows."""
@@ -145,7 +162,7 @@ def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
         if row.reason in _STARTING and now - job.created < _STARTING_SECONDS:
             row = replace(row, reason="Starting", message="")
     elif state.status in (SUCCEEDED, FAILED) and (record.attempts or record.step):
-        row = replace(row, seconds=record.seconds)
+        row = _finished(row, judged)
     # The record keeps only a code for the reason. Without the Pod, the status knows more.
     named = rollout.failed_nodes.get(judged.id)
     if named and not (job and job.finished and judged.observed.pods_of(job)):
@@ -156,9 +173,19 @@ def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
             return replace(row, reason="WaitingToRetry", message=describe_failure(record))
         return replace(row, reason="Starting", message="")
     if state.status == PENDING and run.ran_to_its_end and not _expects_more(rollout):
-        return replace(row, state=SKIPPED, reason="CameLate", message="the run had ended")
+        return replace(row, state=SKIPPED, reason=CAME_LATE, message="the run had ended")
     if state.status == PENDING and run.outcome and not row.reason and not _expects_more(rollout):
         return replace(row, reason="NeverStarted")
+    return row
+
+
+def _finished(row: NodeRow, judged: Judged) -> NodeRow:
+    record, job, failed = judged.state.record, judged.state.job, row.state == FAILED
+    exit_code = (record.exit_code or None) if failed else 0
+    row = replace(row, seconds=record.seconds, exit_code=exit_code)
+    pods = judged.observed.pods_of(job) if job else []
+    if pod := next((each for each in reversed(pods) if each.finished), None):
+        return replace(row, pod="" if pod.gone else pod.name, output=pod.output if failed else "")
     return row
 
 

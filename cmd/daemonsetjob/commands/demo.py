@@ -13,12 +13,13 @@ from daemonsetjob._errors import Failure
 from daemonsetjob._signals import Interruption
 from daemonsetjob.client import steer
 from daemonsetjob.client.install import borrowed_crd
-from daemonsetjob.client.logs import LogReader, Wanted
+from daemonsetjob.client.logs import Wanted
 from daemonsetjob.client.snapshot import observing
 from daemonsetjob.commands import local
+from daemonsetjob.commands.logs import print_logs
 from daemonsetjob.commands.options import connect
 from daemonsetjob.render.live import await_run, conclude, is_live, print_snapshot, screen
-from daemonsetjob.render.output import console, line, print_lines, say
+from daemonsetjob.render.output import console, say
 from kubeclient import Client, KubeError, NotFound, Object, Resource, Selector, SelectorError
 from kubeinstall import Manifest
 
@@ -93,15 +94,8 @@ def perform(
                 print_snapshot(observer.snapshot(read(last), datetime.now(UTC)), whole=whole)
             if stage.show_logs:
                 say("")
-                _print_logs(client, last, stop)
+                print_logs(client, last, Wanted(), stop)
             conclude(seen, timeout)
-
-
-def _print_logs(client: Client, obj: Object, stop: Interruption) -> None:
-    with LogReader(client, obj, Wanted()) as reader:
-        for batch in reader.batches():
-            stop.check()
-            print_lines(line((f"[{each.source}]", "cyan"), " ", each.text) for each in batch)
 
 
 def _create(stage: Stage, manifest: Manifest) -> Object:

@@ -32,12 +32,12 @@ class Commands(TyperGroup):
             raise typer.Exit(int(failure.code)) from None
 
 
-def new_app(help: str) -> typer.Typer:
+def new_app(help: str, *, completion: bool = False) -> typer.Typer:
     return typer.Typer(
         cls=Commands,
         help=help,
         no_args_is_help=True,
-        add_completion=False,
+        add_completion=completion,
         rich_markup_mode=None,
         # Its tracebacks can show local variables, and those can hold credentials.
         pretty_exceptions_enable=False,

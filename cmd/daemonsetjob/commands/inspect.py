@@ -1,4 +1,4 @@
-"""The commands that only read: `plan`, `status`, `wait` and `logs`."""
+"""The commands that only read: `list`, `plan`, `status`, `wait`, `logs` and `history`."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -13,16 +13,47 @@ from daemonsetjob.commands.options import (
     Kubeconfig,
     Name,
     Namespace,
+    Nodes,
     Output,
     Timeout,
     connect,
 )
-from daemonsetjob.render.output import line, note, print_document, print_lines, say
+from daemonsetjob.render.output import note, print_document, print_lines, say
 
 if TYPE_CHECKING:
     from kubeinstall import Manifest
 
 AllRows = Annotated[bool, typer.Option("--all", help="List every node, however many there are.")]
+
+
+def list_all(
+    everywhere: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="Those of every namespace.")
+    ] = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """List the DaemonSetJobs, with their progress."""
+    from daemonsetjob.client.lookup import daemonset_jobs
+    from daemonsetjob.client.progress import stored_progress
+    from daemonsetjob.render.live import document
+    from daemonsetjob.render.views import list_table
+
+    with connect(kubeconfig, context) as client:
+        home = None if everywhere else namespace or client.namespace
+        objects = daemonset_jobs(client).list(home, managed_fields=False)
+    items = [
+        (stored_progress(obj), datetime.fromisoformat(obj["metadata"]["creationTimestamp"]))
+        for obj in objects
+    ]
+    if output:
+        print_document({"items": [document(seen) for seen, _ in items]}, output)
+    elif items:
+        print_lines(list_table(items, namespaces=everywhere))
+    else:
+        note(f"no DaemonSetJobs in the namespace {home!r}" if home else "no DaemonSetJobs")
 
 
 def plan(
@@ -113,6 +144,9 @@ def wait(
     next_run: Annotated[
         bool, typer.Option("--next", help="Wait for a run that has not begun yet.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail if a node was skipped or lost, or none matched.")
+    ] = False,
     output: Output = None,
     namespace: Namespace = None,
     context: Context = None,
@@ -127,15 +161,14 @@ def wait(
 
     with connect(kubeconfig, context) as client:
         obj = find(client, name, namespace)
-        wait_and_conclude(client, obj, timeout=timeout, output=output, next_run=next_run)
+        wait_and_conclude(
+            client, obj, timeout=timeout, output=output, next_run=next_run, strict=strict
+        )
 
 
 def logs(
     name: Name,
-    nodes: Annotated[
-        list[str] | None,
-        typer.Option("--node", metavar="NODE", help="Only this node. Can be repeated."),
-    ] = None,
+    nodes: Nodes = None,
     failed: Annotated[bool, typer.Option("--failed", help="Only the Jobs that failed.")] = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Stream new lines and Pods until the run ends.")
@@ -152,29 +185,60 @@ def logs(
             "--max-log-requests", metavar="N", min=1, help="How many logs to follow at once."
         ),
     ] = 50,
+    output: Output = None,
     namespace: Namespace = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Print the Pods' logs, each line behind its node's name."""
-    from daemonsetjob.client.logs import Line, LogReader, Wanted
+    from daemonsetjob.client.logs import Wanted
     from daemonsetjob.client.lookup import find
+    from daemonsetjob.commands.logs import print_logs
 
+    if follow and output:
+        raise Failure("a document has an end, so give either --follow or --output", ExitCode.USAGE)
     wanted = Wanted(nodes or (), failed, container, tail, follow, most_streams)
-    anything, faults = False, 0
     # The reader bounds its own concurrency, and a rate limit would take minutes over a large fleet.
     with connect(kubeconfig, context, qps=None) as client:
         obj = find(client, name, namespace)
-        with interruptible() as stop, LogReader(client, obj, wanted) as reader, stop.at_once():
-            for batch in reader.batches():
-                stop.check()
-                lines = [each for each in batch if isinstance(each, Line)]
-                print_lines(line((f"[{each.source}]", "cyan"), " ", each.text) for each in lines)
-                for gap in (each for each in batch if not isinstance(each, Line)):
-                    note(f"warning: {gap.source}{': ' * bool(gap.source)}{gap.text}", "yellow")
-                    faults += gap.fault
-                anything = anything or bool(batch)
-    if faults:
-        raise Failure(f"{faults} of the logs could not be read")
-    if not anything:
-        note(f"{obj.key} has no logs{' of failed Jobs' if failed else ''}")
+        with interruptible() as stop, stop.at_once():
+            print_logs(client, obj, wanted, stop, output)
+
+
+def history(
+    name: Name,
+    run: Annotated[
+        int | None, typer.Option("--run", metavar="N", min=1, help="Show the nodes of this run.")
+    ] = None,
+    nodes: Nodes = None,
+    whole: AllRows = False,
+    output: Output = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """List the runs that have reports, or show what one run or one node did."""
+    import msgspec
+
+    from api.types import read
+    from daemonsetjob.client.history import read_history
+    from daemonsetjob.client.lookup import find
+    from daemonsetjob.render import history as render
+    from daemonsetjob.render.live import terminal_width
+
+    with connect(kubeconfig, context) as client:
+        owner = read(find(client, name, namespace))
+        runs, warnings = read_history(client, owner, run, nodes or ())
+    for warning in warnings:
+        note(f"warning: {warning}", "yellow")
+    if output:
+        identity = {"name": owner.name, "namespace": owner.namespace}
+        print_document(identity | {"runs": msgspec.to_builtins(runs)}, output)
+    elif not runs:
+        note(f"{owner.key} has not run yet")
+    elif nodes:
+        print_lines(render.of_nodes(runs, width=terminal_width()))
+    elif run:
+        print_lines(render.of_run(owner.key, runs[0], whole=whole, width=terminal_width()))
+    else:
+        print_lines(render.of_runs(runs))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from daemonsetjob.commands.options import Context, Kubeconfig, Name, Namespace, connect
+from daemonsetjob.commands.options import Context, Kubeconfig, Name, Namespace, Nodes, connect
 from daemonsetjob.render.output import note, say
 
 
@@ -27,10 +27,7 @@ def approve(
 
 def release(
     name: Name,
-    nodes: Annotated[
-        list[str] | None,
-        typer.Option("--node", metavar="NODE", help="Only this node. Can be repeated."),
-    ] = None,
+    nodes: Nodes = None,
     force: Annotated[
         bool, typer.Option("--force", help="Even while a step runs or a reboot is awaited.")
     ] = False,

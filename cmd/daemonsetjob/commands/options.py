@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from daemonsetjob.commands.completion import daemonset_job_names, namespace_names, node_names
 from daemonsetjob.render.output import Format
 
 if TYPE_CHECKING:
@@ -30,7 +31,11 @@ Context = Annotated[
 Namespace = Annotated[
     str | None,
     typer.Option(
-        "--namespace", "-n", metavar="NAME", help="The namespace, instead of the context's."
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="The namespace, instead of the context's.",
+        autocompletion=namespace_names,
     ),
 ]
 Files = Annotated[
@@ -66,7 +71,16 @@ def duration_option(flag: str, help: str, **options: Any) -> Any:
     return typer.Option(flag, parser=parse_duration, metavar="DURATION", help=help, **options)
 
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The DaemonSetJob.")]
+Name = Annotated[
+    str,
+    typer.Argument(metavar="NAME", help="The DaemonSetJob.", autocompletion=daemonset_job_names),
+]
+Nodes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--node", metavar="NODE", help="Only this node. Can be repeated.", autocompletion=node_names
+    ),
+]
 Timeout = Annotated[
     float | None,
     duration_option("--timeout", "Give up waiting after this long, such as 90s or 5m."),

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from api.types import DaemonSetJob, read
+from controller.planner.node_state import FAILED
 from daemonsetjob._signals import Interruption
+from daemonsetjob.client.history import present_results
 from daemonsetjob.client.snapshot import Snapshot, observing, status_snapshot
 from daemonsetjob.client.tracker import Tracker
 from daemonsetjob.render import views
@@ -43,7 +45,8 @@ def show_status(
     whole: bool,
     watch: bool,
 ) -> None:
-    with _snapshots(client, read(obj), stop) as snapshot_of, ExitStack() as stack:
+    with _snapshots(client, read(obj), stop) as observed, ExitStack() as stack:
+        snapshot_of = _with_reported_output(client, observed)
         snapshot = snapshot_of(read(obj))
         if output:
             display: Screen = _Documents(output)
@@ -54,9 +57,8 @@ def show_status(
             return
         if not output:
             if is_live(console()):
-                stack.callback(
-                    lambda: print_snapshot(snapshot, whole=whole)
-                )  # As it was at the end.
+                # As it was at the end.
+                stack.callback(lambda: print_snapshot(snapshot, whole=whole))
             every_node = whole or len(snapshot.nodes) <= views.WHOLE_TABLE
             display = stack.enter_context(screen(every_node=every_node, shown=snapshot))
         tracker, pace = stack.enter_context(Tracker(client, obj)), Pace()
@@ -85,3 +87,23 @@ def _snapshots(
         else:
             observer.wait_for_sync(stop.check)
             yield lambda latest: observer.snapshot(latest, datetime.now(UTC))
+
+
+def _with_reported_output(
+    client: Client, snapshot_of: Callable[[DaemonSetJob], Snapshot]
+) -> Callable[[DaemonSetJob], Snapshot]:
+    """For the failed nodes whose Pods are gone. The reports are read once for each run."""
+    outputs: dict[int, dict[str, str]] = {}
+
+    def completed(owner: DaemonSetJob) -> Snapshot:
+        snapshot, run = snapshot_of(owner), owner.status.run
+        lacking = {r.node for r in snapshot.nodes if r.state == FAILED and not (r.pod or r.output)}
+        if lacking and run not in outputs:
+            outputs[run] = {n: each.output for n, each in present_results(client, owner).items()}
+        rows = [
+            replace(row, output=outputs[run].get(row.node, "")) if row.node in lacking else row
+            for row in snapshot.nodes
+        ]
+        return replace(snapshot, nodes=rows)
+
+    return completed

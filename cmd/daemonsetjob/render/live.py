@@ -6,7 +6,6 @@ from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 
 import msgspec
-from msgspec.structs import replace
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
@@ -25,6 +24,7 @@ from kubeclient import Client, Object
 
 _POLL_SECONDS = 0.1
 _FRAME_SECONDS = 0.25
+_STALE_SECONDS = 2.0
 # In a pipe, the least time between two lines that differ only in their counts.
 _TALLY_SECONDS = 2.0
 
@@ -44,7 +44,8 @@ class _Redrawn(Screen):
         width, height = self._live.console.size
         lines = views.summary(snapshot.progress, width=width)
         if snapshot.nodes:
-            lines += [Text(), *views.node_table(snapshot.nodes, room=height - len(lines) - 2)]
+            room = height - len(lines) - 2
+            lines += [Text(), *views.node_table(snapshot.nodes, room=room, width=width)]
         frame = Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
         self._live.update(frame, refresh=True)
 
@@ -52,8 +53,8 @@ class _Redrawn(Screen):
 class _Logged(Screen):
     """In a large fleet, only the nodes in trouble or in maintenance get lines of their own."""
 
-    def __init__(self, every_node: bool, shown: Snapshot | None) -> None:
-        self._every_node = every_node
+    def __init__(self, every_node: bool, shown: Snapshot | None, stderr: bool) -> None:
+        self._every_node, self._stderr = every_node, stderr
         self._summary = views.one_line(shown.progress) if shown else Text()
         self._phase, self._quiet_until = "", 0.0
         self._rows = {row.node: _gist(row) for row in shown.nodes} if shown else {}
@@ -71,40 +72,45 @@ class _Logged(Screen):
             self._summary, self._phase = summary, phase
             self._quiet_until = time.monotonic() + _TALLY_SECONDS
             lines.append(summary)
-        print_lines(lines)
+        print_lines(lines, stderr=self._stderr)
 
 
 def _gist(row: NodeRow) -> NodeRow:
     message = row.message if row.step == Step.DRAIN else ""  # It names what holds the drain up.
-    return replace(row, seconds=None, reason=row.reason if row.troubled else "", message=message)
+    reason = row.reason if row.troubled else ""
+    return NodeRow(
+        row.node, row.state, row.attempts, None, reason, message, row.stage, row.step, row.until
+    )
 
 
 @contextmanager
-def screen(*, every_node: bool = False, shown: Snapshot | None = None) -> Iterator[Screen]:
+def screen(
+    *, every_node: bool = False, shown: Snapshot | None = None, stderr: bool = False
+) -> Iterator[Screen]:
     """A terminal is left as it was found. `shown` is what a pipe has already been told."""
-    out = console()
+    out = console(stderr=stderr)
     if is_live(out):
         # Warnings go above the display, if standard error is on the screen too.
         shared = console(stderr=True).is_terminal
         with Live(console=out, auto_refresh=False, transient=True, redirect_stderr=shared) as live:
             yield _Redrawn(live)
     else:
-        yield _Logged(every_node, shown)
+        yield _Logged(every_node, shown, stderr)
 
 
 def is_live(out: Console) -> bool:
     return out.is_terminal and not out.is_dumb_terminal
 
 
-def _width() -> int | None:
+def terminal_width() -> int | None:
     out = console()
     return out.width if is_live(out) else None
 
 
 def print_snapshot(snapshot: Snapshot, *, whole: bool = False) -> None:
-    lines = views.summary(snapshot.progress, width=_width())
+    lines = views.summary(snapshot.progress, width=terminal_width())
     if snapshot.nodes:
-        lines += [Text(), *views.node_table(snapshot.nodes, whole=whole)]
+        lines += [Text(), *views.node_table(snapshot.nodes, whole=whole, width=terminal_width())]
     print_lines(lines)
 
 
@@ -123,7 +129,9 @@ class Pace:
         began = time.monotonic()
         yield
         ended = time.monotonic()
-        self._next = ended + max(_FRAME_SECONDS, 5 * (ended - began))
+        cost = ended - began
+        # A twentieth of the time while that keeps the display fresh, and never over a sixth.
+        self._next = ended + max(_FRAME_SECONDS, min(20 * cost, _STALE_SECONDS), 5 * cost)
 
 
 def await_run(
@@ -157,7 +165,7 @@ def await_run(
         return tracker.latest, seen
 
 
-def conclude(seen: Progress, timeout: float | None) -> None:
+def conclude(seen: Progress, timeout: float | None, *, strict: bool = False) -> None:
     """Ends the command with the code for this outcome."""
     key, why = f"{seen.namespace}/{seen.name}", views.explanation(seen)
     if seen.phase == "Failed":
@@ -165,6 +173,8 @@ def conclude(seen: Progress, timeout: float | None) -> None:
     if not seen.finished:
         message = f"{key} is still {seen.phase} after {duration(timeout or 0)}"
         raise Failure(f"{message}: {why}" if why else message, ExitCode.TIMED_OUT)
+    if strict and (seen.skipped or seen.lost or not seen.desired):
+        raise Failure(f"{key} did not run on every node: {why}", ExitCode.FAILED)
 
 
 def wait_and_conclude(
@@ -174,6 +184,7 @@ def wait_and_conclude(
     timeout: float | None,
     output: Format | None,
     next_run: bool = False,
+    strict: bool = False,
 ) -> None:
     with interruptible() as stop, nullcontext(Screen()) if output else screen() as display:
         last, seen = await_run(client, obj, display, stop, timeout=timeout, next_run=next_run)
@@ -181,10 +192,10 @@ def wait_and_conclude(
         print_document(document(seen), output)
     elif seen.finished or is_live(console()):
         # Why it failed or is not done yet is for the error to say.
-        lines = views.summary(seen, width=_width(), explained=seen.phase == "Complete")
+        lines = views.summary(seen, width=terminal_width(), explained=seen.phase == "Complete")
         failures = status_snapshot(read(last)).nodes if seen.failed and seen.current else []
         print_lines(lines + [views.node_line(row) for row in failures])
-    conclude(seen, timeout)
+    conclude(seen, timeout, strict=strict)
 
 
 def document(seen: Progress, nodes: list[NodeRow] | None = None) -> dict[str, object]:

@@ -1,14 +1,18 @@
-"""Writing to the terminal or a pipe. All text is literal: no markup, no control characters."""
+"""Writing to the terminal or a pipe. All text is literal: no markup, no control characters.
+
+Every command imports this, so rich is imported where it is used, and `--help` does without it.
+"""
 
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
 
 #: Text, or text with a rich style such as "bold red".
 Cell = str | tuple[str, str]
@@ -28,17 +32,21 @@ def clean(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def line(*cells: Cell) -> Text:
+def line(*cells: Cell) -> "Text":
+    from rich.text import Text
+
     pairs = (_pair(cell) for cell in cells)
     return Text.assemble(*((clean(text), style) for text, style in pairs))
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """It honours NO_COLOR, and writes no escape codes to a pipe."""
+    from rich.console import Console
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def print_lines(lines: Iterable[Text], *, stderr: bool = False) -> None:
+def print_lines(lines: "Iterable[Text]", *, stderr: bool = False) -> None:
     """Lines are neither wrapped nor cut, so they can be searched and copied."""
     out = console(stderr=stderr)
     for each in lines:
@@ -59,8 +67,10 @@ def note(text: str, style: str = "") -> None:
     print_lines([line((text, style))], stderr=True)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> list[Text]:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> "list[Text]":
     """Aligned columns, as kubectl prints them."""
+    from rich.cells import cell_len
+
     cells = [[line((header, "bold")) for header in headers]]
     cells += [[line(cell) for cell in row] for row in rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
@@ -68,7 +78,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> list[Text]:
     for row in cells:
         for cell, width in zip(row, widths, strict=True):
             cell.pad_right(width - cell_len(cell.plain))
-        lines.append(Text(_GAP).join(row))
+        lines.append(line(_GAP).join(row))
         lines[-1].rstrip()
     return lines
 
@@ -80,16 +90,23 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
 def print_document(document: object, form: Format) -> None:
     """`document` is made of JSON's types."""
     if form is Format.JSON:
-        sys.stdout.write(json.dumps(document, indent=2) + "\n")
+        json.dump(document, sys.stdout, indent=2)
+        sys.stdout.write("\n")
     else:
         from kubeinstall import dump_yaml
 
-        sys.stdout.write(dump_yaml(document))
+        # In UTF-8 whatever the locale: an escape would change the text, and it may be a script.
+        sys.stdout.buffer.write(dump_yaml(document).encode())
     sys.stdout.flush()
 
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def cut_mark(size: int) -> str:
+    """Follows the beginning of an output that was longer."""
+    return f"[cut at {size} bytes]"
 
 
 def _pair(cell: Cell) -> tuple[str, str]:

@@ -1,28 +1,33 @@
 """Progress, snapshots and previews as lines of text."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import accumulate, chain
 from typing import TypeVar
 
 from rich.text import Text
 
+from api.report import CUT_MARK, LOST
 from controller.planner.status import duration
 from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
 from daemonsetjob.client.progress import Progress
 from daemonsetjob.client.snapshot import NodeRow
-from daemonsetjob.render.output import Cell, count, line, table
+from daemonsetjob.render.output import Cell, clean, count, line, table
 
 Row = TypeVar("Row", NodeRow, Placement)
 
 #: A table up to this long is shown whole. In a longer one, each group of rows is cut.
 WHOLE_TABLE = 50
 _GROUP_ROWS = 5
+_OUTPUT_LINES = 5
 _BAR_WIDTH = 30
 _STYLES = {
     "Complete": "green",
     "Succeeded": "green",
     "Failed": "red",
+    LOST: "red",
     "Running": "cyan",
     "Active": "cyan",
     "Suspended": "yellow",
@@ -44,7 +49,7 @@ def headline(seen: Progress, *, timed: bool = True) -> Text:
     if seen.stage and seen.current:
         details.append(f"stage {seen.stage}")
     if seen.next_schedule_time:
-        details.append(f"next tick {_time(seen.next_schedule_time)}")
+        details.append(f"next tick {utc(seen.next_schedule_time)}")
     return line(
         (f"{seen.namespace}/{seen.name}", "bold"),
         ": ",
@@ -90,7 +95,8 @@ def summary(seen: Progress, *, width: int | None = None, explained: bool = True)
         room = min(_BAR_WIDTH, (width or 0) - 2 * _BAR_WIDTH + 10)
         lines.append(Text("  ").join([_bar(seen, room), counts]) if room >= 10 else counts)
     if explained and (why := explanation(seen)):
-        lines.append(line((why, "red" if seen.phase == "Failed" else "")))
+        style = "red" if seen.phase == "Failed" else ""
+        lines += _wrapped(why, width, style=style) if width else [line((why, style))]
     return lines
 
 
@@ -116,20 +122,22 @@ def _bar(seen: Progress, width: int) -> Text:
 
 
 def node_table(
-    rows: Sequence[NodeRow], *, whole: bool = False, room: int | None = None
+    rows: Sequence[NodeRow],
+    *,
+    whole: bool = False,
+    room: int | None = None,
+    width: int | None = None,
 ) -> list[Text]:
     """Given `room`, it takes no more lines than that, and the most urgent rows get them."""
-    shown = list(rows)
-    if room is not None and len(rows) >= room:
-        shown = shown[: max(0, room - 2)]
-    elif room is None and not whole:
+    shown = list(rows[: max(0, room)] if room is not None else rows)
+    if room is None and not whole:
         shown = _fold(rows, lambda row: (row.state, row.troubled), lambda row: row.troubled)
     staged, stepped = any(row.stage for row in rows), any(row.step for row in rows)
     cells: list[list[Cell]] = [
         [
             row.node,
             *([row.stage or "-"] if staged else []),
-            (row.state, "yellow" if _is_stuck(row) else _STYLES[row.state]),
+            (row.state, "yellow" if _is_stuck(row) else _STYLES.get(row.state, "")),
             *([row.step or "-"] if stepped else []),
             str(row.attempts or "-"),
             "-" if row.seconds is None else duration(row.seconds),
@@ -138,9 +146,44 @@ def node_table(
         for row in shown
     ]
     first = ["NODE", *["STAGE"] * staged, "STATE", *["STEP"] * stepped]
-    lines = table([*first, "ATTEMPTS", "DURATION", "REASON"], cells) if shown else []
+    header, blocks = with_reasons([*first, "ATTEMPTS", "DURATION", "REASON"], cells, width)
+    if room is None:
+        for row, block in zip(shown, blocks, strict=True):
+            block += last_lines(row.output, whole=whole)
+    elif 1 + sum(map(len, blocks)) > room or len(shown) < len(rows):
+        fitting = sum(used <= room - 2 for used in accumulate(map(len, blocks)))
+        shown, blocks = shown[:fitting], blocks[:fitting]
+    lines = [header, *chain.from_iterable(blocks)] if shown else []
     hint = " (--all lists them)" if room is None else ""
     return lines + _left_out(rows, shown, lambda row: row.state, hint)
+
+
+def with_reasons(
+    headers: Sequence[str], cells: Sequence[Sequence[Cell]], width: int | None
+) -> tuple[Text, list[list[Text]]]:
+    """A table's header, and the lines of each row.
+
+    The last column is the reason. Unless all of them fit in `width`, each goes under its row.
+    """
+    header, *lines = table(headers, cells)
+    if width is None or all(each.cell_len <= width for each in (header, *lines)):
+        return header, [[each] for each in lines]
+    header, *lines = table(headers[:-1], [row[:-1] for row in cells])
+    reasons = [_wrapped(line(row[-1]).plain, width, indent="  ") for row in cells]
+    return header, [[each, *reason] for each, reason in zip(lines, reasons, strict=True)]
+
+
+def last_lines(output: str, *, whole: bool) -> list[Text]:
+    """Behind a bar, so that none can pass for a row."""
+    texts = output.rstrip("\n").split("\n") if output else []
+    if not whole and len(texts) > _OUTPUT_LINES:
+        texts = [CUT_MARK, *texts[-_OUTPUT_LINES:]]
+    return [line(("  | ", "dim"), text) for text in texts]
+
+
+def _wrapped(text: str, width: int, *, indent: str = "", style: str = "") -> list[Text]:
+    parts = textwrap.wrap(clean(text), max(1, width - len(indent)), break_on_hyphens=False)
+    return [line(indent, (part, style)) for part in parts]
 
 
 def node_line(row: NodeRow) -> Text:
@@ -148,6 +191,32 @@ def node_line(row: NodeRow) -> Text:
     why, state = _why(row), row.step if row.step and row.state == "Active" else row.state
     details = attempt, f": {why}" if why else "", _until(row.until)
     return line(f"{row.node}: ", (state, _STYLES[row.state]), *details)
+
+
+def list_table(items: Sequence[tuple[Progress, datetime]], *, namespaces: bool) -> list[Text]:
+    """Each item has its time of creation."""
+    now = datetime.now(UTC)
+    headers = ["NAME", "PHASE", "RUN", "SUCCEEDED", "FAILED", "ACTIVE", "SKIPPED", "AGE"]
+    cells: list[list[Cell]] = [
+        [
+            *[seen.namespace] * namespaces,
+            seen.name,
+            (seen.phase, _STYLES.get(seen.phase, "")),
+            str(seen.run or "-"),
+            f"{seen.succeeded}/{seen.desired}",
+            *map(str, (seen.failed, seen.active, seen.skipped)),
+            _age((now - created).total_seconds()),
+        ]
+        for seen, created in items
+    ]
+    return table(["NAMESPACE"] * namespaces + headers, cells)
+
+
+def _age(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"
 
 
 def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
@@ -196,15 +265,15 @@ def _order(preview: Preview) -> Iterator[str]:
     if preview.approvals:
         yield f"Stages that wait for approval: {', '.join(preview.approvals)}"
     if preview.next_window:
-        yield f"The next window opens at {_time(preview.next_window)}"
+        yield f"The next window opens at {utc(preview.next_window)}"
 
 
-def _time(moment: datetime) -> str:
+def utc(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _until(moment: datetime | None) -> str:
-    return f" (until {_time(moment)})" if moment else ""
+    return f" (until {utc(moment)})" if moment else ""
 
 
 def _is_stuck(row: NodeRow) -> bool:
