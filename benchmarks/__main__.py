@@ -8,7 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import publish
-from benchmarks.groups import caching, churn, failover, fan_out, fleet, latency, maintenance, queues
+from benchmarks.groups import (
+    caching,
+    churn,
+    commands,
+    failover,
+    fan_out,
+    fleet,
+    latency,
+    maintenance,
+    queues,
+)
 from benchmarks.rig import BenchmarkError, Rig, say
 from benchmarks.sizes import SIZES
 from informers import NotSynced
@@ -24,6 +34,7 @@ GROUPS: dict[str, Callable[[Rig], object]] = {
     "failover": failover.measure,
     "churn": churn.measure,
     "maintenance": maintenance.measure,
+    "commands": commands.measure,
 }
 
 

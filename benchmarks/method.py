@@ -96,6 +96,12 @@ and the same four Jobs, and polls for the new boot five times a second. The two 
 cluster. The commands do no work and a sandbox node boots in seconds, so any delay of the
 controller's counts for much more than it would on machines."""
 
+COMMANDS = """\
+Each command is a new process, timed from its start to its exit, and shares the cores with the
+control plane. `run` reads one line from every node. It takes turns with the rollout alone, which is
+the same manifest from its creation until a watch shows it complete. `status` and `history` read a
+run in which every node failed, each with 2 KiB of output of its own."""
+
 RUNNING = """\
 ```sh
 make bench                                     # every group

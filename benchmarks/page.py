@@ -8,6 +8,7 @@ from benchmarks import method
 from benchmarks.results import (
     Caching,
     Churn,
+    Commands,
     Cost,
     Failover,
     FanOut,
@@ -54,6 +55,8 @@ def render(results: Results) -> str:
         parts += _churn(results.churn)
     if results.maintenance:
         parts += _maintenance(results.maintenance)
+    if results.commands:
+        parts += _commands(results.commands)
     parts += [*_settings(results), "## Running it", method.RUNNING]
     return "\n\n".join(parts) + "\n"
 
@@ -246,6 +249,17 @@ def _maintenance(data: Maintenance) -> Iterator[str]:
         ],
     )
     yield method.MAINTENANCE
+
+
+def _commands(data: Commands) -> Iterator[str]:
+    yield f"## Commands on {data.nodes:,} nodes"
+    yield f"The rollout alone takes {median(data.rollout_alone):.2f} s."
+    rows = []
+    for name, samples in data.invocations.items():
+        each = medians(samples)
+        rows.append((f"`{name}`", _cost(Cost(each.wall, each.cpu)), f"{each.peak_mb:.0f} MB"))
+    yield _table("Command | Time | Peak memory", rows)
+    yield method.COMMANDS
 
 
 def _settings(results: Results) -> Iterator[str]:

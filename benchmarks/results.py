@@ -193,6 +193,19 @@ class Maintenance(Struct):
     controller: list[float]
 
 
+class Invocation(Struct):
+    wall: float
+    cpu: float
+    peak_mb: float
+
+
+class Commands(Struct):
+    setting: Setting
+    nodes: int
+    rollout_alone: list[float]
+    invocations: dict[str, list[Invocation]]
+
+
 class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     caching: Caching | None = None
     queues: Queues | None = None
@@ -202,6 +215,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     failover: Failover | None = None
     churn: Churn | None = None
     maintenance: Maintenance | None = None
+    commands: Commands | None = None
 
 
 def medians(samples: Sequence[S]) -> S:

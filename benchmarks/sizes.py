@@ -23,6 +23,7 @@ class Size:
     churn_nodes: int
     churn_seconds: float
     seconds_between_faults: float
+    command_nodes: int
     maintenance_nodes: int
     real_nodes: bool  # For maintenance. The other groups always simulate theirs.
     patience: float  # The limit on any one wait.
@@ -48,6 +49,7 @@ FULL = Size(
     churn_nodes=30,
     churn_seconds=600,
     seconds_between_faults=15,
+    command_nodes=1000,
     maintenance_nodes=3,
     real_nodes=True,
     patience=1200,
@@ -73,6 +75,7 @@ TINY = Size(
     churn_nodes=2,
     churn_seconds=0,
     seconds_between_faults=60,
+    command_nodes=2,
     maintenance_nodes=1,
     real_nodes=False,
     patience=120,

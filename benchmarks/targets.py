@@ -8,6 +8,7 @@ from typing import NamedTuple
 from benchmarks.results import (
     Caching,
     Churn,
+    Commands,
     Failover,
     FanOut,
     Fleet,
@@ -53,6 +54,8 @@ def targets(results: Results) -> Iterator[Target]:
     if data := results.maintenance:
         work = f"Drain and reboot {data.nodes} nodes: time over a kubectl script's"
         yield _at_most(work, 1.1, ratio(median(data.controller), median(data.script)))
+    if results.commands:
+        yield from _commands(results.commands)
 
 
 def ratio(over: float, under: float) -> float:
@@ -176,3 +179,11 @@ def _churn(data: Churn) -> Iterator[Target]:
     for field in ("threads", "sockets"):
         start, end, _, _ = trend(data, field)
         yield Target(f"{work}: {field}", "at most 1 more", f"{start} to {end}", end <= start + 1)
+
+
+def _commands(data: Commands) -> Iterator[Target]:
+    over = ratio(medians(data.invocations["run"]).wall, median(data.rollout_alone))
+    yield _at_most(f"`run` on {data.nodes:,} nodes: time over the rollout alone", 1.3, over)
+    for name, samples in data.invocations.items():
+        work = f"`{name}` on {data.nodes:,} nodes: peak resident memory"
+        yield _under(work, 150, medians(samples).peak_mb, " MB")
