@@ -13,12 +13,13 @@ from daemonsetjob._errors import Failure
 from daemonsetjob._signals import Interruption
 from daemonsetjob.client import steer
 from daemonsetjob.client.install import borrowed_crd
-from daemonsetjob.client.logs import LogReader, Wanted
-from daemonsetjob.client.report import reporting
+from daemonsetjob.client.logs import Wanted
+from daemonsetjob.client.snapshot import observing
 from daemonsetjob.commands import local
+from daemonsetjob.commands.logs import print_logs
 from daemonsetjob.commands.options import connect
-from daemonsetjob.render.live import await_run, conclude, is_live, print_report, screen
-from daemonsetjob.render.output import console, line, print_lines, say
+from daemonsetjob.render.live import await_run, conclude, is_live, print_snapshot, screen
+from daemonsetjob.render.output import console, say
 from kubeclient import Client, KubeError, NotFound, Object, Resource, Selector, SelectorError
 from kubeinstall import Manifest
 
@@ -82,26 +83,19 @@ def perform(
             if read(obj).spec.schedule:
                 say(f"{obj.name} has a schedule. Running it now, without waiting for a tick.")
                 obj = steer.rerun(client, obj).obj
-            with reporting(client, read(obj)) as reporter:
-                reporter.wait_for_sync(stop.check)
+            with observing(client, read(obj)) as observer:
+                observer.wait_for_sync(stop.check)
                 with screen() as display:
                     last, seen = await_run(
-                        client, obj, display, stop, timeout=timeout, reporter=reporter
+                        client, obj, display, stop, timeout=timeout, observer=observer
                     )
                 if not is_live(console()):
                     say("")
-                print_report(reporter.report(read(last), datetime.now(UTC)), whole=whole)
+                print_snapshot(observer.snapshot(read(last), datetime.now(UTC)), whole=whole)
             if stage.show_logs:
                 say("")
-                _print_logs(client, last, stop)
+                print_logs(client, last, Wanted(), stop)
             conclude(seen, timeout)
-
-
-def _print_logs(client: Client, obj: Object, stop: Interruption) -> None:
-    with LogReader(client, obj, Wanted()) as reader:
-        for batch in reader.batches():
-            stop.check()
-            print_lines(line((f"[{each.source}]", "cyan"), " ", each.text) for each in batch)
 
 
 def _create(stage: Stage, manifest: Manifest) -> Object:
