@@ -189,7 +189,7 @@ def _failure(rollout: Rollout, late: int) -> _Headline:
 def _gang_failure(rollout: Rollout) -> str:
     if not (first := rollout.run.gang and rollout.run.gang.failed_first):
         return ""
-    return f"The gang failed on {first.name or 'a node'} ({first.reason}: {first.message})"
+    return f"The gang failed first on {first.name or 'a node'} ({first.reason}: {first.message})"
 
 
 def _left_out(rollout: Rollout) -> str:

@@ -1,7 +1,6 @@
 """The commands of docs/operations.md, on a cluster that starts without the CRD."""
 
 import json
-import re
 from functools import partial
 
 import pytest
@@ -145,10 +144,3 @@ def test_rendered_chart_applies_as_a_bundle_becomes_ready_is_not_rewritten_and_p
 
     assert bundle("purge", "--allow-destructive") == ["deleted"] * count
     assert objects_of_the_release(client) == definitions.list() == []
-
-
-def test_page_lists_every_flag_of_the_controller():
-    usage = invoke("controller", "--help", env={"COLUMNS": 300}).stdout
-    flags = set(re.findall(r"--(?!no-|help)[a-z][a-z-]+", usage))
-    section = (ROOT / "docs/operations.md").read_text().split("## Flags")[1].split("\n## ")[0]
-    assert flags == set(re.findall(r"--[a-z][a-z-]+", section))

@@ -121,10 +121,11 @@ def test_command_that_is_in_no_doubt_is_taken(args, command):
 @pytest.mark.parametrize(
     ("args", "word"),
     [
-        (["create", "a", "--image", "x", "ls", "-l", "tmp"], "-l"),
-        (["create", "a", "--image", "x", "echo", "-n", "hi"], "-n"),
-        (["create", "a", "--image=x", "apt-get", "upgrade", "--dry-run"], "--dry-run"),
-        (["create", "a", "--image=x", "rm", "--", "file"], "--"),
+        (["run", "ls", "-l", "tmp"], "-l"),
+        (["run", "apt-get", "upgrade", "--dry-run"], "--dry-run"),
+        (["run", "rm", "--", "file"], "--"),
+        (["create", "a", "--image=x", "psql", "--host", "db"], "--host"),
+        (["create", "a", "--image=x", "patch", "--wait", "--drain"], "--drain"),
         (["create", "a", "--image=x", "--reboot", "echo", "hi"], "echo"),
         (["run", "df", "-h"], "-h"),
     ],
@@ -133,6 +134,15 @@ def test_word_of_the_command_is_never_taken_for_a_flag(args, word):
     result = invoke(*args)
     assert (result.returncode, result.stdout) == (2, "")
     assert f"cannot tell whether {word!r} is part of the command" in result.stderr
+
+
+def test_create_still_takes_its_first_flags_after_the_command_and_warns_of_each():
+    result = invoke("create", "a", "--image=x", "echo", "hi", "-n", "ops", "--dry-run")
+    assert yaml.safe_load(result.stdout)["metadata"]["namespace"] == "ops"
+    assert [line.split()[:2] for line in result.stderr.splitlines()] == [
+        ["warning:", "'-n'"],
+        ["warning:", "'--dry-run'"],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,9 @@ def test_failure_tears_down_the_others_and_keeps_the_finished_jobs():
     sim = GangSimulation().settle().finish("a").finish("c", exit_code=3)
     assert (sim.verdict, first(sim)) == (("Failed", "NodesFailed"), ("c", "Error"))
     assert list(sim.failures.items()) == [("c", "Error"), ("b", "GangFailed")]
-    assert sim.status.conditions[0].message.startswith("The gang failed on c (Error: container")
+    assert sim.status.conditions[0].message.startswith(
+        "The gang failed first on c (Error: container"
+    )
     assert ({job.node for job in sim.jobs.values()}, sim.objects) == ({"a", "c"}, {})
 
 

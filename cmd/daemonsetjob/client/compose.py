@@ -52,6 +52,8 @@ def limits(
     max_failed: str | None,
     start_interval: float | None,
     deadline: float | None,
+    *,
+    gang: bool,
 ) -> dict[str, object]:
     """The part of `rollout` that both commands have flags for."""
     return {
@@ -59,6 +61,7 @@ def limits(
         "maxFailed": _number_or_percentage(max_failed),
         "startIntervalSeconds": whole_seconds(start_interval),
         "activeDeadlineSeconds": whole_seconds(deadline),
+        "gang": {} if gang else None,
     }
 
 

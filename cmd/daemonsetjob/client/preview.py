@@ -55,6 +55,8 @@ class Placement(msgspec.Struct, frozen=True):
     stage: str = ""
     #: The value of the label that `topologyKey` names.
     domain: str = ""
+    #: In a gang.
+    rank: int | None = None
 
 
 class Preview(msgspec.Struct, frozen=True, rename="camel"):
@@ -108,6 +110,8 @@ def preview(
     rows = [_placement(rollout, node, obstacles.get(node.name)) for node in nodes.values()]
     groups = {name: judged.state.group for name, judged in rollout.nodes.items()}
     rows.sort(key=lambda row: (_ORDER.index(row.action), groups.get(row.node, ())))
+    if owner.spec.gang:  # Its members come first, in the order of their names.
+        rows = [replace(r, rank=n) if r.action == RUN else r for n, r in enumerate(rows)]
     spec, desired = owner.spec, sum(row.action in (RUN, DONE) for row in rows)
     opens = next_opening(spec.windows, spec.time_zone, now) if spec.windows else now
     holds = {"spec.abort": spec.abort, "spec.suspend": spec.suspend, "spec.schedule": spec.schedule}
@@ -187,6 +191,8 @@ def _placement(rollout: Rollout, node: NodeFacts, obstacle: tuple[str, str] | No
     row = partial(Placement, node.name, stage=stage, domain=state.group.domain)
     if state.record.phase in FINISHED:
         return row(DONE, state.status, "has already run this template")
+    if state.excluded and rollout.run.gang:
+        return row(SKIP, "CameLate", "waits for the gang's next run")
     if state.status == SKIPPED or (found.reason and not state.is_claimed):
         return row(SKIP, state.reason, state.message)
     if state.is_claimed and node.claim:

@@ -5,7 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from api.status import ActiveNode, Condition, FailedNode, Waiting
+from api.status import ActiveNode, Condition, FailedNode, GangStatus, Waiting
 from api.types import DaemonSetJob, UnreadableStatus, read
 from controller.planner.run import NOT_ALLOWED
 from kubeclient import Object
@@ -39,6 +39,7 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
     stage: str | None = None
     waiting: Waiting | None = None
     active_nodes: tuple[ActiveNode, ...] = ()
+    gang: GangStatus | None = None
 
     @property
     def finished(self) -> bool:
@@ -75,6 +76,7 @@ def progress(owner: DaemonSetJob) -> Progress:
         stage=status.stage,
         waiting=status.waiting if current else None,
         active_nodes=status.active_nodes or (),
+        gang=status.gang,
     )
 
 

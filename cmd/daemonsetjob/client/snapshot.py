@@ -18,14 +18,14 @@ from controller.planner.eligibility import placement
 from controller.planner.load import load
 from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import Judged, Rollout
-from controller.planner.run import Inputs
+from controller.planner.run import GANG_FAILED, Inputs
 from controller.planner.status import timestamp
 from controller.store.records import NodePhase
 from daemonsetjob.client.progress import REFUSED, Progress, progress
 from informers import InformerFactory, NotSynced
 from kubeclient import Client
 
-#: The reason of a node that joined after the run had ended.
+#: The reason of a node that joined after the run had ended, or after its gang had begun.
 CAME_LATE = "CameLate"
 
 # Every Job is without a Pod at first, and every Pod without a container. That is no news yet.
@@ -115,7 +115,7 @@ class Observer:
             failed=counts[FAILED],
             skipped=counts[SKIPPED],
         )
-        return Snapshot(counted, sorted(rows, key=_urgency))
+        return Snapshot(counted, sorted(rows, key=lambda row: _urgency(row, seen)))
 
 
 @contextmanager
@@ -172,6 +172,8 @@ def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
         if record.phase is NodePhase.RETRYING:
             return replace(row, reason="WaitingToRetry", message=describe_failure(record))
         return replace(row, reason="Starting", message="")
+    if state.excluded and run.gang:
+        return replace(row, state=SKIPPED, reason=CAME_LATE, message="the gang had begun")
     if state.status == PENDING and run.ran_to_its_end and not _expects_more(rollout):
         return replace(row, state=SKIPPED, reason=CAME_LATE, message="the run had ended")
     if state.status == PENDING and run.outcome and not row.reason and not _expects_more(rollout):
@@ -207,11 +209,12 @@ def _is_making_way(job: JobFacts, now: float) -> bool:
 
 def _expects_more(rollout: Rollout) -> bool:
     """Whether a run that has ended is about to reopen, or to be followed by another."""
-    spec = rollout.spec
-    reopens = rollout.run.ran_to_its_end and spec.new_nodes == "Run" and not spec.schedule
+    reopens = rollout.run.ran_to_its_end and rollout.spec.reopens
     return not progress(rollout.owner).finished or reopens
 
 
-def _urgency(row: NodeRow) -> tuple[bool, int, str]:
+def _urgency(row: NodeRow, seen: Progress) -> tuple[object, ...]:
     order = (FAILED, ACTIVE, PENDING, SKIPPED, SUCCEEDED)
-    return not row.troubled, order.index(row.state), row.node
+    first = seen.gang and seen.gang.failed_first
+    in_gang = not (first and first.name == row.node), row.reason == GANG_FAILED
+    return not row.troubled, order.index(row.state), in_gang, row.node

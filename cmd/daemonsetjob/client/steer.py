@@ -54,6 +54,8 @@ def rerun(client: Client, obj: Object, *, failed: bool = False, nodes: Sequence[
         notes.append("it is suspended, so nothing starts until it is resumed")
     if record and spec.revision != record.revision and not spec.schedule and (failed or nodes):
         notes.append("the template has changed, so every node runs again")
+    elif spec.gang and (failed or nodes):
+        notes.append("it is a gang, so every node runs again")
     # None removes what an earlier rerun chose.
     request = {
         "id": uuid.uuid4().hex[:12],
@@ -119,4 +121,5 @@ def _require_eligible(client: Client, owner: DaemonSetJob, names: Sequence[str])
 def _has_nothing_to_repeat(owner: DaemonSetJob) -> bool:
     """A rerun also goes on with the nodes that a stopped run never started."""
     seen = progress(owner)
-    return seen.current and not seen.failed and not (seen.finished and seen.pending)
+    has_failed = seen.failed or (seen.gang and seen.gang.failed_first)  # Its node may be gone.
+    return seen.current and not has_failed and not (seen.finished and seen.pending)

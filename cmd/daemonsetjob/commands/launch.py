@@ -40,6 +40,7 @@ def run(
     max_failed: flags.MaxFailed = None,
     start_interval: flags.StartInterval = None,
     deadline: flags.Deadline = None,
+    gang: flags.Gang = False,
     name: Annotated[
         str | None, typer.Option("--name", metavar="NAME", help="Instead of a random name.")
     ] = None,
@@ -86,7 +87,7 @@ def run(
             tolerate_all=tolerate_all,
             host=host,
         )
-        rollout = limits(max_parallel, max_failed, start_interval, deadline) | {
+        rollout = limits(max_parallel, max_failed, start_interval, deadline, gang=gang) | {
             "newNodes": "Ignore",
             "ttlSecondsAfterFinished": None if keep else _RUN_TTL_SECONDS,
             "historyLimit": None if keep else 0,
@@ -116,6 +117,7 @@ def create(
     max_failed: flags.MaxFailed = None,
     start_interval: flags.StartInterval = None,
     deadline: flags.Deadline = None,
+    gang: flags.Gang = False,
     max_retries: Annotated[
         int | None, typer.Option("--max-retries", metavar="N", help="Retries for a failed node.")
     ] = None,
@@ -194,7 +196,7 @@ def create(
             host=host,
             privileged=reboot is not None,
         )
-        rollout = limits(max_parallel, max_failed, start_interval, deadline) | {
+        rollout = limits(max_parallel, max_failed, start_interval, deadline, gang=gang) | {
             "maxRetries": max_retries,
             "ttlSecondsAfterFinished": whole_seconds(ttl),
             "schedule": schedule,

@@ -1,5 +1,6 @@
 """The flags that `create` and `run` share, and how their command is told from those flags."""
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -7,9 +8,16 @@ from typer.core import TyperCommand, TyperOption
 
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob.commands.options import duration_option
+from daemonsetjob.render.output import note
 
 DEFAULT_IMAGE = "busybox:1.37"
 DEFAULT_REBOOT = "nsenter -t 1 -m -- reboot"
+# Programs rely on `create` taking these after the command too. No flag is ever added here.
+_AFTER_COMMAND = re.compile(
+    r"--|-[lno].*|--(context|deadline|dry-run|env|image|kubeconfig|max-failed|max-parallel"
+    r"|max-retries|namespace|output|schedule|selector|start-interval|time-zone|timeout"
+    r"|tolerate-all|ttl|wait)(=.*)?"
+)
 
 Command = Annotated[
     list[str] | None,
@@ -48,6 +56,9 @@ StartInterval = Annotated[
 Deadline = Annotated[
     float | None, duration_option("--deadline", "Fail a run that takes longer than this.")
 ]
+Gang = Annotated[
+    bool, typer.Option("--gang", help="Start all nodes together, and stop them if one fails.")
+]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Only print the manifest. Needs no cluster.")
 ]
@@ -62,10 +73,10 @@ class WithCommand(TyperCommand):
             for arg, following in zip(flags, [*flags[1:], "--"], strict=False)
         ] + args[len(flags) :]
         if not ctx.resilient_parsing:
-            self._refuse_doubtful_words(completed)
+            self._check_words(completed)
         return super().parse_args(ctx, completed)
 
-    def _refuse_doubtful_words(self, args: list[str]) -> None:
+    def _check_words(self, args: list[str]) -> None:
         """Without `--`, the `-l` of `ls -l /tmp` would be read as our selector."""
         options = [param for param in self.params if isinstance(param, TyperOption)]
         with_value = {flag for option in options if not option.is_flag for flag in option.opts}
@@ -77,16 +88,22 @@ class WithCommand(TyperCommand):
             elif names_left:
                 position, names_left = position + 1, names_left - 1
             else:
-                doubtful = [each for each in args[position:] if _is_flag(each)]
+                rest = args[position:]
+                rest = rest[: rest.index("--") + 1] if "--" in rest else rest
+                doubtful = [each for each in rest if _is_flag(each)]
                 if position >= 2 and args[position - 2] == "--reboot":
                     doubtful.insert(0, args[position - 1])
-                if doubtful:
-                    raise Failure(
-                        f"cannot tell whether {doubtful[0]!r} is part of the command; "
-                        "put the flags first, then --, then the command",
-                        ExitCode.USAGE,
-                    )
-                return
+                return self._object_to(doubtful)
+        return None
+
+    def _object_to(self, words: list[str]) -> None:
+        advice = "put the flags first, then --, then the command"
+        for word in words:
+            if self.name != "create" or not _AFTER_COMMAND.fullmatch(word):
+                message = f"cannot tell whether {word!r} is part of the command; {advice}"
+                raise Failure(message, ExitCode.USAGE)
+        for word in words:
+            note(f"warning: {word!r} is taken as our flag, not the command's; {advice}", "yellow")
 
 
 def _is_flag(word: str) -> bool:

@@ -77,9 +77,8 @@ def _outcome(item: Run | NodeReport) -> Cell:
 
 def _times(item: Run | NodeReport) -> tuple[str, str]:
     seconds = _seconds(item.start_time, item.completion_time)
-    return utc(item.start_time) if item.start_time else "-", "-" if seconds is None else duration(
-        seconds
-    )
+    started = utc(item.start_time) if item.start_time else "-"
+    return started, "-" if seconds is None else duration(seconds)
 
 
 def _seconds(start: datetime | None, end: datetime | None) -> int | None:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from rich.text import Text
 
 from api.report import CUT_MARK, LOST
+from controller.planner.run import GangPhase
 from controller.planner.status import duration
 from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
 from daemonsetjob.client.progress import Progress
@@ -81,7 +82,7 @@ def explanation(seen: Progress) -> str:
     if (waiting := seen.waiting) and not seen.finished:
         return f"{waiting.reason}: {waiting.message}{_until(waiting.until)}"
     if seen.reason in ("Running", "AllNodesSucceeded"):
-        return ""
+        return seen.message if seen.gang and seen.gang.phase == GangPhase.RETRYING else ""
     if seen.reason in ("NotObserved", seen.phase):
         return seen.message
     return ": ".join(filter(None, [seen.reason, seen.message]))
@@ -223,6 +224,9 @@ def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
     rows = preview.nodes
     running = sum(row.action == RUN for row in rows)
     terms = [f"{running} of {count(len(rows), 'node')} would get a Job"]
+    ranked = any(row.rank is not None for row in rows)
+    if ranked:
+        terms.append("all at once")
     if preview.max_parallel is not None and running:
         terms.append(f"{preview.max_parallel} at a time")
     if preview.max_failed is not None and running:
@@ -248,13 +252,14 @@ def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
             row.node,
             *([row.stage or "-"] if staged else []),
             *([row.domain or "-"] if zoned else []),
+            *(["-" if row.rank is None else str(row.rank)] if ranked else []),
             (row.action, _STYLES[row.action]),
             _why(row),
         ]
         for row in shown
     ]
     if cells:
-        first = ["NODE", *["STAGE"] * staged, *["DOMAIN"] * zoned]
+        first = ["NODE", *["STAGE"] * staged, *["DOMAIN"] * zoned, *["RANK"] * ranked]
         lines += [Text(), *table([*first, "PLAN", "REASON"], cells)]
     return lines + _left_out(rows, shown, lambda row: row.action, " (--all lists them)")
 
