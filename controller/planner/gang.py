@@ -18,6 +18,9 @@ from api.types import DaemonSetJob
 from controller.cache.facts import JobFacts
 from controller.planner import causes
 from controller.planner.gates import awaited_by_gang, leftovers_time_out, why_stopped
+from controller.planner.limits import (
+    next_in_line,
+)
 from controller.planner.rollout import Judged, Rollout
 from controller.planner.run import BETWEEN_ATTEMPTS, CREATE_REFUSED, GANG_FAILED, Event, GangPhase
 from controller.planner.status import timestamp
@@ -49,7 +52,7 @@ def begin_attempt(rollout: Rollout) -> list[JobFacts]:
     awaited = awaited_by_gang(rollout).values()
     if jobs := [job for each in awaited for job in each.observed.jobs if not job.gone]:
         return jobs
-    members = [rollout.nodes[name] for name in sorted(turn.name for turn in rollout.next_in_line)]
+    members = [rollout.nodes[name] for name in sorted(turn.name for turn in next_in_line(rollout))]
     earlier = (each.state.record.attempts for each in members)
     attempt = 1 + max(run.gang.attempt if run.gang else 0, *earlier)
     started = NodeRecord(Phase.STARTING, attempt, run=run.number, process=rollout.inputs.process)

@@ -9,6 +9,13 @@ from typing import NamedTuple
 from api.labels import approval
 from api.windows import next_opening
 from controller.planner.causes import leftover
+from controller.planner.limits import (
+    failures_left,
+    max_parallel,
+    next_in_line,
+    present_stage,
+    stage_number,
+)
 from controller.planner.rollout import Judged, Rollout
 from controller.planner.run import (
     BETWEEN_ATTEMPTS,
@@ -48,9 +55,9 @@ def lock_hold(rollout: Rollout) -> Hold | None:
 
 def why_stopped(rollout: Rollout) -> str:
     """The outcome of a run that will start no more nodes, once its Jobs have finished."""
-    if rollout.failures_left < 0 or rollout.lost_too_many:
+    if failures_left(rollout) < 0 or rollout.lost_too_many:
         return BUDGET_EXCEEDED
-    if rollout.pending and rollout.summary.out_of_service >= rollout.max_parallel:
+    if rollout.pending and rollout.summary.out_of_service >= max_parallel(rollout):
         return OUT_OF_SERVICE
     awaits_gang = rollout.spec.gang and rollout.run.gang_phase in BETWEEN_ATTEMPTS
     if rollout.pending and awaits_gang and rollout.failed_in_run:
@@ -62,7 +69,7 @@ def why_stopped(rollout: Rollout) -> str:
 
 def awaited_by_gang(rollout: Rollout) -> dict[str, Judged]:
     """The nodes that must be clear for an attempt: its own, and those of the one before."""
-    names = {turn.name for turn in rollout.next_in_line}
+    names = {turn.name for turn in next_in_line(rollout)}
     return {
         name: each
         for name, each in rollout.nodes.items()
@@ -99,7 +106,7 @@ def _edit(rollout: Rollout) -> Hold | None:
 
 
 def _approval(rollout: Rollout) -> Hold | None:
-    stage, owner = rollout.stage, rollout.owner
+    stage, owner = present_stage(rollout), rollout.owner
     if not (stage and stage.approval and rollout.pending):
         return None
     if approval(stage.name, owner.uid, rollout.run.number).items() <= owner.annotations.items():
@@ -110,8 +117,8 @@ def _approval(rollout: Rollout) -> Hold | None:
 
 def _blocked(rollout: Rollout) -> Hold | None:
     """Only names the nodes. They are not in line, so they need no holding back."""
-    blocked, stage = rollout.summary.blocked, rollout.stage_number
-    if not blocked or rollout.next_in_line or rollout.summary.under_way:
+    blocked, stage = rollout.summary.blocked, stage_number(rollout)
+    if not blocked or next_in_line(rollout) or rollout.summary.under_way:
         return None
     names = [name for name, state in blocked.items() if state.group.stage == stage]
     if not names:
@@ -119,8 +126,8 @@ def _blocked(rollout: Rollout) -> Hold | None:
     first = heapq.nsmallest(3, names)
     message = "; ".join(f"{name} {blocked[name].message}" for name in first)
     message += f"; and {len(names) - len(first)} more" * (len(names) > len(first))
-    if rollout.stage:
-        message = f"Stage {rollout.stage.name} waits for its nodes: {message}"
+    if named := present_stage(rollout):
+        message = f"Stage {named.name} waits for its nodes: {message}"
     return Hold("Lock" if blocked[first[0]].reason == "Lock" else "Blocked", message=message)
 
 
@@ -152,7 +159,7 @@ def _gang(rollout: Rollout) -> Hold | None:
         return Hold("Gang", until=until if until < math.inf else None)
     # A slot is held by any Job or Pod that is left, even of an earlier run, until it is stuck.
     is_quiet = rollout.summary.slots_held <= rollout.summary.out_of_service
-    return None if is_quiet and len(rollout.next_in_line) == rollout.pending else Hold("Gang")
+    return None if is_quiet and len(next_in_line(rollout)) == rollout.pending else Hold("Gang")
 
 
 def _live_read(rollout: Rollout) -> Hold | None:
@@ -167,17 +174,17 @@ def _refusal(rollout: Rollout) -> Hold | None:
 
 def _budget(rollout: Rollout) -> Hold | None:
     """Each retry may yet fail. Until the budget could bear that, only retries start."""
-    if rollout.summary.retrying <= rollout.failures_left or rollout.spec.gang:
+    if rollout.summary.retrying <= failures_left(rollout) or rollout.spec.gang:
         return None
     return Hold("Retries", room=_retries_in_line(rollout))
 
 
 def _retries_in_line(rollout: Rollout) -> int:
-    return bisect.bisect(rollout.next_in_line, False, key=lambda turn: turn.is_new)
+    return bisect.bisect(next_in_line(rollout), False, key=lambda turn: turn.is_new)
 
 
 def _limit(rollout: Rollout) -> Hold:
-    return Hold("MaxParallel", room=max(0, rollout.max_parallel - rollout.summary.slots_held))
+    return Hold("MaxParallel", room=max(0, max_parallel(rollout) - rollout.summary.slots_held))
 
 
 def _interval(rollout: Rollout) -> Hold | None:

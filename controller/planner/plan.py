@@ -13,6 +13,9 @@ from controller.planner.actions import NodeAction, Resume, Start
 from controller.planner.deadline import deadline
 from controller.planner.gang import begin_attempt, unused_objects
 from controller.planner.gates import Hold, lock_hold, strictest_hold, why_stopped
+from controller.planner.limits import (
+    next_in_line,
+)
 from controller.planner.node_state import SUCCEEDED
 from controller.planner.pinning import pin
 from controller.planner.rollout import Rollout
@@ -75,7 +78,7 @@ def plan(rollout: Rollout) -> Plan:
 
     may_write, hold = inputs.write_in <= 0, strictest_hold(rollout)
     wants_lock = False
-    if hold.room and rollout.next_in_line and (locked_out := lock_hold(rollout)):
+    if hold.room and next_in_line(rollout) and (locked_out := lock_hold(rollout)):
         wants_lock, hold = True, locked_out
     starts, deletes = _fill_slots(rollout, int(min(hold.room, MOST_WRITES)) * may_write)
     if hold.room and rollout.spec.start_interval_seconds:
@@ -108,7 +111,7 @@ def plan(rollout: Rollout) -> Plan:
         expired=expiry is not None and expiry <= rollout.now,
         needs_live_read=bool(summary.needs_live_read or (waits and not inputs.caught_up))
         or any(state.needs_live_read for state in rollout.deleted_states.values()),
-        held_by=hold.reason if len(rollout.next_in_line) > len(starts) else "",
+        held_by=hold.reason if len(next_in_line(rollout)) > len(starts) else "",
         wake=min(timers, default=None),
         removes=unused_objects(rollout),
     )
@@ -154,9 +157,14 @@ def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFact
     """Gives each slot to a node, which starts or first loses its finished Jobs."""
     starts, finished = [], []
     awaits_attempt = rollout.spec.gang and rollout.run.gang_phase in BETWEEN_ATTEMPTS
-    if awaits_attempt and slots and rollout.next_in_line and (in_the_way := begin_attempt(rollout)):
+    if (
+        awaits_attempt
+        and slots
+        and next_in_line(rollout)
+        and (in_the_way := begin_attempt(rollout))
+    ):
         return [], [job for job in in_the_way if job.owner_uid]
-    for turn in rollout.next_in_line[:slots]:
+    for turn in next_in_line(rollout)[:slots]:
         observed, group = rollout.nodes[turn.name].observed, rollout.nodes[turn.name].state.group
         if rollout.spec.stages:
             rollout.update(furthest_stage=max(rollout.run.furthest_stage, group.stage))

@@ -3,14 +3,14 @@
 import bisect
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from api.claim import Step
-from api.spec import Spec, Stage
+from api.spec import Spec
 from api.status import FailedNode, Waiting
 from api.validation import scaled
 from controller.cache.cluster import Children
@@ -22,7 +22,6 @@ from controller.planner.node_state import (
     FAILED,
     PENDING,
     SKIPPED,
-    Group,
     NodeState,
     next_state,
 )
@@ -182,29 +181,6 @@ class Rollout:
         return read_pinned(self.run.pinned) if self.run.pinned else self.settings
 
     @property
-    def stage_number(self) -> int:
-        unfinished = (stage for stage, nodes in self.summary.unfinished.items() if nodes)
-        return min(unfinished, default=len(self.spec.stages) + 1)
-
-    @property
-    def stage(self) -> Stage | None:
-        """The present one, unless that is for the nodes that no stage took."""
-        stages = self.spec.stages
-        return stages[n - 1] if stages and 0 < (n := self.stage_number) <= len(stages) else None
-
-    @property
-    def next_in_line(self) -> Sequence[Turn]:
-        """The ready nodes of the present stage and topology domain."""
-        summary, stage, domain = self.summary, self.stage_number, self.run.domain
-        if not self.spec.topology_key:
-            return summary.ready.get(Group(stage), ())
-        present = None if domain is None else Group(stage, domain)
-        is_busy = summary.under_way or summary.slots_held > summary.out_of_service
-        if not (is_busy or (present and (present in summary.ready or summary.delayed[present]))):
-            present = min((each for each in summary.ready if each.stage == stage), default=None)
-        return summary.ready.get(present, ()) if present else ()
-
-    @property
     def failed(self) -> int:
         return self.summary.counts[FAILED] + self.run.failed_and_gone
 
@@ -226,30 +202,17 @@ class Rollout:
         return self.pending + self.summary.counts[ACTIVE] + len(self.deleted)
 
     @property
-    def max_parallel(self) -> float:
-        limit = self._scaled(self.spec.max_parallel, max(1, self.desired), round_up=True)
-        if stage := self.stage:
-            members = max(1, self.summary.members[self.stage_number])
-            return min(limit, self._scaled(stage.max_parallel, members, round_up=True))
-        return limit
-
-    @property
     def failed_in_run(self) -> int:
         return self.summary.failed_in_run + self.run.failed_and_gone_in_run
 
     @property
-    def failures_left(self) -> float:
-        """Below zero once the failure budget is exceeded."""
-        budget = self._scaled(self.spec.failure_budget, self.desired, round_up=False)
-        return budget - self.failed_in_run
-
-    @property
     def lost_too_many(self) -> bool:
         run, nodes = self.run, self.desired + self.run.nodes_lost + len(self.deleted)
-        budget = self._scaled(self.spec.failure_budget, nodes, round_up=False)
+        budget = self.scaled_limit(self.spec.failure_budget, nodes, round_up=False)
         return run.nodes_lost_in_a_row > budget
 
-    def _scaled(self, limit: int | str | None, nodes: int, *, round_up: bool) -> float:
+    def scaled_limit(self, limit: int | str | None, nodes: int, *, round_up: bool) -> float:
+        """A limit of the spec, as a number of nodes."""
         if limit is None or self.inputs.problems:
             return math.inf
         return scaled(limit, nodes, round_up=round_up)

@@ -8,6 +8,9 @@ from msgspec.structs import replace
 
 from api.status import ActiveNode, Condition, Status
 from controller.planner import run as outcomes
+from controller.planner.limits import (
+    present_stage,
+)
 from controller.planner.node_state import ACTIVE, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import Rollout
 from controller.planner.run import Event
@@ -69,7 +72,7 @@ def status_of(rollout: Rollout, stored: Status) -> Status:
         retries=run.retries,
         last_schedule_time=run.last_tick,
         next_schedule_time=run.next_tick,
-        stage=stage.name if run.is_open and (stage := rollout.stage) else None,
+        stage=stage.name if run.is_open and (stage := present_stage(rollout)) else None,
         waiting=rollout.waiting,
         gang=run.gang,
         active_nodes=_active_nodes(rollout) or None,
