@@ -35,6 +35,7 @@ def environment() -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(("DAEMONSETJOB_", "KUBE")) and not name.lower().endswith("_proxy")
     }
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     return kept | {"KUBECONFIG": os.devnull}
 
 

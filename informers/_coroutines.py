@@ -1,11 +1,14 @@
 """How an `async def` handler gets from its informer's thread to an event loop."""
 
-import asyncio
 import inspect
+import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 # Starts a coroutine on an event loop, from another thread.
 RunAsync = Callable[[Coroutine[Any, Any, Any]], Future[Any]]
@@ -29,7 +32,11 @@ def refuse_async(**functions: object) -> None:
             raise TypeError(f"{role} runs on the watch's thread, so it cannot be an async def")
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
+def running_loop() -> "AbstractEventLoop | None":
+    if "asyncio" not in sys.modules:  # It is slow to import, and no loop runs without it.
+        return None
+    import asyncio
+
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
@@ -37,5 +44,8 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 
 def on_callers_loop() -> RunAsync | None:
-    loop = running_loop()
-    return None if loop is None else partial(asyncio.run_coroutine_threadsafe, loop=loop)
+    if (loop := running_loop()) is None:
+        return None
+    import asyncio
+
+    return partial(asyncio.run_coroutine_threadsafe, loop=loop)

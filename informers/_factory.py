@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from informers._coroutines import RunAsync, refuse_async, running_loop
 from informers._delivery import CALLBACK_GRACE_SECONDS
-from informers._faults import log
+from informers._faults import logger
 from informers._informer import Informer, NotSynced
 from informers._runner import POLL_SECONDS, Runner
 from informers._source import Query, Source
@@ -251,7 +251,7 @@ class InformerFactory:
 
     def _reconnect(self) -> None:
         """What silenced one connection, such as a load balancer, has silenced them all."""
-        log.warning("a watch has not shown a change that the server has, reconnecting")
+        logger().warning("a watch has not shown a change that the server has, reconnecting")
         self._client.close_idle_connections()
         with self._lock:
             for made in self._made:

@@ -5,14 +5,22 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-
-import structlog
+from typing import TYPE_CHECKING
 
 from workqueue import Clock
 
-log = structlog.get_logger("informers")
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 _QUIET_SECONDS = 10.0
+
+
+def logger() -> "FilteringBoundLogger":
+    """structlog is slow to import, so that waits until an informer starts."""
+    import structlog
+
+    log: FilteringBoundLogger = structlog.get_logger("informers")
+    return log
 
 
 class FaultLog:
@@ -42,15 +50,17 @@ class FaultLog:
 
 
 def log_routine(event: str, **context: object) -> None:
+    import structlog
+
     # Left unconfigured, structlog prints every level into the host program's standard output.
     if structlog.is_configured():
-        log.debug(event, **context)
+        logger().debug(event, **context)
 
 
 def log_exception(event: str, **context: object) -> None:
     # As text: given `exc_info`, structlog's default renderer prints local variables, and here
     # those can be the contents of a Secret.
-    log.error(event, exception=traceback.format_exc(), **context)
+    logger().error(event, exception=traceback.format_exc(), **context)
 
 
 class OwnedThread(threading.Thread):

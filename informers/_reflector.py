@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from informers._cache import Cache, Draft
-from informers._faults import log, log_exception, log_routine
+from informers._faults import log_exception, log_routine, logger
 from informers._source import Source
 from informers._spelling import NoSuchKind
 from kubeclient import (
@@ -251,7 +251,7 @@ class Reflector(Generic[T]):
 
     def _notice_rewind(self, latest: str) -> bool:
         if precedes(latest, self.version):
-            log.warning("the server went back to an earlier version", informer=self._name)
+            logger().warning("the server went back to an earlier version", informer=self._name)
             # Versions will be given out a second time, so equal ones no longer mean equal objects.
             self._must_list = self._rewound = True
         return self._rewound
@@ -278,7 +278,7 @@ class Reflector(Generic[T]):
         if self._report:
             self._report(error)
         elif previous is None or previous.message != message:
-            log.warning("cannot list or watch, retrying", informer=self._name, error=message)
+            logger().warning("cannot list or watch, retrying", informer=self._name, error=message)
         since = previous.since if previous else self._clock.monotonic()
         self._failure = Failure(since, message, isinstance(error, NoSuchKind))
         base = _FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 10)
@@ -289,7 +289,7 @@ class Reflector(Generic[T]):
 
     def _recovered(self) -> None:
         if self._failure and self._report is None:
-            log.info("watching again", informer=self._name)
+            logger().info("watching again", informer=self._name)
         self._failure = None
         self._retries = self._broken_watches = 0
         self._just_expired = False

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from informers._cache import Cache
 from informers._coroutines import RunAsync, on_callers_loop
 from informers._delivery import EXIT_SECONDS, Callbacks, Listener
-from informers._faults import FaultLog, OwnedThread, log
+from informers._faults import FaultLog, OwnedThread, logger
 from informers._informer import InformerHealth, NotSynced
 from informers._namespaces import Reflectors
 from informers._reflector import Reflector
@@ -57,6 +57,7 @@ class Runner(Generic[T]):
         self._resync_changed = threading.Condition(self._lock)
 
     def start(self) -> None:
+        logger()  # Not at the first error, which may be that no more files can be opened.
         with self._lock:
             if not (self._started or self._stopped):
                 self._started = True
@@ -81,7 +82,7 @@ class Runner(Generic[T]):
         stuck = [thread for thread in threads if not thread.finish(EXIT_SECONDS)]
         stuck += [x.thread for x in listeners if not x.finish(callback_deadline - time.monotonic())]
         for thread in stuck:
-            log.warning("a callback has not returned, leaving its thread", thread=thread.name)
+            logger().warning("a callback has not returned, leaving its thread", thread=thread.name)
 
     def find_loop(self) -> RunAsync | None:
         """For the coroutines of a handler that this thread adds."""

@@ -6,21 +6,15 @@ import os
 import re
 import time
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from urllib.parse import quote
 
-import structlog
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException, incluster_config
-
+from kubeclient import _in_cluster
 from kubeclient._endpoint import Endpoint, Pem, proxy_for
 from kubeclient._errors import ConfigError
 from kubeclient._exec import run_plugin
-from kubeclient._gcp import access_token
 from kubeclient._kubeconfig import Cluster, Found, Kubeconfig, User, find_files
+from kubeclient._log import logger
 from kubeclient._oidc import id_token
-
-log = structlog.get_logger("kubeclient")
 
 # Token files and certificates rotate on disk without notice. client-go rereads them as often.
 _REREAD_SECONDS = 60.0
@@ -62,7 +56,7 @@ class ConfigSource:
             return self._from_kubeconfig() if self._paths else self._from_service_account()
         except OSError as error:
             problem = f"{error.filename}: {error.strerror}"
-        except (ConfigError, ConfigException, ValueError) as error:
+        except (ConfigError, ValueError) as error:
             problem = str(error)
         raise ConfigError(f"cannot use {self}: {problem}")
 
@@ -72,14 +66,10 @@ class ConfigSource:
         return f"the kubeconfig {os.pathsep.join(map(str, self._paths))}"
 
     def _from_service_account(self) -> Settings:
-        found = Configuration()
-        incluster_config.load_incluster_config(found, try_refresh_token=False)
-        file = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
-        namespace = file.read_text().strip() if file.exists() else "default"
-        ca = Pem.read(Path(found.ssl_ca_cert))
-        endpoint = Endpoint(found.host, proxy_for(found.host), self._strict_x509, ca)
-        headers = _headers(found.api_key["BearerToken"], User())
-        return Settings(endpoint, namespace, headers, _REREAD_SECONDS)
+        server = _in_cluster.server()
+        headers = _headers(f"Bearer {_in_cluster.token()}", User())
+        endpoint = Endpoint(server, proxy_for(server), self._strict_x509, _in_cluster.ca())
+        return Settings(endpoint, _in_cluster.namespace(), headers, _REREAD_SECONDS)
 
     def _from_kubeconfig(self) -> Settings:
         config = Kubeconfig(self._paths)
@@ -95,7 +85,7 @@ class ConfigSource:
             credentials = _credentials(user, cluster.entry.cluster, endpoint)
         elif user and user.entry.user != User() and not self._warned:
             self._warned = True
-            log.warning("sending no credentials over plain HTTP", server=endpoint.server)
+            logger().warning("sending no credentials over plain HTTP", server=endpoint.server)
         return Settings(
             replace(endpoint, certificate=credentials.certificate, key=credentials.key),
             context.namespace or "default",
@@ -132,6 +122,8 @@ def _credentials(found: Found, cluster: Cluster, endpoint: Endpoint) -> _Credent
         if provider.name == "oidc":
             token, expiry = id_token(found, endpoint.strict_x509)
         elif provider.name == "gcp":
+            from kubeclient._gcp import access_token  # It loads the official package.
+
             token, expiry = access_token(found, provider)
         else:
             raise ConfigError(

@@ -3,13 +3,14 @@
 import math
 
 from kubernetes.client import Configuration
-from kubernetes.config import kube_config
+from kubernetes.config import ConfigException, kube_config
 
+from kubeclient._errors import ConfigError
 from kubeclient._kubeconfig import AuthProvider, Found, save_auth_provider
 
 
 def access_token(user: Found, provider: AuthProvider) -> tuple[str, float]:
-    """The token, and when it expires. Raises `ConfigException`. A renewal is saved."""
+    """The token, and when it expires. A renewal is saved."""
     config = dict(provider.config)
     loader = kube_config.KubeConfigLoader(
         {
@@ -22,6 +23,9 @@ def access_token(user: Found, provider: AuthProvider) -> tuple[str, float]:
         active_context="gcp",
         config_persister=lambda: save_auth_provider(user, config),
     )
-    loader.load_and_set(Configuration())
+    try:
+        loader.load_and_set(Configuration())
+    except ConfigException as error:
+        raise ConfigError(str(error)) from None
     expiry = getattr(loader, "expiry", None)
     return config["access-token"], expiry.timestamp() if expiry else math.inf

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 import yaml
-from kubernetes.config import incluster_config
 from msgspec import Struct, field
 
+from kubeclient import _in_cluster
 from kubeclient._errors import ConfigError
 
 
@@ -129,7 +129,7 @@ def find_files(kubeconfig: str | os.PathLike[str] | None, context: str | None) -
             return found
         raise ConfigError(f"no kubeconfig: KUBECONFIG names {listed}, which is missing or empty")
     in_pod = os.environ.get("KUBERNETES_SERVICE_HOST") and not context
-    if in_pod and Path(incluster_config.SERVICE_TOKEN_FILENAME).exists():
+    if in_pod and _in_cluster.has_token():
         return []
     default = Path.home() / ".kube" / "config"
     if not default.is_file():

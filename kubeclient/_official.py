@@ -4,13 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from kubeclient._config import Settings, checked_headers
 from kubeclient._endpoint import Endpoint, Pem, proxy_for
 from kubeclient._errors import ConfigError
-
-log = structlog.get_logger("kubeclient")
+from kubeclient._log import logger
 
 _REREAD_SECONDS = 60.0
 
@@ -39,7 +36,9 @@ class ApiClientSource:
             if not endpoint.secure and "authorization" in headers:
                 del headers["authorization"]
                 if not self._warned:
-                    log.warning("sending no credentials over plain HTTP", server=endpoint.server)
+                    logger().warning(
+                        "sending no credentials over plain HTTP", server=endpoint.server
+                    )
                 self._warned = True
             checked = checked_headers(list(headers.items()))
             return Settings(endpoint, self._namespace, checked, _REREAD_SECONDS)

@@ -5,15 +5,13 @@ import socket
 import threading
 from typing import Any, Self
 
-import structlog
 from kubernetes.stream import ws_client
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import Cancelled, KubeError, TransportError
+from kubeclient._log import logger
 from kubeclient._transport import Transport, target
 from kubeclient._websocket import websocket
-
-log = structlog.get_logger("kubeclient")
 
 _LOOPBACK = "127.0.0.1"
 # Only on Linux does shutting a listener down end a wait in accept().
@@ -119,7 +117,7 @@ class PortForward:
             pass
         except KubeError as error:
             self.error = error
-            log.warning("could not forward a connection", port=self._port, error=str(error))
+            logger().warning("could not forward a connection", port=self._port, error=str(error))
         finally:
             withdraw()
             local.close()

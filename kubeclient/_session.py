@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Generic, Protocol, TypeVar
 
-import structlog
 import urllib3
 
 from kubeclient._call import Background, Call
@@ -18,11 +17,11 @@ from kubeclient._cancel import Cancellation
 from kubeclient._config import Headers, Settings
 from kubeclient._endpoint import root_cause
 from kubeclient._errors import Cancelled, ConfigError, KubeError, TransportError, error_from
+from kubeclient._log import logger
 from kubeclient._pool import Pool, Vetoed
 from kubeclient._warnings import WarningLog, warnings_in
 
 T = TypeVar("T")
-log = structlog.get_logger("kubeclient")
 
 _RELOAD_RETRY_SECONDS = 10.0
 _CONNECT_SECONDS = 10.0
@@ -160,7 +159,7 @@ class Session:
             self._stale_at = time.monotonic() + fresh.lifetime
 
     def _keep_credentials(self, why: str) -> None:
-        log.warning("keeping the previous credentials", error=why)
+        logger().warning("keeping the previous credentials", error=why)
         self._stale_at = time.monotonic() + _RELOAD_RETRY_SECONDS
 
     def _exchange(
@@ -216,14 +215,14 @@ class Session:
             try:
                 observer(verb, code, seconds)
             except Exception as error:  # It must not make a write that succeeded look failed.
-                log.error("a request observer failed", error=repr(error))
+                logger().error("a request observer failed", error=repr(error))
 
     def _warn(self, text: str) -> None:
         for handler in self.warning_handlers.all or (self._warning_log,):
             try:
                 handler(text)
             except Exception as error:
-                log.error("a warning handler failed", error=repr(error))
+                logger().error("a warning handler failed", error=repr(error))
 
     def explain(self, error: BaseException, timeout: float, sent: bool) -> KubeError:
         server = self.settings.endpoint.server

@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from typing import Generic, Literal, NamedTuple, Self, TypeVar
 
-import structlog
-
+from kubeclient._log import logger
 from kubeclient._object import ObjectList
 from kubeclient._typed import DecodeError, TypedObject
 from kubeclient._watch import Watch
 
 T = TypeVar("T", bound=TypedObject)
-log = structlog.get_logger("kubeclient")
 
 
 class TypedList(list[T]):
@@ -23,7 +21,7 @@ class TypedList(list[T]):
             try:
                 self.append(shape.from_object(obj))
             except DecodeError as error:
-                log.warning("left an object out of a list", error=str(error))
+                logger().warning("left an object out of a list", error=str(error))
                 self.errors.append(error)
 
 
@@ -57,7 +55,7 @@ class TypedWatch(Generic[T]):
             try:
                 typed = self._shape.from_object(obj)
             except DecodeError as error:
-                log.warning("left an event out of a watch", type=type, error=str(error))
+                logger().warning("left an event out of a watch", type=type, error=str(error))
             else:
                 yield TypedWatchEvent(type, typed)
 

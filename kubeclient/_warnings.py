@@ -4,10 +4,9 @@ import re
 import threading
 from collections.abc import Iterable
 
-import structlog
 from cachetools import LRUCache
 
-log = structlog.get_logger("kubeclient")
+from kubeclient._log import logger
 
 # RFC 7234: a code, an agent, a quoted text and perhaps a quoted date. A proxy may join several.
 _WARNING = re.compile(r'(\d{3}) \S+ "((?:[^"\\]|\\.)*)"')
@@ -36,4 +35,4 @@ class WarningLog:
             if self._seen.get(text):
                 return
             self._seen[text] = True
-        log.warning("the API server warns", warning=text)
+        logger().warning("the API server warns", warning=text)

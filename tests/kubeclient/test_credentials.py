@@ -6,9 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from kubernetes.config import incluster_config
 
-from kubeclient import Cancellation, Cancelled, Client, ConfigError, Unauthorized, _config
+from kubeclient import (
+    Cancellation,
+    Cancelled,
+    Client,
+    ConfigError,
+    Unauthorized,
+    _config,
+    _in_cluster,
+)
 from tests.support.scripted import ScriptedServer, answer, status, write_kubeconfig
 
 PLUGIN_API = "client.authentication.k8s.io/v1"
@@ -126,8 +133,8 @@ def test_in_a_pod_the_service_account_is_used_and_followed(
     token = tmp_path / "token"
     token.write_text("expired")
     (tmp_path / "namespace").write_text(kube_namespace)
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(kube_sandbox.ca_file))
+    (tmp_path / "ca.crt").symlink_to(kube_sandbox.ca_file)
+    monkeypatch.setattr(_in_cluster, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", kube_sandbox.server.rpartition(":")[2])
     with Client.from_config() as client:
@@ -135,8 +142,30 @@ def test_in_a_pod_the_service_account_is_used_and_followed(
         assert client.resource("v1", "ServiceAccount").get("default").namespace == kube_namespace
 
 
+@pytest.fixture
+def mounted(tmp_path, monkeypatch, pki):
+    (tmp_path / "token").write_text("token")
+    (tmp_path / "ca.crt").write_bytes((pki / "ca.crt").read_bytes())
+    monkeypatch.setattr(_in_cluster, "FOLDER", tmp_path)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
+    return tmp_path
+
+
+def test_in_a_pod_the_server_may_have_an_ipv6_address(mounted):
+    with Client.from_config() as client:
+        assert (client.server, client.namespace) == ("https://[::1]:1", "default")
+
+
+@pytest.mark.parametrize("file", ["token", "ca.crt"])
+def test_empty_file_of_the_service_account_is_refused(mounted, file):
+    (mounted / file).write_text("")
+    with pytest.raises(ConfigError, match=f"service account: .*{file}.* is empty"):
+        Client.from_config()
+
+
 def test_pod_with_no_token_uses_the_default_kubeconfig_if_it_has_one(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "missing"))
+    monkeypatch.setattr(_in_cluster, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
     with pytest.raises(ConfigError, match=r"service account: .*token file does not exist"):

@@ -2,7 +2,7 @@
 
 It needs no root rights. $CONTAINER_FOLDER names a folder, and three things are overridden:
 
-- The official loader's two paths lead there, not to /var/run/secrets/kubernetes.io/serviceaccount.
+- The service account's files are there, not in /var/run/secrets/kubernetes.io/serviceaccount.
 - Opening a file for writing fails, as on a read-only root file system.
 - The monotonic clock runs ahead by as many seconds as the file `clock` has bytes. A size changes
   atomically, and also while this process is frozen.
@@ -25,13 +25,11 @@ def refuse_writes(event, args):
 def main():
     sys.addaudithook(refuse_writes)
 
-    from kubernetes.config import incluster_config
-
     from daemonsetjob.main import main as command
+    from kubeclient import _in_cluster
     from workqueue import SystemClock
 
-    incluster_config.SERVICE_TOKEN_FILENAME = str(FOLDER / "token")
-    incluster_config.SERVICE_CERT_FILENAME = str(FOLDER / "ca.crt")
+    _in_cluster.FOLDER = FOLDER
 
     clock = os.open(FOLDER / "clock", os.O_RDONLY)
     SystemClock.monotonic = lambda _: time.monotonic() + os.fstat(clock).st_size
