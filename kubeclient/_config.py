@@ -30,6 +30,7 @@ class Settings:
     namespace: str
     headers: Headers = field(repr=False)
     lifetime: float
+    compression: bool = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,6 +92,7 @@ class ConfigSource:
             context.namespace or "default",
             _headers(credentials.authorization, user.entry.user if user else User()),
             credentials.lifetime,
+            compression=not cluster.entry.cluster.disable_compression,
         )
 
     def _endpoint(self, found: Found) -> Endpoint:

@@ -168,6 +168,8 @@ class Session:
         headers = urllib3.HTTPHeaderDict(settings.headers)
         headers["Accept"] = request.accept
         headers["User-Agent"] = self._user_agent
+        if request.verb == "list" and settings.compression:
+            headers["Accept-Encoding"] = "gzip"
         if request.body is not None:
             headers["Content-Type"] = request.content_type
         if request.upgrade:
