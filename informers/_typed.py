@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from informers._coroutines import refuse_async
 from informers._delivery import Callbacks, Registration
 from informers._informer import Informer
@@ -27,7 +29,11 @@ class Fitting:
     shape: type[TypedObject]
 
     def __call__(self, obj: Object) -> Object:
-        self.shape.from_object(obj)
+        try:
+            obj.view(self.shape)  # Cheaper than an instance that can be written back.
+        except msgspec.ValidationError:
+            self.shape.from_object(obj)  # Its error names the object and the class.
+            raise
         return obj
 
 

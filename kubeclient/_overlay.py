@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, inspect
+from msgspec.structs import astuple
 
 from kubeclient._object import encode
 
 LIST_MAP_KEYS = "x-kubernetes-list-map-keys"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_SEQUENCES = (list, tuple)
 
 
 class _Items(list[Any]):
@@ -33,8 +35,32 @@ class _Field(NamedTuple):
     keys: Sequence[str]
 
 
-def outline(value: Any, keys: Sequence[str] = ()) -> Any:
-    """`value` as JSON's types, with UNSET for each field that is declared but left out."""
+def list_items(root: object) -> list[object]:
+    """The items of every list in `root`, at any depth. Equal roots give them in the same order."""
+    items: list[object] = []
+    containers: list[Any] = [root]
+    for value in containers:
+        members: Iterable[object]
+        if isinstance(value, msgspec.Struct):
+            members = filter(None, astuple(value))
+        elif isinstance(value, dict):
+            members = value.values()
+        elif isinstance(value, _SEQUENCES):
+            members = value
+            items += value
+        else:
+            continue
+        for member in members:
+            if type(member) not in _SCALARS:
+                containers.append(member)
+    return items
+
+
+def outline(value: Any, keys: Sequence[str] = (), originals: Mapping[int, object] = {}) -> Any:
+    """`value` as JSON's types, with UNSET for each field that is declared but left out.
+
+    If `value` is a copy, `originals` has the list item that each of its own stands for, by `id`.
+    """
     if type(value) in _SCALARS or value is UNSET:
         return value
     if isinstance(value, msgspec.Struct) and not value.__struct_config__.array_like:
@@ -43,15 +69,17 @@ def outline(value: Any, keys: Sequence[str] = ()) -> Any:
         for field in _fields(type(value)):
             member = getattr(value, field.name)
             fields[field.json_name] = (
-                UNSET if member == field.omitted else outline(member, field.keys)
+                UNSET if member == field.omitted else outline(member, field.keys, originals)
             )
         return fields
     if isinstance(value, Mapping):
         names = msgspec.to_builtins(dict.fromkeys(value), str_keys=True)
-        return dict(zip(names, map(outline, value.values()), strict=True))
-    if isinstance(value, list | tuple):
-        items = _Items(map(outline, value))
-        items.members, items.keys = tuple(value), keys
+        values = (outline(member, originals=originals) for member in value.values())
+        return dict(zip(names, values, strict=True))
+    if isinstance(value, _SEQUENCES):
+        items = _Items(outline(member, originals=originals) for member in value)
+        items.members = tuple(originals.get(id(member), member) for member in value)
+        items.keys = keys
         return items
     if isinstance(value, set | frozenset):
         return outline(sorted(value, key=encode))

@@ -9,7 +9,7 @@ import msgspec
 
 from kubeclient._errors import KubeError
 from kubeclient._object import Object, OwnerReference
-from kubeclient._overlay import outline, overlay
+from kubeclient._overlay import list_items, outline, overlay
 
 _ORIGIN = "_origin"
 
@@ -23,11 +23,17 @@ class DecodeError(KubeError):
 
 
 class Origin(NamedTuple):
-    """What a typed object was read from, and its outline at that time."""
+    """What a typed object was read from, and the items that its lists then had."""
 
     shape: type
     stored: Object
-    before: Any
+    items: list[object]
+
+    def before(self) -> Any:
+        """The object's outline when it was read. It is costly, and only a write needs it."""
+        unedited: object = self.stored.view(self.shape)
+        originals = dict(zip(map(id, list_items(unedited)), self.items, strict=False))
+        return outline(unedited, originals=originals)
 
 
 class _Remembering(msgspec.Struct, dict=True, rename="camel"):
@@ -96,10 +102,10 @@ class TypedObject(_Remembering, kw_only=True):
         require_kind(cls)
         try:
             typed = obj.view(cls)
-            origin = Origin(cls, obj, outline(typed))
         except (msgspec.ValidationError, RecursionError) as error:
             message = f"{cls.kind} {obj.key} does not fit the class {cls.__name__}: {error}"
             raise DecodeError(message, obj) from None
+        origin = Origin(cls, obj, list_items(typed))
         # On both, so that it outlives a `msgspec.structs.replace` of either.
         vars(typed)[_ORIGIN] = vars(typed.metadata)[_ORIGIN] = origin
         return typed
@@ -111,7 +117,7 @@ class TypedObject(_Remembering, kw_only=True):
         """
         require_kind(type(self))
         origin = origin_of(self)
-        stored, before = (origin.stored.to_dict(), origin.before) if origin else ({}, {})
+        stored, before = (origin.stored.to_dict(), origin.before()) if origin else ({}, {})
         if base is not None and (origin is None or base is not origin.stored):
             newer = base.to_dict()
             # Where it can stay, the old outline is better: it knows this object's own list items.
