@@ -15,6 +15,8 @@ FROM python:${PYTHON_VERSION}-slim
 RUN python -m compileall -q -x '/(site-packages|test|tests)/' /usr/local/lib/python3.*
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
+# By default glibc spreads threads over many heaps, and each keeps the most that it ever held.
+ENV MALLOC_ARENA_MAX=1
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 8080

@@ -1,11 +1,12 @@
 """Deciding what an Event becomes: a new object, a higher count, or nothing. No I/O."""
 
+import math
 import uuid
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from cachetools import LRUCache, TTLCache
+from cachetools import TLRUCache, TTLCache
 
 from workqueue import Clock
 
@@ -50,15 +51,22 @@ class Series:
 
 
 class Correlator:
-    """Merges repeated and similar occurrences, and limits each object's rate. Not thread-safe."""
+    """Merges repeated and similar occurrences, and limits each object's rate. Not thread-safe.
+
+    Entries expire, or objects that come and go would leave theirs until the caches are full.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._series: LRUCache[tuple[Subject, str, str, str | None], Series] = LRUCache(_CACHE_SIZE)
+        self._series: TLRUCache[tuple[Subject, str, str, str | None], Series] = TLRUCache(
+            _CACHE_SIZE, _series_expiry, clock.monotonic
+        )
         self._messages: TTLCache[tuple[Subject, str, str], set[str]] = TTLCache(
             _CACHE_SIZE, _SIMILAR_WINDOW_SECONDS, clock.monotonic
         )
-        self._buckets: LRUCache[tuple[Subject, str], tuple[float, float]] = LRUCache(_CACHE_SIZE)
+        self._buckets: TLRUCache[tuple[Subject, str], tuple[float, float]] = TLRUCache(
+            _CACHE_SIZE, _bucket_expiry, clock.monotonic
+        )
 
     def correlate(self, occurrence: Occurrence) -> Series | None:
         """The series to write, or None if the object is over its limit. It is counted anyway."""
@@ -71,8 +79,9 @@ class Correlator:
 
         key = (*similar, None if combined else occurrence.message)
         if (series := self._series.get(key)) is None:
-            series = self._series[key] = Series(_event_name(occurrence.subject), occurrence.time)
+            series = Series(_event_name(occurrence.subject), occurrence.time)
         series.count += 1
+        self._series[key] = series
         prefix = "(combined from similar events): " if combined else ""
         series.message = prefix + occurrence.message
         return series if self._take_token(occurrence) else None
@@ -86,6 +95,17 @@ class Correlator:
         allowed = tokens >= 1
         self._buckets[key] = (tokens - 1 if allowed else tokens, now)
         return allowed
+
+
+def _series_expiry(_: object, series: Series, now: float) -> float:
+    """As in client-go's `tools/events`, an Event that is not soon repeated starts no series."""
+    return now + _SIMILAR_WINDOW_SECONDS if series.count == 1 else math.inf
+
+
+def _bucket_expiry(_: object, bucket: tuple[float, float], now: float) -> float:
+    """When it is full again, and so no different from a new one."""
+    tokens, _ = bucket
+    return now + (_BURST - tokens) * _REFILL_SECONDS
 
 
 def _event_name(subject: Subject) -> str:

@@ -33,9 +33,10 @@ _RETRY_SECONDS = (1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
 class EventRecorder:
     """Writes Events from a thread of its own. A manager starts and stops its `recorder`.
 
-    Repeats raise one Event's count. From the tenth similar message, with no pause of 10 minutes,
-    they are combined. An object gets a burst of 25 writes of each type, then one every 5 minutes.
-    Events are best effort: past a backlog of 1,000 they are dropped.
+    Repeats raise one Event's count, if the first comes within 10 minutes. From the tenth similar
+    message, with no pause of 10 minutes, they are combined. An object gets a burst of 25 writes of
+    each type, then one every 5 minutes. Events are best effort: past a backlog of 1,000 they are
+    dropped.
     """
 
     def __init__(self, client: Client, component: str, *, clock: Clock | None = None) -> None:

@@ -68,6 +68,21 @@ def test_spam_is_counted_but_not_sent_and_hides_no_warning(recorder, subject, cl
     eventually(lambda: counts(client, subject)["again"] == 101)
 
 
+def test_event_is_forgotten_after_ten_minutes_unless_it_was_repeated(
+    recorder, subject, client, clock
+):
+    def stored():
+        return sorted((event["message"], event["count"]) for event in events_of(client, subject))
+
+    for message in ("once", "twice", "twice"):
+        recorder.normal(subject, "Said", message)
+    eventually(lambda: stored() == [("once", 1), ("twice", 2)])
+    clock.advance(601)
+    for message in ("once", "twice"):
+        recorder.normal(subject, "Said", message)
+    eventually(lambda: stored() == [("once", 1), ("once", 1), ("twice", 3)])
+
+
 def test_event_that_expired_is_made_again(recorder, subject, client):
     recorder.normal(subject, "Tick", "again")
     (event,) = eventually(lambda: events_of(client, subject))
