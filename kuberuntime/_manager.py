@@ -38,7 +38,8 @@ class Manager(Wiring):
     With `leader_election`, every write through `client` raises NotLeader unless the Lease is
     held, so give such a manager a client of its own. `webhooks` is where `mutate` and `validate`
     are served. `shutdown_timeout` is how long reconciles under way get to finish, and
-    `idle_timeout` how long a watch may be silent before it is reopened. A manager runs once.
+    `idle_timeout` how long a watch may be silent before it is reopened. A busy watch is read
+    every `gather` seconds: longer saves CPU, and delays reconciles. A manager runs once.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Manager(Wiring):
         webhooks: WebhookServer | None = None,
         shutdown_timeout: float = 20.0,
         idle_timeout: float = 120.0,
+        gather: float = 0.005,
         clock: Clock | None = None,
     ) -> None:
         self.clock: Clock = clock or SystemClock()
@@ -60,6 +62,7 @@ class Manager(Wiring):
             client,
             clock=self.clock,
             idle_timeout=idle_timeout,
+            gather=gather,
             reads_wait=runtime.reads_wait,
             run_async=runtime.loop.submit,
         )
