@@ -15,8 +15,9 @@ FROM python:${PYTHON_VERSION}-slim
 RUN python -m compileall -q -x '/(site-packages|test|tests)/' /usr/local/lib/python3.*
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH
-# By default glibc spreads threads over many heaps, and each keeps the most that it ever held.
+# By default glibc spreads threads over many heaps, which large, short-lived buffers fragment.
 ENV MALLOC_ARENA_MAX=1
+ENV MALLOC_MMAP_THRESHOLD_=32768
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 EXPOSE 8080

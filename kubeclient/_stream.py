@@ -11,8 +11,9 @@ import urllib3
 from kubeclient._call import Call
 from kubeclient._errors import KubeError
 
-# At least the size of the buffer that the headers are read with, so that one read empties it.
-_READ_BYTES = max(64 * 1024, io.DEFAULT_BUFFER_SIZE)
+# A TLS record, which is the most that a read gives: asking for more only fragments the heap. And at
+# least the size of the buffer that the headers are read with, so that one read empties it.
+_READ_BYTES = max(16 * 1024, io.DEFAULT_BUFFER_SIZE)
 _BATCH_BYTES = 1024 * 1024
 # A stream is busy once this many reads in a row each held data that came without a pause.
 _BUSY_AFTER = 3
