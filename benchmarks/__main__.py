@@ -8,7 +8,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import publish
-from benchmarks.groups import caching, churn, failover, fan_out, fleet, latency, maintenance, queues
+from benchmarks.groups import (
+    caching,
+    churn,
+    client_go,
+    compression,
+    failover,
+    fan_out,
+    fleet,
+    latency,
+    maintenance,
+    queues,
+    reconciling,
+    scale,
+)
 from benchmarks.rig import BenchmarkError, Rig, say
 from benchmarks.sizes import SIZES
 from informers import NotSynced
@@ -16,6 +29,10 @@ from kubeclient import KubeError
 from kubesandbox import SandboxError
 
 GROUPS: dict[str, Callable[[Rig], object]] = {
+    "client_go": client_go.measure,
+    "scale": scale.measure,
+    "compression": compression.measure,
+    "reconciling": reconciling.measure,
     "caching": caching.measure,
     "queues": queues.measure,
     "fan_out": fan_out.measure,

@@ -5,6 +5,57 @@ INTRODUCTION = """\
 plane with simulated nodes, and writes this page from [performance.json](performance.json). That
 file has every sample. The tables have medians. A MB is a million bytes."""
 
+CLIENT_GO = """\
+The client-go side is `kube-controller-manager --controllers=pod-garbage-collector-controller`,
+which is little more than a Pod informer. Each side is a whole process, measured from outside, less
+its own cost with no Pods. In brackets is the cost over client-go's in the same repeat. Memory is
+resident memory, with whatever garbage has not been collected. The sides list one after the other,
+and then all watch the same changes of status.
+
+| Side | Reads | Decodes | Keeps |
+|---|---|---|---|
+| client-go | protobuf | Every field | Go structs |
+| Left encoded | JSON | Part of the metadata, and the indexed field | JSON |
+| A typed class | JSON | Every field, to check that it fits, and again for the handler | JSON |
+| Held as structs | JSON | Every field, with `view` in a `transform` | Structs with `gc=False` |
+| Held as dicts | JSON | Every field, with `to_dict` as the `transform` | Dicts |
+
+All ask for gzip and drop `managedFields`. This library's sides call a handler that only counts, and
+read a busy watch in batches; the Go side has no handler. The class has every field of `v1.Pod`.
+Decoding JSON into Python objects costs more than decoding protobuf in Go, so the CPU that this
+library saves is that of the fields that nobody reads."""
+
+START_UP = """\
+Python's figures include the interpreter, with bytecode cached. The largest part is urllib3, with
+the standard library's HTTP and TLS. structlog is loaded when an informer starts or the client first
+logs, and the official package only for its models, `exec`, port forwarding and `gcp` tokens."""
+
+SCALE = """\
+One informer with an index caches the Pods, in a process that also holds a Lease. Memory is above
+the level after the imports. The informer is then cut off, a tenth of the Pods get a new version,
+and it lists again while a thread reads the cache every 5 ms. A relist keeps the cached object
+wherever the version is the same, and holds both versions of the others until it ends: if every Pod
+has changed, it peaks at twice the cache. A reader waits while the changes are applied, which is
+done in one step, and during a full pass of Python's garbage collector.
+
+Here and in the groups `client_go`, `compression` and `reconciling`, the API server stores one Pod
+of each 50, and the benchmark copies it in etcd with another name, UID, node and container ID."""
+
+COMPRESSION = """\
+The client reads pages of 500. The slow link is a proxy that limits the bandwidth and adds no
+latency. gzip makes little difference on loopback and a large one on a slow link, so it is the
+default. These Pods are much alike, and a mixed list shrinks less. This server compresses no watch,
+and so no streamed list."""
+
+RECONCILING = """\
+Each controller runs alone, with its defaults. A reconcile reads an annotation and writes nothing,
+since writes would measure the API server. For the rate, the process is stopped while every Pod
+changes, and the time runs from when it is continued. A delay runs from just before a patch is sent
+until the reconcile, so it includes the write. The bare loop handles each event as this library's
+client reads it, with no cache or queue; its rate is about the most that the server sends. kopf has
+an `on.event` handler, its cheapest kind. With `async def`, each key passes from a thread to the
+event loop and back, which costs more than the rest of its reconcile."""
+
 LISTING = """\
 Each contender lists the same Pods in a new process, one after the other, until a handler has seen
 them all. CPU is the whole process's, and wall time includes the server's work. Memory is resident
@@ -85,9 +136,10 @@ them is warm-up. Start and end are the lowest values in the first and last fifth
 pools of threads and connections swell and shrink, while a leak raises the floor. The slope is a
 least-squares fit. Sockets are all descriptors other than files and the standard streams.
 
-Two bounded caches fill early on, and look like growth until they are full: the client's shared
-label sets, of which each Job adds one, and the Event recorder's memory of what it has said.
-Resident memory also creeps as glibc's per-thread arenas fragment, while the bytes in use do not."""
+The controller has the `MALLOC_` variables of the [Dockerfile](../Dockerfile). Without them, glibc
+spreads the threads over many heaps, which large buffers fragment, so resident memory rises while
+the bytes in use do not. Two bounded caches fill early on: the client's shared label sets, of which
+each Job adds one, and the Event recorder's memory of the last 10 minutes."""
 
 MAINTENANCE = """\
 Only this group uses [real nodes](testing.md#real-nodes). One at a time, each is checked, drained of
@@ -100,6 +152,7 @@ RUNNING = """\
 ```sh
 make bench                                     # every group
 make bench ARGS="--only caching --repeats 5"   # one group; the others keep their figures
+make bench PYTHON=python3.13                   # with the image's Python
 make bench ARGS="--size tiny --output out"     # only shows that it works, as the tests do
 make bench ARGS="--only fleet --profile out"   # folded stacks of each process, with py-spy
 ```

@@ -4,10 +4,15 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
+from msgspec.structs import astuple
+
 from benchmarks import method
 from benchmarks.results import (
+    CLIENT_GO,
     Caching,
     Churn,
+    ClientGo,
+    Compression,
     Cost,
     Failover,
     FanOut,
@@ -15,10 +20,12 @@ from benchmarks.results import (
     Latency,
     Maintenance,
     Queues,
+    Reconciling,
     Results,
+    Scale,
     medians,
 )
-from benchmarks.targets import pace, rate_limit, ratio, targets, trend
+from benchmarks.targets import pace, rate_limit, ratio, shares, targets, trend
 
 _NAMES = {
     "ours": "This library",
@@ -30,6 +37,26 @@ _NAMES = {
     "lightkube": "lightkube",
     "kopf": "kopf",
 }
+_SIDES = {
+    CLIENT_GO: "client-go",
+    "encoded": "Left encoded",
+    "indexed": "Left encoded, with an index on `spec.nodeName`",
+    "typed": "A typed class",
+    "structs": "Held as structs",
+    "dicts": "Held as dicts",
+}
+_START_UPS = {
+    CLIENT_GO: "kube-controller-manager, until it has synced with an empty cluster",
+    "client": "Importing `kubeclient` and `informers`, and making a client",
+    "manager": "The same, then importing `kuberuntime` and making a `Manager`",
+}
+_CONTROLLERS = {
+    "threaded": "This library, `def`",
+    "async": "This library, `async def`",
+    "loop": "A bare watch loop",
+    "kopf-threaded": "kopf, `def`",
+    "kopf-async": "kopf, `async def`",
+}
 
 
 def render(results: Results) -> str:
@@ -38,6 +65,14 @@ def render(results: Results) -> str:
         parts.append("![CPU and memory of this library and its peers](performance.svg)")
     if rows := [(*each[:3], "met" if each.met else "**missed**") for each in targets(results)]:
         parts += ["## Targets", _table("Work | Target | Measured | Result", rows)]
+    if results.client_go:
+        parts += _client_go(results.client_go)
+    if results.scale:
+        parts += _scale(results.scale)
+    if results.compression:
+        parts += _compression(results.compression)
+    if results.reconciling:
+        parts += _reconciling(results.reconciling)
     if results.caching:
         parts += _caching(results.caching)
     if results.queues:
@@ -60,17 +95,21 @@ def render(results: Results) -> str:
 
 def headline(results: Results) -> str:
     sentences = []
+    if go := results.client_go:
+        encoded, typed = shares(go, "encoded"), shares(go, "typed")
+        sentences.append(
+            f"Against a client-go informer of {go.pods:,} Pods, this one takes "
+            f"{encoded.listed_mb:.2f} times the memory, {encoded.list_cpu:.2f} times the CPU for "
+            f"the list and {encoded.event_cpu:.2f} times for an event, because objects stay "
+            "encoded until they are read. With every field decoded to a typed class for a handler, "
+            f"that is {typed.listed_mb:.2f}, {typed.list_cpu:.2f} and {typed.event_cpu:.2f} times."
+        )
     if data := results.caching:
         ours, official = (medians(data.listings[name]) for name in ("ours", "official"))
-        event, their_event = (medians(data.events[name]) for name in ("ours", "official"))
         sentences.append(
-            f"Caching {data.pods:,} Pods takes {ours.cpu:.2f} s of CPU and {ours.held_mb:,.0f} MB: "
-            f"{ratio(official.cpu, ours.cpu):.1f} times less CPU and "
-            f"{ratio(official.held_mb, ours.held_mb):.1f} times less memory than the official "
-            "client's informer, because objects stay encoded until they are read and "
-            f"`managedFields` are dropped. An event on a busy watch takes "
-            f"{event.microseconds_each:,.0f} µs of CPU, {ratio(their_event.cpu, event.cpu):.1f} "
-            "times less."
+            f"A list takes {ratio(official.cpu, ours.cpu):.1f} times less CPU and "
+            f"{ratio(official.held_mb, ours.held_mb):.1f} times less memory than with the official "
+            "Python client's informer."
         )
     if fleet := results.fleet:
         nodes, peak = max((each.nodes, each.peak_mb) for each in fleet.rollouts)
@@ -79,6 +118,92 @@ def headline(results: Results) -> str:
         )
     sentences.append("[Performance](docs/performance.md) has the figures and the method.")
     return _wrap(" ".join(sentences))
+
+
+def _client_go(data: ClientGo) -> Iterator[str]:
+    yield "## Against client-go"
+    rows = []
+    for name, samples in data.sides.items():
+        each = medians(samples)
+        cells = [
+            f"{each.list_cpu:.2f} s",
+            f"{each.listed_mb:,.0f} MB",
+            f"{each.event_cpu * 1e6:,.0f} µs",
+            f"{each.watched_mb:,.0f} MB",
+        ]
+        if name != CLIENT_GO:
+            pairs = zip(cells, astuple(shares(data, name)), strict=True)
+            cells = [f"{cell} ({share:.2f})" for cell, share in pairs]
+        rows.append((_SIDES[name], *cells))
+    events = f"CPU for an event | Memory after {data.events:,} events"
+    yield _table(f"{data.pods:,} Pods | CPU for the list | Memory after it | {events}", rows)
+    yield method.CLIENT_GO
+    start_ups = {_START_UPS[name]: medians(samples) for name, samples in data.start_ups.items()}
+    yield _table(
+        "Start-up | CPU | Memory",
+        [(title, f"{e.cpu:.2f} s", f"{e.memory_mb:.0f} MB") for title, e in start_ups.items()],
+    )
+    yield method.START_UP
+
+
+def _scale(data: Scale) -> Iterator[str]:
+    yield f"## Caching {max(data.listings):,} Pods"
+    rows = []
+    for pods, samples in data.listings.items():
+        first, again = medians(samples), medians(data.relists[pods])
+        rows.append(
+            (
+                f"{pods:,}",
+                f"{first.cpu:.2f} s, {first.held_mb:,.0f} MB",
+                f"{first.cpu / pods * 1e6:.0f} µs, {first.held_mb / pods * 1e3:.1f} kB",
+                f"{again.cpu:.2f} s, {again.peak_mb:,.0f} MB",
+                f"{again.longest_read * 1000:.0f} ms",
+                f"{again.longest_renewal:.2f} s",
+            )
+        )
+    waits = f"A reader's longest wait | Longest between renewals, due every {data.retry_period:g} s"
+    yield _table(f"Pods | List: CPU, held | For each Pod | Relist: CPU, peak | {waits}", rows)
+    yield method.SCALE
+
+
+def _compression(data: Compression) -> Iterator[str]:
+    yield "## Compression"
+    yield f"{data.pods:,} Pods are {data.plain_mb:.1f} MB, or {data.gzip_mb:.1f} MB with gzip."
+    yield _table(
+        "Link | gzip | Time | The client's CPU | The server's CPU",
+        [
+            (
+                f"{data.megabits:g} Mbit/s" if way.slow else "Loopback",
+                "yes" if way.gzip else "no",
+                *(f"{seconds:.2f} s" for seconds in astuple(medians(way.samples))),
+            )
+            for way in data.ways
+        ],
+    )
+    yield method.COMPRESSION
+
+
+def _reconciling(data: Reconciling) -> Iterator[str]:
+    yield "## A whole controller"
+    yield _wrap(
+        f"The rate is for a backlog of {data.pods:,} changes. The delays are for "
+        f"{data.changes:,} changes, at up to {data.changes_a_second:g} a second."
+    )
+    runs = {_CONTROLLERS[name]: medians(samples) for name, samples in data.runs.items()}
+    yield _table(
+        "Controller | Reconciles a second | CPU for one | Delay: median | 99th percentile",
+        [
+            (
+                title,
+                f"{each.per_second:,.0f}",
+                f"{each.cpu_each * 1e6:,.0f} µs",
+                f"{each.median_delay * 1000:.1f} ms",
+                f"{each.p99_delay * 1000:.1f} ms",
+            )
+            for title, each in runs.items()
+        ],
+    )
+    yield method.RECONCILING
 
 
 def _caching(data: Caching) -> Iterator[str]:

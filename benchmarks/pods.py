@@ -6,11 +6,19 @@ from typing import Any
 
 PODS_ON_A_NODE = 20
 SAMPLE_SELECTOR = "example.com/cohort=canary"
-_REPLICAS = 50
+REPLICAS = 50
 
 
 def name(number: int) -> str:
     return f"{_replica_set(number)}-{number:05x}"
+
+
+def node(number: int) -> str:
+    return f"worker-{number // PODS_ON_A_NODE:04}"
+
+
+def container_id(number: int, restarts: int) -> str:
+    return f"containerd://{_digest(f'{number}/{restarts}')}"
 
 
 def manifest(number: int, in_sample: bool) -> dict[str, Any]:
@@ -45,8 +53,7 @@ def manifest(number: int, in_sample: bool) -> dict[str, Any]:
         "annotations": {"prometheus.io/scrape": "true", "prometheus.io/port": "8080"},
         "ownerReferences": [owner],
     }
-    node = f"worker-{number // PODS_ON_A_NODE:04}"
-    return {"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}}
+    return {"metadata": metadata, "spec": {"nodeName": node(number), "containers": [container]}}
 
 
 def status(number: int, restarts: int) -> dict[str, Any]:
@@ -58,7 +65,7 @@ def status(number: int, restarts: int) -> dict[str, Any]:
         "name": "app",
         "image": _image(number),
         "imageID": f"{_image(number)}@sha256:{_digest(_image(number))}",
-        "containerID": f"containerd://{_digest(f'{number}/{restarts}')}",
+        "containerID": container_id(number, restarts),
         "ready": True,
         "started": True,
         "restartCount": restarts,
@@ -75,7 +82,7 @@ def status(number: int, restarts: int) -> dict[str, Any]:
 
 
 def _app(number: int) -> str:
-    return f"service-{number // _REPLICAS}"
+    return f"service-{number // REPLICAS}"
 
 
 def _replica_set(number: int) -> str:

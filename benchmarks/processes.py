@@ -4,12 +4,13 @@ import http.client
 import itertools
 import json
 import os
+import re
 import select
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar, cast
@@ -39,10 +40,17 @@ def environment() -> dict[str, str]:
     return kept | {"KUBECONFIG": os.devnull}
 
 
+def allocator_settings() -> dict[str, str]:
+    """Those of the image."""
+    return dict(re.findall(r"^ENV (MALLOC_\w+)=(\S+)$", (_ROOT / "Dockerfile").read_text(), re.M))
+
+
 class Process:
     """Killed on leaving the block. Its standard error is kept, to explain a failure."""
 
-    def __init__(self, rig: Rig, name: str, argv: Sequence[str]) -> None:
+    def __init__(
+        self, rig: Rig, name: str, argv: Sequence[str], env: Mapping[str, str] = {}
+    ) -> None:
         self.name = name
         self._rig = rig
         with ExitStack() as resources:
@@ -57,7 +65,7 @@ class Process:
                     stdout=subprocess.PIPE,
                     stderr=log,
                     cwd=_ROOT,
-                    env=environment(),
+                    env={**environment(), **env},
                 )
             resources.enter_context(self.popen)
             resources.callback(self.popen.kill)
@@ -83,8 +91,15 @@ class Process:
         except BenchmarkError as error:
             raise self._failure(str(error)) from None
 
+    def cpu(self) -> float:
+        """By Linux's clock for that process. /proc counts only in hundredths of a second."""
+        return time.clock_gettime(~self.pid << 3 | 2)
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
     def _failure(self, what: str) -> BenchmarkError:
-        tail = self._log.read_text(errors="replace").splitlines()[-15:]
+        tail = self.log().splitlines()[-15:]
         return BenchmarkError("\n".join([f"{self.name}: {what}", *tail]))
 
     def _start_profiler(self) -> None:
@@ -136,11 +151,17 @@ class Controller(Process):
     start_up: Cost
 
     def __init__(
-        self, rig: Rig, name: str, namespace: str, *flags: str, kubeconfig: Path | None = None
+        self,
+        rig: Rig,
+        name: str,
+        namespace: str,
+        *flags: str,
+        kubeconfig: Path | None = None,
+        env: Mapping[str, str] = {},
     ) -> None:
         own = [f"--kubeconfig={kubeconfig or rig.sandbox.kubeconfig}", f"--namespace={namespace}"]
         argv = [COMMAND, "controller", *own, "--listen=127.0.0.1:0", "--log-format=json", *flags]
-        super().__init__(rig, name, argv)
+        super().__init__(rig, name, argv, env)
         self.process = psutil.Process(self.pid)
 
     def __enter__(self) -> Self:
@@ -148,15 +169,15 @@ class Controller(Process):
             on_error.push(self)
             self._port = self.wait("its port", self._logged_port)
             self.wait("it to be ready", lambda: self._get("/readyz")[0] == 200, interval=0.1)
-            self.start_up = Cost(time.monotonic() - self.began, self._cpu())
+            self.start_up = Cost(time.monotonic() - self.began, self.cpu())
             self._start_profiler()
             on_error.pop_all()
         return self
 
     def stopwatch(self) -> Callable[[], Cost]:
         """Returns a function that gives the cost from now until it is called."""
-        began, cpu = time.monotonic(), self._cpu()
-        return lambda: Cost(time.monotonic() - began, self._cpu() - cpu)
+        began, cpu = time.monotonic(), self.cpu()
+        return lambda: Cost(time.monotonic() - began, self.cpu() - cpu)
 
     def activity(self) -> tuple[int, int]:
         """Syncs and writes so far, by its own metrics."""
@@ -169,12 +190,8 @@ class Controller(Process):
                     writes += 0 if sample.labels["verb"].lower() in _READS else int(sample.value)
         return syncs, writes
 
-    def _cpu(self) -> float:
-        """By Linux's clock for that process. /proc counts only in hundredths of a second."""
-        return time.clock_gettime(~self.pid << 3 | 2)
-
     def _logged_port(self) -> int | None:
-        *whole_lines, _ = self._log.read_text(errors="replace").split("\n")
+        *whole_lines, _ = self.log().split("\n")
         lines = (line for line in whole_lines if "serving probes" in line)
         return next((int(json.loads(line)["port"]) for line in lines), None)
 

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 S = TypeVar("S", bound=Struct)
 
+CLIENT_GO = "client-go"
+
 
 class Setting(Struct):
     """When and where a group was measured."""
@@ -55,6 +57,85 @@ class Caching(Struct):
     events: dict[str, list[Events]]
     small_cache: list[Lookups]
     large_cache: list[Lookups]
+
+
+class Footprint(Struct):
+    """Of a whole process, since it began."""
+
+    cpu: float
+    memory_mb: float
+
+
+class Watching(Struct):
+    """Less the same process's cost with no Pods."""
+
+    list_cpu: float
+    listed_mb: float
+    event_cpu: float
+    watched_mb: float
+
+
+class ClientGo(Struct):
+    """Each mapping has CLIENT_GO, and this library's sides."""
+
+    setting: Setting
+    pods: int
+    events: int
+    start_ups: dict[str, list[Footprint]]
+    sides: dict[str, list[Watching]]
+
+
+class Relist(Struct):
+    changed: int
+    cpu: float
+    peak_mb: float
+    longest_read: float
+    longest_renewal: float  # From one renewal of the Lease to the next.
+
+
+class Scale(Struct):
+    """The mappings are by the number of Pods."""
+
+    setting: Setting
+    retry_period: float
+    listings: dict[int, list[Listing]]
+    relists: dict[int, list[Relist]]
+
+
+class Transfer(Struct):
+    wall: float
+    cpu: float
+    server_cpu: float
+
+
+class Transfers(Struct):
+    slow: bool
+    gzip: bool
+    samples: list[Transfer]
+
+
+class Compression(Struct):
+    setting: Setting
+    pods: int
+    megabits: float
+    plain_mb: float
+    gzip_mb: float
+    ways: list[Transfers]
+
+
+class Reconciles(Struct):
+    per_second: float
+    cpu_each: float
+    median_delay: float
+    p99_delay: float
+
+
+class Reconciling(Struct):
+    setting: Setting
+    pods: int
+    changes: int
+    changes_a_second: float
+    runs: dict[str, list[Reconciles]]
 
 
 class QueueRates(Struct):
@@ -194,6 +275,10 @@ class Maintenance(Struct):
 
 
 class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    client_go: ClientGo | None = None
+    scale: Scale | None = None
+    compression: Compression | None = None
+    reconciling: Reconciling | None = None
     caching: Caching | None = None
     queues: Queues | None = None
     fan_out: FanOut | None = None

@@ -6,6 +6,13 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Size:
     repeats: int
+    client_go_pods: int
+    client_go_events: int
+    scale_pods: tuple[int, int]
+    compression_pods: int
+    slow_link_megabits: float
+    reconciled_pods: int
+    timed_changes: int
     pods: int
     kopf_limit: float
     keys: int
@@ -31,6 +38,13 @@ class Size:
 
 FULL = Size(
     repeats=3,
+    client_go_pods=10_000,
+    client_go_events=3000,
+    scale_pods=(15_000, 150_000),
+    compression_pods=5000,
+    slow_link_megabits=20,
+    reconciled_pods=5000,
+    timed_changes=1000,
     pods=20_000,
     kopf_limit=60,
     keys=100_000,
@@ -46,7 +60,7 @@ FULL = Size(
     failover_nodes=(500, 5000),
     lease=(15, 10, 2),
     churn_nodes=30,
-    churn_seconds=600,
+    churn_seconds=1800,
     seconds_between_faults=15,
     maintenance_nodes=3,
     real_nodes=True,
@@ -56,6 +70,13 @@ FULL = Size(
 
 TINY = Size(
     repeats=1,
+    client_go_pods=50,
+    client_go_events=10,
+    scale_pods=(50, 100),
+    compression_pods=50,
+    slow_link_megabits=100,
+    reconciled_pods=50,
+    timed_changes=5,
     pods=200,
     kopf_limit=30,
     keys=2000,

@@ -5,15 +5,22 @@ from collections.abc import Iterator
 from statistics import linear_regression, median
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from benchmarks.results import (
+    CLIENT_GO,
     Caching,
     Churn,
+    ClientGo,
     Failover,
     FanOut,
     Fleet,
     Latency,
     Queues,
+    Reconciling,
     Results,
+    Scale,
+    Watching,
     medians,
 )
 
@@ -36,6 +43,12 @@ class Trend(NamedTuple):
 
 
 def targets(results: Results) -> Iterator[Target]:
+    if results.client_go:
+        yield from _client_go(results.client_go)
+    if results.scale:
+        yield from _scale(results.scale)
+    if results.reconciling:
+        yield from _reconciling(results.reconciling)
     if results.caching:
         yield from _caching(results.caching)
     if results.queues:
@@ -58,6 +71,14 @@ def targets(results: Results) -> Iterator[Target]:
 def ratio(over: float, under: float) -> float:
     """NaN, which meets no target, where the divisor was too small to measure."""
     return over / under if under > 0 else math.nan
+
+
+def shares(data: ClientGo, side: str) -> Watching:
+    """Each cost over client-go's in the same repeat, and of those the median."""
+    pairs = zip(data.sides[side], data.sides[CLIENT_GO], strict=True)
+    return medians(
+        [Watching(*map(ratio, astuple(ours), astuple(theirs))) for ours, theirs in pairs]
+    )
 
 
 def pace(max_parallel: int | None) -> str:
@@ -88,6 +109,44 @@ def _at_most(work: str, bound: float, value: float, unit: str = " times") -> Tar
 
 def _under(work: str, bound: float, value: float, unit: str) -> Target:
     return Target(work, f"under {bound:g}{unit}", f"{value:.1f}{unit}", value < bound)
+
+
+def _client_go(data: ClientGo) -> Iterator[Target]:
+    ours, theirs = (medians(data.start_ups[name]) for name in ("client", CLIENT_GO))
+    work = "Import the library and make a client"
+    yield _at_most(f"{work}: CPU over client-go's start-up", 2.5, ratio(ours.cpu, theirs.cpu))
+    yield _at_most(f"{work}: memory", 35, ours.memory_mb, " MB")
+    typed, work = shares(data, "typed"), f"Cache {data.pods:,} Pods of a typed class"
+    yield _at_most(f"{work}: CPU over client-go's", 0.6, typed.list_cpu)
+    yield _at_most(f"{work}: memory over client-go's", 0.6, typed.listed_mb)
+
+
+def _scale(data: Scale) -> Iterator[Target]:
+    least, most = sorted(data.listings)
+    small, large = medians(data.listings[least]), medians(data.listings[most])
+    for title, growth in (
+        ("CPU", ratio(large.cpu, small.cpu)),
+        ("memory", ratio(large.held_mb, small.held_mb)),
+    ):
+        work = f"Cache {most:,} Pods: {title} for each over that at {least:,}"
+        yield _at_most(work, 1.2, growth * least / most)
+    work, relists = f"Relist {most:,} Pods", data.relists[most]
+    peak = ratio(medians(relists).peak_mb, large.held_mb)
+    yield _at_most(f"{work}: peak memory over the cache", 1.3, peak)
+    longest = medians(relists).longest_read
+    yield _at_most(f"{work}: a reader's longest wait", 0.1, longest, " s")
+    late = ratio(medians(relists).longest_renewal, data.retry_period)
+    yield _at_most(f"{work}: longest time between Lease renewals over their period", 1.5, late)
+
+
+def _reconciling(data: Reconciling) -> Iterator[Target]:
+    loop = medians(data.runs["loop"])
+    for style in ("threaded", "async"):
+        ours, kopf = medians(data.runs[style]), medians(data.runs[f"kopf-{style}"])
+        work = f"A controller, {style}"
+        yield _at_least(f"{work}: rate over kopf's", 10, ratio(ours.per_second, kopf.per_second))
+        delay = ratio(ours.p99_delay, loop.p99_delay)
+        yield _at_most(f"{work}: 99th percentile of the delay over a bare loop's", 2, delay)
 
 
 def _caching(data: Caching) -> Iterator[Target]:

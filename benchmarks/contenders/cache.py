@@ -17,6 +17,7 @@ class Cache(ABC):
     def __init__(self) -> None:
         self.added = 0
         self.updated = 0
+        self.import_mb = 0.0
         self.failure: object = None
 
     @abstractmethod
@@ -36,7 +37,7 @@ class Cache(ABC):
         self.failure = failure
 
     def fill(self, pods: int, limit: float) -> dict[str, float]:
-        import_cpu, import_mb = time.process_time(), _held_mb()
+        import_cpu, self.import_mb = time.process_time(), _held_mb()
         cpu, began = time.process_time(), time.monotonic()
         self.start()
         while self.added < pods and time.monotonic() - began < limit:
@@ -47,10 +48,10 @@ class Cache(ABC):
             "objects": objects,
             "cpu": cpu,
             "wall": wall,
-            "held_mb": held - import_mb,
-            "peak_mb": peak_mb(os.getpid()) - import_mb,
+            "held_mb": held - self.import_mb,
+            "peak_mb": peak_mb(os.getpid()) - self.import_mb,
             "import_cpu": import_cpu,
-            "import_mb": import_mb,
+            "import_mb": self.import_mb,
         }
 
     def await_updates(self, count: int) -> tuple[int, float]:

@@ -2,12 +2,15 @@
 
 import random
 import time
-from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from statistics import median
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from benchmarks.contenders.cache import Cache
+from benchmarks.contenders.pod_class import pod_class
 from informers import InformerFactory
 from kubeclient import Client, Object
 
@@ -33,27 +36,39 @@ class Informer(Cache):
         namespace: str,
         *,
         index: bool = False,
-        decode: bool = False,
+        decode: Literal["typed", "structs", "dicts"] | None = None,
         managed_fields: bool = False,
         gather: float | None = None,
     ) -> None:
         super().__init__()
+        import_module("structlog")  # Otherwise `start` would, and it would count toward the list.
         client = Client.from_config(kubeconfig)
         next(client.resource("v1", "Pod").pages(namespace, page_size=1))
         self._factory = (
             InformerFactory(client) if gather is None else InformerFactory(client, gather=gather)
         )
-        transform: Callable[[Object], object] | None = Object.to_dict if decode else None
-        self._pods = (
-            self._factory.informer("v1", "Pod", namespace=namespace, transform=transform)
-            if transform
-            else self._factory.informer(
-                "v1", "Pod", namespace=namespace, managed_fields=managed_fields
-            )
+        informer: Any = partial(
+            self._factory.informer, namespace=namespace, managed_fields=managed_fields
         )
+        match decode:
+            case None:
+                self._pods = informer("v1", "Pod")
+            case "typed":
+                self._pods = informer(pod_class(client))
+            case "structs":
+                shape = pod_class(client)
+                self._pods = informer("v1", "Pod", transform=lambda pod: pod.view(shape))
+            case "dicts":
+                self._pods = informer("v1", "Pod", transform=Object.to_dict)
         if index:
-            self._factory.informer("v1", "Pod", namespace=namespace).add_index("node", _node_of)
-        self._pods.add_handler(on_add=self.on_add, on_update=self.on_update)
+            self._pods.add_index("node", _node_of)
+        self._handler = self._pods.add_handler(on_add=self.on_add, on_update=self.on_update)
+
+    def sync(self, pods: int) -> None:
+        self.start()
+        self._factory.wait_for_sync()
+        if self.added != pods:
+            raise RuntimeError(f"the handler saw {self.added} of {pods} Pods")
 
     def start(self) -> None:
         self._factory.start()
@@ -65,6 +80,19 @@ class Informer(Cache):
         if self._pods.health().relists:
             raise RuntimeError("the informer listed again, so it did not get each event")
         return super().await_updates(count)
+
+
+class Lister:
+    def __init__(self, kubeconfig: str, namespace: str) -> None:
+        self._pods = Client.from_config(kubeconfig).resource("v1", "Pod")
+        self._namespace = namespace
+
+    def measure(self, pods: int) -> tuple[float, float]:
+        """Returns the wall time and the CPU of one list."""
+        began, cpu = time.monotonic(), time.process_time()
+        if (count := sum(map(len, self._pods.pages(self._namespace)))) != pods:
+            raise RuntimeError(f"listed {count} of {pods} Pods")
+        return time.monotonic() - began, time.process_time() - cpu
 
 
 class Lookups:

@@ -18,7 +18,7 @@ _CONTENDERS: dict[str, tuple[str, dict[str, object]]] = {
     "ours-ungathered": ("ours:Informer", {"gather": 0}),
     "ours-managed-fields": ("ours:Informer", {"managed_fields": True}),
     "ours-indexed": ("ours:Informer", {"index": True}),
-    "ours-decoded": ("ours:Informer", {"decode": True}),
+    "ours-decoded": ("ours:Informer", {"decode": "dicts"}),
     "official": ("with_official:Informer", {}),
     "lightkube": ("with_lightkube:Informer", {}),
     "kopf": ("with_kopf:Informer", {}),

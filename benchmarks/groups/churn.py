@@ -6,7 +6,7 @@ from functools import partial
 
 from api import API_VERSION, KIND
 from benchmarks.memory import resident_mb
-from benchmarks.processes import Controller
+from benchmarks.processes import Controller, allocator_settings
 from benchmarks.results import Churn, Vitals
 from benchmarks.rig import Rig, say
 from benchmarks.witness import Witness
@@ -25,7 +25,9 @@ def measure(rig: Rig) -> Churn:
         rig.nodes("churn") as nodes,
         FaultProxy(rig.sandbox) as proxy,
         Witness(rig, namespace) as seen,
-        Controller(rig, "churn", namespace, kubeconfig=proxy.kubeconfig) as ours,
+        Controller(
+            rig, "churn", namespace, kubeconfig=proxy.kubeconfig, env=allocator_settings()
+        ) as ours,
     ):
         nodes.add(size.churn_nodes, realistic=True)
         outages = itertools.cycle([None, proxy.refuse, None, proxy.blackhole])

@@ -4,8 +4,10 @@ import pytest
 
 from benchmarks import publish
 from benchmarks.results import (
+    CLIENT_GO,
     Caching,
     Churn,
+    ClientGo,
     Events,
     Failover,
     Listing,
@@ -15,9 +17,10 @@ from benchmarks.results import (
     Takeover,
     Takeovers,
     Vitals,
+    Watching,
 )
 from benchmarks.rig import BenchmarkError
-from benchmarks.targets import targets
+from benchmarks.targets import shares, targets
 
 SETTING = Setting("2026-01-01", "full", 3, "2 cores", "Python 3.11")
 
@@ -73,9 +76,8 @@ def test_a_group_replaces_its_own_figures_and_keeps_the_others(tmp_path):
     publish.update(tmp_path, failover=failover("SIGTERM", 1))
     assert publish.load(tmp_path) == Results(failover=failover("SIGTERM", 1), churn=churn(0))
     page = (tmp_path / "performance.md").read_text("utf-8")
-    assert (
-        "Not measured: `caching`, `queues`, `fan_out`, `latency`, `fleet`, `maintenance`." in page
-    )
+    others = [name for name in Results.__struct_fields__ if name not in ("failover", "churn")]
+    assert f"Not measured: `{'`, `'.join(others)}`." in page
     assert "performance.svg" not in page
 
 
@@ -104,6 +106,14 @@ def test_the_median_decides_whether_a_target_is_met(signal, seconds, verdict):
 @pytest.mark.parametrize("leak", [0, 1])
 def test_a_leak_misses_the_churn_targets_and_a_warm_up_does_not(leak):
     assert [each.met for each in targets(Results(churn=churn(leak)))] == [not leak] * 3
+
+
+def test_a_cost_is_compared_with_client_gos_in_the_same_repeat():
+    def runs(*costs):
+        return [Watching(cost, cost, cost, cost) for cost in costs]
+
+    data = ClientGo(SETTING, 100, 10, {}, {CLIENT_GO: runs(2, 4, 8), "typed": runs(3, 1, 4)})
+    assert shares(data, "typed") == Watching(0.5, 0.5, 0.5, 0.5)
 
 
 def test_a_figure_too_small_to_measure_meets_no_target():

@@ -34,6 +34,19 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
     )
     assert "Not measured" not in (tmp_path / "performance.md").read_text("utf-8")
 
+    assert {"client-go", "encoded", "typed"} <= results.client_go.sides.keys()
+    assert all(each.event_cpu > 0 for (each,) in results.client_go.sides.values())
+    assert all(each.memory_mb > 0 for (each,) in results.client_go.start_ups.values())
+
+    assert {pods: each.changed for pods, (each,) in results.scale.relists.items()} == {
+        pods: pods // 10 for pods in TINY.scale_pods
+    }
+
+    assert 0 < results.compression.gzip_mb < results.compression.plain_mb / 2
+
+    for (each,) in results.reconciling.runs.values():
+        assert 0 < each.median_delay <= each.p99_delay
+
     caching = results.caching
     assert caching.json_mb * 1e6 / TINY.pods > 3000
     assert {"ours", "official", "lightkube", "kopf"} <= caching.listings.keys()
