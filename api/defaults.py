@@ -1,6 +1,7 @@
 """The defaults of the Job template. Those of the other fields are on `Spec`."""
 
 import copy
+from typing import Any
 
 import msgspec
 
@@ -22,4 +23,12 @@ def with_defaults(dsj: DaemonSetJob) -> DaemonSetJob:
     job |= {field: value for field, value in defaults.items() if job.get(field) is None}
     pod = job["template"]["spec"]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
+    # So a container that fails leaves the end of its log in its Pod's status, for the report.
+    for container in containers_of(pod):
+        if not container.get("terminationMessagePolicy"):
+            container["terminationMessagePolicy"] = "FallbackToLogsOnError"
     return msgspec.structs.replace(dsj, job_spec=job)
+
+
+def containers_of(pod: dict[str, Any]) -> list[dict[str, Any]]:
+    return [*(pod.get("initContainers") or ()), *(pod.get("containers") or ())]

@@ -12,6 +12,7 @@ from benchmarks.groups import (
     caching,
     churn,
     client_go,
+    commands,
     compression,
     failover,
     fan_out,
@@ -41,6 +42,7 @@ GROUPS: dict[str, Callable[[Rig], object]] = {
     "failover": failover.measure,
     "churn": churn.measure,
     "maintenance": maintenance.measure,
+    "commands": commands.measure,
 }
 
 

@@ -7,8 +7,10 @@ from datetime import timedelta
 
 from api import labels
 from api.fields import DNS_LABEL
+from controller.actions.gang_control import GangControl
 from controller.actions.job_control import JobControl
 from controller.actions.node_control import NodeControl
+from controller.actions.report_control import ReportControl
 from controller.actions.status_writer import StatusWriter
 from controller.cache.cluster import Cluster
 from controller.cache.informers import Informers
@@ -78,6 +80,8 @@ def register(
         cluster,
         JobControl(manager, informers),
         NodeControl(manager, informers),
+        GangControl(manager),
+        ReportControl(manager),
         StatusWriter(manager, owners),
         manager.clock,
         lambda key, seconds: controller.enqueue(key, after=seconds),

@@ -7,26 +7,32 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import structlog
+from msgspec.structs import replace
 
 from api.claim import Step
 from api.defaults import with_defaults
-from api.labels import fingerprint
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
+from controller.actions.gang_actions import GangActions
+from controller.actions.gang_control import GangControl
 from controller.actions.job_actions import JobActions
 from controller.actions.job_control import JobControl
 from controller.actions.node_actions import NodeActions
 from controller.actions.node_control import NodeControl
 from controller.actions.node_writes import end_abandoned_claims
+from controller.actions.report_control import ReportControl
+from controller.actions.reports import Reports
 from controller.actions.status_writer import StatusWriter
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import ANY_NODE, Children, Cluster
+from controller.planner.actions import Start
 from controller.planner.deadline import enforce_deadline
 from controller.planner.eligibility import placement
+from controller.planner.gang import follow_gang
 from controller.planner.load import load
 from controller.planner.plan import Plan, plan
 from controller.planner.rollout import Rollout
-from controller.planner.run import Event, Inputs
+from controller.planner.run import Event, GangPhase, Inputs
 from controller.planner.status import events_of, status_of
 from controller.planner.triggers import begin_run
 from kubeclient import Cancelled, KubeError, NotFound, Object
@@ -45,6 +51,8 @@ class Context:
     cluster: Cluster
     job_control: JobControl
     node_control: NodeControl
+    gang_control: GangControl
+    report_control: ReportControl
     status_writer: StatusWriter
     clock: Clock
     #: Takes a key and a delay in seconds.
@@ -81,6 +89,8 @@ class Handler:
         self._nodes = NodeActions(
             context.node_control, context.cluster, self._stored, self._clock, self._look_again
         )
+        self._gang = GangActions(context.gang_control, self._clock, self._look_again)
+        self._reports = Reports(context.report_control, self._clock, self._look_again, self._emit)
         self._allowed = obj.namespace in context.maintenance_namespaces
         self._started = self._clock.now().timestamp()
         #: What the dry run found wrong, by the hash of the template.
@@ -101,17 +111,20 @@ class Handler:
             if self._dsj.deleting:
                 self._context.on_gone(obj.key)
             elif rollout := self._observe(self._dsj, self._problems):
+                follow_gang(rollout)
                 begin_run(rollout)
                 enforce_deadline(rollout)
                 self.manage_daemonset_job(rollout)
 
     def manage_daemonset_job(self, rollout: Rollout) -> None:
-        """Plan, store, act.
+        """Plan, report, store, act.
 
         The status goes before the writes that it announces. So a result is stored before its Job
         is deleted, a start before its Job exists, and a crash between the two loses nothing.
         """
-        planned = plan(rollout)
+        if obstacle := self._gang.obstacle(rollout):
+            rollout.inputs = replace(rollout.inputs, gang_obstacle=obstacle)
+        planned = self._reports.write_before(plan(rollout), rollout, self._stored.status)
         if planned.wake is not None:
             self._look_again(planned.wake - self._clock.now().timestamp())
         remove = planned.expired or self._should_remove(rollout)
@@ -174,11 +187,14 @@ class Handler:
             has_lock=self._nodes.has_lock,
             no_lock=self._nodes.no_lock,
             started=self._started,
+            may_clean_up=not self._reports.hold_up_cleanup,
+            denials=tuple(filter(None, [self._jobs.denial, self._gang.denial])),
+            removed_objects=self._gang.take_removed(),
         )
 
     def _dry_run(self, dsj: DaemonSetJob, rollout: Rollout | None) -> str | None:
         """What the server finds wrong with the template. None if it would not say."""
-        template = rollout.template_hash if rollout else fingerprint(dsj.spec.job_template)
+        template = rollout.template_hash if rollout else dsj.spec.template_hash
         if dsj.status.record and dsj.status.record.checked == template:
             return ""
         if template not in self._verdict and (rollout is None or self._may_retry()):
@@ -193,7 +209,7 @@ class Handler:
         stored = self._stored
         status = status_of(rollout, stored.status)
         events = events_of(rollout, stored.status, status)
-        acts = remove or planned.starts or planned.deletes or planned.resumes or planned.on_nodes
+        acts = remove or planned.writes
         if status != stored.status or rollout.unstored:
             before, wait = stored.status, stored.progress_at - self._clock.monotonic()
             progress_only = (status.observed_generation, status.conditions) == (
@@ -210,7 +226,7 @@ class Handler:
             self._context.observe_step(step, seconds)
         rollout.mark_stored()
         for event in events:
-            self._writer.emit(stored.obj, event)
+            self._emit(event)
 
     def _act(self, rollout: Rollout, planned: Plan) -> None:
         jobs = self._jobs
@@ -218,11 +234,13 @@ class Handler:
             self._held_by = planned.held_by
             log.debug("nodes wait to start", gate=planned.held_by)
         if planned.deletes:
-            self._report("FailedDelete", jobs.delete(planned.deletes))
+            self._note_errors("FailedDelete", jobs.delete(planned.deletes))
+        if planned.removes:
+            self._note_errors("FailedDelete", self._gang.remove(rollout, planned.removes))
         if planned.adopts and self._may_retry():
             self._note_refusals(jobs.adopt(rollout.children, planned.adopts))
         if planned.starts or planned.resumes or planned.on_nodes:
-            errors = jobs.create(rollout, planned.starts) if planned.starts else []
+            errors = self._create(rollout, planned.starts) if planned.starts else []
             reason = "FailedCreate" if errors else "FailedMaintenance"
             errors += jobs.resume(rollout, planned.resumes) if planned.resumes else []
             self._note_refusals(errors + self._nodes.act(rollout, planned.on_nodes), reason)
@@ -231,6 +249,12 @@ class Handler:
         if rollout.summary.under_way:
             self._look_again(jobs.probe(rollout, had_events=self._had_events))
         self._nodes.seek_turn(rollout, planned.wants_lock)
+        if rollout.run.gang_phase == GangPhase.RUNNING:
+            self._gang.look_for_refused_pods(rollout)
+
+    def _create(self, rollout: Rollout, starts: Sequence[Start]) -> list[Exception]:
+        errors = self._gang.create(rollout) if starts[0].member else []
+        return errors or self._jobs.create(rollout, starts)
 
     def _should_remove(self, rollout: Rollout) -> bool:
         if not (self._context.remove_invalid and rollout.inputs.problems):
@@ -240,7 +264,7 @@ class Handler:
         return rollout.run.last_start is None and rollout.children.newest_job() is None
 
     def _note_refusals(self, errors: Sequence[Exception], reason: str = "FailedCreate") -> None:
-        self._report(reason, errors)
+        self._note_errors(reason, errors)
         if errors:
             delay = self._backoff.when(self.uid)
             self._refusal, self._retry_at = str(errors[0]), self._clock.monotonic() + delay
@@ -249,7 +273,7 @@ class Handler:
             self._refusal = ""
             self._backoff.forget(self.uid)
 
-    def _report(self, reason: str, errors: Sequence[Exception]) -> None:
+    def _note_errors(self, reason: str, errors: Sequence[Exception]) -> None:
         """Makes one Event of a pass's errors. Those of a shutdown are no news."""
         for error in errors:
             if isinstance(error, Cancelled | NotLeader | OwnerGone) or not isinstance(
@@ -258,8 +282,11 @@ class Handler:
                 raise error
         if errors:
             more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
-            self._writer.emit(self._stored.obj, Event(reason, f"{errors[0]}{more}", warning=True))
+            self._emit(Event(reason, f"{errors[0]}{more}", warning=True))
             self._errors += errors
+
+    def _emit(self, event: Event) -> None:
+        self._writer.emit(self._stored.obj, event)
 
     def _look_again(self, seconds: float) -> None:
         """Not left to a return value: the deadline must fire after a failed pass too."""

@@ -9,6 +9,7 @@ import msgspec
 
 from api import labels
 from api.claim import Step, read_claim
+from api.report import CUT_MARK, LONGEST_OUTPUT
 from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Taint, Trigger
 from controller.store.records import node_id
 from kubeclient import Object, OwnerReference
@@ -64,10 +65,16 @@ class _NodeInfo(_Wire):
     boot_id: str = msgspec.field(default="", name="bootID")
 
 
+class _Address(_Wire):
+    type: str = ""
+    address: str = ""
+
+
 class _Status(_Wire):
     conditions: tuple[_Condition, ...] = ()
     # A Node's.
     node_info: _NodeInfo | None = None
+    addresses: tuple[_Address, ...] = ()
     # A Job's.
     active: int = 0
     succeeded: int = 0
@@ -110,6 +117,7 @@ def node_facts(node: Object) -> NodeFacts:
     wire = node.view(_Any)
     created = wire.metadata.creation_timestamp
     silence, ready = (wire.status.condition("Ready", status) for status in ("Unknown", "True"))
+    addresses = {each.type: each.address for each in reversed(wire.status.addresses)}
     return NodeFacts(
         name=sys.intern(node.name),
         uid=node.uid,
@@ -122,6 +130,7 @@ def node_facts(node: Object) -> NodeFacts:
         boot_id=wire.status.node_info.boot_id if wire.status.node_info else "",
         unschedulable=wire.spec.unschedulable,
         claim=read_claim(wire.metadata.annotations),
+        address=addresses.get("InternalIP") or addresses.get("ExternalIP", ""),
     )
 
 
@@ -138,6 +147,7 @@ def job_facts(job: Object) -> JobFacts:
         finished = None  # Its Pod ended because the Job was deleted. That is no result.
     ours, uid = owner.kind == labels.KIND, notes.get(labels.NODE_UID_ANNOTATION)
     label = labels.owner_label(owner.name) if ours else job.labels.get(labels.OWNER_LABEL, "")
+    gang_size = _number(notes.get(labels.GANG_SIZE_ANNOTATION, ""))
     return JobFacts(
         name=job.name,
         uid=job.uid,
@@ -155,6 +165,8 @@ def job_facts(job: Object) -> JobFacts:
         attempt=_number(notes.get(labels.ATTEMPT_ANNOTATION, "")) or 1,
         step=_STEPS.get(notes.get(labels.STEP_ANNOTATION, "")),
         unrecorded=labels.UNRECORDED_ANNOTATION in notes,
+        member=_number(notes.get(labels.RANK_ANNOTATION, "")) + 1 if gang_size else 0,
+        gang_size=gang_size,
         completions=wire.spec.completions,
         had_pod=bool(
             status.active + status.succeeded + status.failed + status.terminating
@@ -200,6 +212,7 @@ def pod_facts(pod: Object) -> PodFacts:
         reason=trouble.reason,
         message=trouble.message[:_LONGEST_MESSAGE],
         exit_code=trouble.exit_code,
+        output=_output(status) if ended else "",
         disruption=_disruption(status, ended) if deleted else None,
         deleted=deleted,
     )
@@ -265,6 +278,20 @@ def _ending(container: str, end: _State) -> _State:
     # Not the termination message: that is the script's own output, and may be secret.
     message = f"{container} exited with code {end.exit_code}"
     return _State(end.reason or "Error", message, end.exit_code)
+
+
+def _output(status: _Status) -> str:
+    """That of the container that failed or, if none did, of the first that left a message."""
+    containers = status.container_statuses + status.init_container_statuses[::-1]
+    ends = [end for each in containers if (end := each.state.get("terminated"))]
+    # The kubelet kills a sidecar once the script has succeeded, and its log then is its message.
+    failed = [end for end in ends if end.exit_code and status.phase == "Failed"]
+    chosen = failed or [end for end in ends if end.message and not end.exit_code]
+    text = chosen[0].message if chosen and chosen[0].reason != "StartError" else ""
+    # At the limit, the kubelet has cut it already.
+    if len(encoded := text.encode()) < LONGEST_OUTPUT:
+        return text
+    return CUT_MARK + encoded[len(CUT_MARK) - LONGEST_OUTPUT :].decode(errors="ignore")
 
 
 def _seconds(moment: datetime | None) -> float | None:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from api.claim import Step
-from api.labels import fingerprint
 from api.spec import Spec, Stage
 from api.status import FailedNode, Waiting
 from api.validation import scaled
@@ -29,10 +28,10 @@ from controller.planner.node_state import (
 )
 from controller.planner.node_view import Policy
 from controller.planner.pinning import read_pinned, settings_of
-from controller.planner.run import TEARDOWNS, Event, Inputs, Run
+from controller.planner.run import TEARDOWNS, Event, GangPhase, Inputs, Run, RunReport
 from controller.planner.summary import RolloutSummary, Turn
+from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
-from controller.store.records import NodeRecord
 
 _MOST_FAILED_NODES = 20
 _NO_RECORD = NodeRecord()
@@ -53,6 +52,14 @@ class Judged(NamedTuple):
         return self.observed.node.labels if self.observed.node else {}
 
 
+class Result(NamedTuple):
+    name: str
+    observed: Observed
+    state: NodeState
+    #: It has only just come about, and was not read from the status.
+    is_new: bool
+
+
 class Rollout:
     """Built from the stored status, and then kept up to date by `observe` and `update`.
 
@@ -69,7 +76,7 @@ class Rollout:
         owner = children.owner
         self.children, self.owner, self.spec, self.run = children, owner, owner.spec, run
         self.revision = owner.spec.revision
-        self.template_hash = fingerprint(owner.spec.job_template)
+        self.template_hash = owner.spec.template_hash
         self.settings = settings_of(owner.spec)
         #: By node id.
         self.records = records
@@ -95,6 +102,11 @@ class Rollout:
         self.ended_steps: list[tuple[Step, float]] = []
         #: A result is nowhere but here, because its Job is deleted.
         self.result_at_risk = False
+        # What has yet to be taken for the reports. The first is by node id.
+        self.results: dict[str, Result] = {}
+        self.earlier_runs: list[RunReport] = []
+        #: The gang's members that are gone without having succeeded, with their last records.
+        self.lost_members: list[tuple[str, NodeRecord]] = []
         self.placement = placement
         self._policy: Policy | None = None
         self._read_at = 0.0
@@ -120,15 +132,22 @@ class Rollout:
 
     def end(self, outcome: str) -> None:
         ending = {"completion_time": self.stamp, "ended_generation": self.owner.generation}
-        self.update(outcome=outcome, only_from=0, returns_to="", **ending)
+        gang = self.run.gang
+        if gang and gang.phase in (GangPhase.RUNNING, GangPhase.RETRYING):
+            gang = replace(gang, phase=GangPhase.FAILED, retry_time=None)
+        self.update(outcome=outcome, only_from=0, returns_to="", gang=gang, **ending)
 
     def reset(self, ids: Iterable[str] | None, **fields: Any) -> None:
         """Makes the nodes with these ids, or all, pending again in a run with these fields."""
+        pending = NodeRecord(run=0 if ids is None else fields.get("number", self.run.number))
+        self.put_all(dict.fromkeys(self.records if ids is None else ids, pending), **fields)
+
+    def put_all(self, records: Mapping[str, NodeRecord], **fields: Any) -> None:
+        """Changes the run and these records, by node id, before any node is judged by them."""
         self.run = replace(self.run, **fields)
-        first = 0 if ids is None else self.run.number
-        for key in list(self.records if ids is None else ids):
+        for key, record in records.items():
             out_of_service = self.records.get(key, _NO_RECORD).out_of_service
-            self._put(key, NodeRecord(run=first, out_of_service=out_of_service))
+            self._put(key, replace(record, out_of_service=out_of_service))
         self.failed_nodes = {
             key: failure
             for key, failure in self.failed_nodes.items()
@@ -154,7 +173,8 @@ class Rollout:
 
     @property
     def may_begin_run(self) -> bool:
-        return self.may_start and not self.summary.in_maintenance
+        is_busy = self.summary.in_maintenance or self.run.gang_phase == GangPhase.RUNNING
+        return self.may_start and not is_busy
 
     @property
     def pinned(self) -> Spec:
@@ -214,10 +234,14 @@ class Rollout:
         return limit
 
     @property
+    def failed_in_run(self) -> int:
+        return self.summary.failed_in_run + self.run.failed_and_gone_in_run
+
+    @property
     def failures_left(self) -> float:
         """Below zero once the failure budget is exceeded."""
-        failed = self.summary.failed_in_run + self.run.failed_and_gone_in_run
-        return self._scaled(self.spec.failure_budget, self.desired, round_up=False) - failed
+        budget = self._scaled(self.spec.failure_budget, self.desired, round_up=False)
+        return budget - self.failed_in_run
 
     @property
     def lost_too_many(self) -> bool:
@@ -271,7 +295,7 @@ class Rollout:
         state = next_state(record, observed, policy, self.now, self._read_at)
         turn = None
         if node:
-            self._record(key, name, record, state)
+            self._record(key, name, record, state, observed)
             if state.ready:
                 turn = Turn(
                     is_new=not state.record.reason,
@@ -298,12 +322,14 @@ class Rollout:
             jobs = tuple(job for job in observed.jobs if job.node_id in (key, ""))
             observed = replace(observed, node=None, jobs=jobs)
         state = next_state(record, observed, policy, self.now, self._read_at)
-        self._record(key, name, record, state)
+        self._record(key, name, record, state, observed)
         if state.under_way:
             self.deleted_states[key] = state
             return
         del self.deleted[key]
         self._put(key, _NO_RECORD)
+        if record.member and state.record.phase is not Phase.SUCCEEDED:
+            self.lost_members.append((name, state.record))
         if state.record.phase is Phase.FAILED:
             in_run = run.failed_and_gone_in_run + (state.record.run == run.number)
             counts = {"failed_and_gone": run.failed_and_gone + 1, "failed_and_gone_in_run": in_run}
@@ -314,9 +340,15 @@ class Rollout:
             message = f"{f'Node {name}' if name else 'A node'} was deleted while its Pod ran"
             self.events.append(Event("NodeLost", message, warning=True))
 
-    def _record(self, key: str, name: str, before: NodeRecord, state: NodeState) -> None:
+    def _record(
+        self, key: str, name: str, before: NodeRecord, state: NodeState, observed: Observed
+    ) -> None:
         after, job = state.record, state.job
         self._put(key, after)
+        if after.phase in (*FINISHED, Phase.LOST):
+            untaken = self.results.get(key)
+            is_new = after.phase is not before.phase or bool(untaken and untaken.is_new)
+            self.results[key] = Result(name, observed, state, is_new)
         if after.vanished > before.vanished:
             self.vanished.append(name)
         if before.in_step:
@@ -357,6 +389,7 @@ class Rollout:
             spec=spec,
             placement=self.placement,
             job_ttl=None if inputs.problems else self.owner.job_spec.get("ttlSecondsAfterFinished"),
+            may_clean_up=inputs.may_clean_up,
             invalid=bool(inputs.problems),
             caught_up=inputs.caught_up,
             process=inputs.process,
@@ -378,4 +411,6 @@ class Rollout:
             and self.may_start
             and not (run.held or run.stopped),
             started=inputs.started,
+            gang_phase=run.gang_phase,
+            gang_attempt=run.gang.attempt if run.gang else 0,
         )

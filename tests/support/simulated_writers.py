@@ -43,7 +43,7 @@ class JobControl(Writer):
         sent = job_facts(Object.from_dict({**body, "metadata": metadata}))
 
         def effect():
-            if sim.quota_is_full:
+            if sim.quota_is_full or len(sim.jobs.keys() - {sent.name}) >= sim.job_quota:
                 raise Forbidden("exceeded quota", code=403)
             if sent.node in sim.denied:
                 raise Forbidden("denied by a policy", code=403)
@@ -120,3 +120,46 @@ class StatusWriter(Writer):
 
     def emit(self, obj, event):
         self.sim.emitted.append(event)
+
+
+class GangControl(Writer):
+    def missing_rights(self, owner, kinds):
+        return self.sim.missing_rights
+
+    def create(self, owner, body):
+        key = body["kind"], body["metadata"]["name"]
+        self.request("create object", lambda: self.sim.objects.update({key: body}))
+
+    def delete(self, owner, kind, name):
+        def effect():
+            self.sim.audit.remove(name)
+            self.sim.objects.pop((kind[1], name), None)
+
+        self.request("delete object", effect)
+
+    def why_no_pod(self, job, since):
+        return "exceeded quota: gpus" * (job.node in self.sim.no_pods)
+
+
+class ReportControl:
+    """Its requests are not counted, and only `report_error` makes them fail."""
+
+    def __init__(self, simulation):
+        self.sim = simulation
+
+    def pieces(self, owner, run):
+        return [piece for piece in self._stored(owner).values() if piece.run == run]
+
+    def write(self, owner, piece):
+        stored, key = self._stored(owner), (piece.run, piece.piece)
+        nodes = {node.id: node for node in (*stored.get(key, piece).nodes, *piece.nodes)}
+        stored[key] = msgspec.structs.replace(piece, nodes=tuple(nodes.values()))
+        self.sim.report_writes += 1
+
+    def delete_before(self, owner, run):
+        self.sim.reports[owner.uid] = {k: v for k, v in self._stored(owner).items() if k[0] >= run}
+
+    def _stored(self, owner):
+        if self.sim.report_error:
+            raise self.sim.report_error
+        return self.sim.reports.setdefault(owner.uid, {})

@@ -17,7 +17,13 @@ from controller.cache import cluster
 from controller.sync import Context, Handler
 from kubeclient import KubeError, Object
 from tests.support.simulated_cluster import EPOCH, Cluster, Store
-from tests.support.simulated_writers import Crash, JobControl, StatusWriter
+from tests.support.simulated_writers import (
+    Crash,
+    GangControl,
+    JobControl,
+    ReportControl,
+    StatusWriter,
+)
 from tests.support.simulation_audit import Audit
 
 CACHES = ("owners", "nodes", "jobs", "pods")
@@ -74,6 +80,12 @@ class Simulation(Cluster):
         self.created, self.emitted, self.requests = [], [], []
         #: The Jobs as they were sent, by name.
         self.bodies = {}
+        #: By the owner's UID, and then by run and piece.
+        self.reports, self.report_writes, self.report_error = {}, 0, None
+        #: A gang's objects by kind and name, and what keeps the controller from making them.
+        self.objects, self.missing_rights = {}, []
+        #: With a number, a quota admits only so many Jobs.
+        self.job_quota = math.inf
         self.process = 0
         self.restart()
 
@@ -100,6 +112,11 @@ class Simulation(Cluster):
     @property
     def failures(self):
         return {each.name: each.reason for each in self.status.failed_nodes or ()}
+
+    def report(self, run):
+        """Its nodes by name."""
+        pieces = self.reports.get(self.owner_uid, {}).values()
+        return {node.name: node for piece in pieces if piece.run == run for node in piece.nodes}
 
     def events(self, reason):
         return [event.message for event in self.emitted if event.reason == reason]
@@ -236,8 +253,8 @@ class Simulation(Cluster):
         self.handler.sync(obj)
 
     def context(self, node_control=None, **options):
-        writers = JobControl(self), node_control, StatusWriter(self)
-        options["executor"] = InOrder()
+        writers = JobControl(self), node_control, GangControl(self), ReportControl(self)
+        writers, options["executor"] = (*writers, StatusWriter(self)), InOrder()
         return Context(self.cluster, *writers, self.clock, self._enqueue, self.process, **options)
 
     def _enqueue(self, _key, seconds=0):

@@ -5,9 +5,10 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from api.status import ActiveNode, Condition, FailedNode, Waiting
-from api.types import DaemonSetJob
+from api.status import ActiveNode, Condition, FailedNode, GangStatus, Waiting
+from api.types import DaemonSetJob, UnreadableStatus, read
 from controller.planner.run import NOT_ALLOWED
+from kubeclient import Object
 
 COMPLETE, FAILED = "Complete", "Failed"
 #: The reasons of a spec that lets no run begin.
@@ -38,6 +39,7 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
     stage: str | None = None
     waiting: Waiting | None = None
     active_nodes: tuple[ActiveNode, ...] = ()
+    gang: GangStatus | None = None
 
     @property
     def finished(self) -> bool:
@@ -74,7 +76,16 @@ def progress(owner: DaemonSetJob) -> Progress:
         stage=status.stage,
         waiting=status.waiting if current else None,
         active_nodes=status.active_nodes or (),
+        gang=status.gang,
     )
+
+
+def stored_progress(obj: Object) -> Progress:
+    """For a list, which one object must not spoil."""
+    try:
+        return progress(read(obj))
+    except UnreadableStatus as error:
+        return Progress(obj.name, obj.namespace, "Unknown", "UnreadableStatus", str(error))
 
 
 class Awaited:
