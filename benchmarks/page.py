@@ -101,7 +101,7 @@ def headline(results: Results) -> str:
     if go := results.client_go:
         encoded, typed = shares(go, "encoded"), shares(go, "typed")
         sentences.append(
-            f"Against a client-go informer of {go.pods:,} Pods, this one takes "
+            f"Against a client-go informer of {go.pods:,} Pods, this library's takes "
             f"{encoded.listed_mb:.2f} times the memory, {encoded.list_cpu:.2f} times the CPU for "
             f"the list and {encoded.event_cpu:.2f} times for an event, because objects stay "
             "encoded until they are read. With every field decoded to a typed class for a handler, "
