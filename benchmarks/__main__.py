@@ -11,13 +11,17 @@ from benchmarks import publish
 from benchmarks.groups import (
     caching,
     churn,
+    client_go,
     commands,
+    compression,
     failover,
     fan_out,
     fleet,
     latency,
     maintenance,
     queues,
+    reconciling,
+    scale,
 )
 from benchmarks.rig import BenchmarkError, Rig, say
 from benchmarks.sizes import SIZES
@@ -26,6 +30,10 @@ from kubeclient import KubeError
 from kubesandbox import SandboxError
 
 GROUPS: dict[str, Callable[[Rig], object]] = {
+    "client_go": client_go.measure,
+    "scale": scale.measure,
+    "compression": compression.measure,
+    "reconciling": reconciling.measure,
     "caching": caching.measure,
     "queues": queues.measure,
     "fan_out": fan_out.measure,
