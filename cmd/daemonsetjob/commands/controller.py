@@ -142,6 +142,7 @@ def controller(
                     listen=listen,
                     leader_election=election,
                     namespace=namespace or None,
+                    gather=0.05,  # A rollout sends thousands of events, and a pass takes many.
                 )
                 register(
                     manager,
