@@ -23,6 +23,13 @@ def is_async(function: object) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, called)))
 
 
+def _runs_on(loop: asyncio.AbstractEventLoop | None) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
+
+
 class Call(futures.Future[Any]):
     """A coroutine's outcome, which is `Cancelled` if it was cancelled.
 
@@ -36,7 +43,10 @@ class Call(futures.Future[Any]):
         super().__init__()
         self._loop, self._coroutine = loop, coroutine
         self._interrupted = False
-        loop.call_soon_threadsafe(self._begin)
+        if _runs_on(loop):
+            self._begin()
+        else:
+            loop.call_soon_threadsafe(self._begin)
 
     def cancel(self) -> bool:
         self.interrupt()
@@ -96,10 +106,7 @@ class EventLoop:
     @property
     def is_current(self) -> bool:
         """Whether the caller runs on it, and so must not wait for any coroutine."""
-        try:
-            return asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            return False
+        return _runs_on(self._loop)
 
     def submit(
         self, coroutine: Coroutine[Any, Any, Any], cancel: Cancellation | None = None

@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from types import CoroutineType
@@ -123,24 +124,33 @@ class Workers(Generic[T]):
         # Taken before a key is, so that keys wait in the queue, where they merge and have priority.
         slots = threading.Semaphore(self._count)
 
-        def ended(key: str, started: float, call: Future[object]) -> None:
-            try:
-                self._take_turn(key, lambda _: call.result(), started)
-            except SystemExit:
-                self._log.error("reconcile exited", key=key, exception=traceback.format_exc())
-                self._coroutine_exited = True
-            finally:
-                slots.release()
-
-        while slots.acquire() and not self._stopping.cancelled:
-            try:
-                key = self.queue.get()
-            except ShutDown:
-                break
+        def begin(key: str) -> None:
             started = self._clock.monotonic()
             with bound_contextvars(controller=self.name, key=key):
                 call = runtime.loop.submit(self._call_async(key), runtime.aborting)
             call.add_done_callback(partial(ended, key, started))
+
+        def ended(key: str, started: float, call: Future[object]) -> None:
+            slot_reused = False
+            try:
+                self._take_turn(key, lambda _: call.result(), started)
+                # Waking this thread for a key that already waits costs more than most reconciles.
+                if runtime.loop.is_current and not self._stopping.cancelled:
+                    with suppress(TimeoutError, ShutDown):
+                        begin(self.queue.get(timeout=0))
+                        slot_reused = True
+            except SystemExit:
+                self._log.error("reconcile exited", key=key, exception=traceback.format_exc())
+                self._coroutine_exited = True
+            finally:
+                if not slot_reused:
+                    slots.release()
+
+        while slots.acquire() and not self._stopping.cancelled:
+            try:
+                begin(self.queue.get())
+            except ShutDown:
+                break
         for _ in range(self._count - 1):
             slots.acquire()
 

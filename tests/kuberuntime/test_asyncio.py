@@ -147,6 +147,22 @@ def test_hundreds_of_workers_need_no_threads_and_are_the_most_that_run(manager):
     assert most == [300]
 
 
+def test_backlog_runs_in_order_each_key_in_a_context_of_its_own_until_the_stop(manager):
+    keys, seen = [f"key-{number}" for number in range(3000)], []
+
+    async def work(key):
+        seen.append(structlog.contextvars.get_contextvars())
+        structlog.contextvars.bind_contextvars(left_by=key)
+        if key == keys[-2]:
+            manager.stop()
+
+    controller = control(manager, work, on_gone=work, workers=1)
+    for key in keys:
+        controller.enqueue(key)
+    asyncio.run(manager.serve())
+    assert seen == [{"controller": "configmap", "key": key} for key in keys[:-1]]
+
+
 def test_key_that_is_added_while_it_runs_waits_for_its_own_turn(manager, config_maps):
     steps, marker_ran = Calls(), asyncio.Event()
 
