@@ -17,6 +17,7 @@ from kubeclient._cancel import Cancellation
 from kubeclient._config import Headers, Settings
 from kubeclient._endpoint import root_cause
 from kubeclient._errors import Cancelled, ConfigError, KubeError, TransportError, error_from
+from kubeclient._gzip import body_of
 from kubeclient._log import logger
 from kubeclient._pool import Pool, Vetoed
 from kubeclient._warnings import WarningLog, warnings_in
@@ -125,7 +126,8 @@ class Session:
         for text in warnings_in(response.headers.getlist("Warning")):
             self._warn(text)
         if response.status >= 300:
-            raise error_from(response.data, response.status, response.headers.get("Retry-After"))
+            retry_after = response.headers.get("Retry-After")
+            raise error_from(body_of(response), response.status, retry_after)
         return response
 
     def _reload(self, seen: Settings, call: Call, timeout: float) -> Settings:
@@ -168,7 +170,7 @@ class Session:
         headers = urllib3.HTTPHeaderDict(settings.headers)
         headers["Accept"] = request.accept
         headers["User-Agent"] = self._user_agent
-        if request.verb == "list" and settings.compression:
+        if compressed := request.verb == "list" and settings.compression:
             headers["Accept-Encoding"] = "gzip"
         if request.body is not None:
             headers["Content-Type"] = request.content_type
@@ -187,6 +189,7 @@ class Session:
                     connect=min(_CONNECT_SECONDS, request.timeout), read=request.timeout
                 ),
                 preload_content=not request.streamed,
+                decode_content=not compressed,
             )
             code = response.status
             if not request.streamed:

@@ -11,6 +11,7 @@ import urllib3
 from kubeclient._call import Call
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import ApiError, BadRequest, TransportError
+from kubeclient._gzip import body_of
 from kubeclient._session import Request, Session
 from kubeclient._stream import Stream
 from workqueue import BucketLimiter
@@ -60,7 +61,7 @@ class Transport:
                 sleep=call.sleep,
                 reraise=True,
             )
-            return retrying(self._attempt, call, request).data
+            return retrying(self._attempt, call, request)
         finally:
             call.end()
 
@@ -82,10 +83,10 @@ class Transport:
         call.upgrading = True
         return self.session.attempt(call, request, self._guard if self._guarded else _no_guard)
 
-    def _attempt(self, call: Call, request: Request) -> urllib3.BaseHTTPResponse:
+    def _attempt(self, call: Call, request: Request) -> bytes:
         call.sleep(self._bucket.when(None) if self._bucket else 0)
         guard: Callable[[], None] = self._guard if request.is_write and self._guarded else _no_guard
-        return self.session.attempt(call, request, guard)
+        return body_of(self.session.attempt(call, request, guard))
 
     def _guard(self) -> None:
         for check in self.session.guards.all:

@@ -1,6 +1,8 @@
+import gzip
+
 import pytest
 
-from kubeclient import Client, TransportError
+from kubeclient import Client, Forbidden, TransportError
 from kubeclient._pool import Pool
 from tests.support.scripted import answer, write_kubeconfig
 
@@ -36,7 +38,16 @@ def test_list_comes_compressed_unless_the_kubeconfig_disables_that(
     assert encodings[f"/api/v1/namespaces/{client.namespace}/configmaps"] == encoding
 
 
-def test_garbled_gzip_is_a_transport_error(server, pauses):
-    server.default = answer(b"not gzip", headers={"Content-Encoding": "gzip"})
-    with Client.from_config(server.kubeconfig) as client, pytest.raises(TransportError):
+@pytest.mark.parametrize("body", [b"not gzip", b"", gzip.compress(b"{}" * 100, mtime=0)[:-9]])
+def test_garbled_gzip_is_a_transport_error(server, pauses, body):
+    server.default = answer(body, headers={"Content-Encoding": "gzip"})
+    with Client.from_config(server.kubeconfig) as client, pytest.raises(TransportError) as raised:
+        client.resource("v1", "ConfigMap").list()
+    assert "gzip is garbled" in str(raised.value)
+
+
+def test_compressed_refusal_keeps_its_message(server):
+    status = gzip.compress(b'{"kind": "Status", "code": 403, "message": "not for you"}')
+    server.default = answer(status, 403, headers={"Content-Encoding": "gzip"})
+    with Client.from_config(server.kubeconfig) as client, pytest.raises(Forbidden, match="for you"):
         client.resource("v1", "ConfigMap").list()
