@@ -23,7 +23,8 @@ and then all watch the same changes of status.
 All ask for gzip and drop `managedFields`. This library's sides call a handler that only counts, and
 read a busy watch in batches; the Go side has no handler. The class has every field of `v1.Pod`.
 Decoding JSON into Python objects costs more than decoding protobuf in Go, so the CPU that this
-library saves is that of the fields that nobody reads."""
+library saves is that of the fields that nobody reads. An instance of a typed class also notes the
+items of its lists, so that writing it keeps unknown fields, and that costs twice its decoding."""
 
 START_UP = """\
 Python's figures include the interpreter, with bytecode cached. The largest part is urllib3, with
@@ -53,8 +54,8 @@ since writes would measure the API server. For the rate, the process is stopped 
 changes, and the time runs from when it is continued. A delay runs from just before a patch is sent
 until the reconcile, so it includes the write. The bare loop handles each event as this library's
 client reads it, with no cache or queue; its rate is about the most that the server sends. kopf has
-an `on.event` handler, its cheapest kind. With `async def`, each key passes from a thread to the
-event loop and back, which costs more than the rest of its reconcile."""
+an `on.event` handler, its cheapest kind. With `async def`, each key also costs a task on the
+event loop."""
 
 LISTING = """\
 Each contender lists the same Pods in a new process, one after the other, until a handler has seen
@@ -113,7 +114,13 @@ Each row is one run of a new `daemonsetjob controller`, with default flags and a
 own. Nodes report 50 images each. Kubernetes' own Job controller and scheduler run the Pods, which
 succeed at once. They share the cores with the controller, so the wall time is mostly theirs.
 Start-up is the imports and the first lists; the run is from then to `Complete`. Memory is the whole
-process's. The object is at its largest, as JSON with `managedFields`.
+process's. The object is at its largest, as JSON with `managedFields`."""
+
+WRITTEN = """\
+These are the bytes that the controller has etcd store, apart from one Job for each node and a few
+Events: the JSON of every version of the DaemonSetJob and of its reports, as a watch shows them. A
+start must be stored before its Job is made, and that rewrites the record of all nodes. An unpaced
+run stores 500 starts at a time, and a paced one as many as have a free slot.
 
 During each unpaced run, a one-node DaemonSetJob is created when a tenth, four tenths and seven
 tenths of the Jobs exist. Their cost counts toward the run."""

@@ -310,6 +310,19 @@ def _fleet(data: Fleet) -> Iterator[str]:
     )
     yield method.FLEET
     yield _table(
+        "Nodes | Pace | Status bytes for each node | Report bytes for each node",
+        [
+            (
+                f"{each.nodes:,}",
+                pace(each.max_parallel),
+                f"{each.status_bytes / each.nodes:,.0f}",
+                f"{each.report_bytes / each.nodes:,.0f}",
+            )
+            for each in data.rollouts
+        ],
+    )
+    yield method.WRITTEN
+    yield _table(
         "Nodes | Jobs of the large object by then | Wait for the small object's Job",
         [
             (f"{each.nodes:,}", f"{small.jobs_before:,}", f"{small.wait:.2f} s")

@@ -215,6 +215,8 @@ class Rollout(Struct):
     largest_object_bytes: int
     pods_started: int
     small_objects: list[SmallObject]
+    status_bytes: int
+    report_bytes: int
 
 
 class Heartbeats(Struct):

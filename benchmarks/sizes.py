@@ -54,7 +54,7 @@ FULL = Size(
     job_seconds=(0, 0.2, 1.2),
     latency_samples=11,
     cpu_samples=60,
-    fleet_nodes=(500, 5000),
+    fleet_nodes=(1500, 15_000),
     max_parallel=50,
     finished_objects=20,
     quiet_seconds=3,
@@ -66,7 +66,7 @@ FULL = Size(
     command_nodes=1000,
     maintenance_nodes=3,
     real_nodes=True,
-    patience=1200,
+    patience=2400,
     shares_sandbox=False,
 )
 

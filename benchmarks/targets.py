@@ -119,9 +119,10 @@ def _client_go(data: ClientGo) -> Iterator[Target]:
     work = "Import the library and make a client"
     yield _at_most(f"{work}: CPU over client-go's start-up", 2.5, ratio(ours.cpu, theirs.cpu))
     yield _at_most(f"{work}: memory", 35, ours.memory_mb, " MB")
-    typed, work = shares(data, "typed"), f"Cache {data.pods:,} Pods of a typed class"
-    yield _at_most(f"{work}: CPU over client-go's", 0.6, typed.list_cpu)
-    yield _at_most(f"{work}: memory over client-go's", 0.6, typed.listed_mb)
+    for name, form in (("typed", "of a typed class"), ("structs", "as structs")):
+        share, work = shares(data, name), f"Cache {data.pods:,} Pods {form}"
+        yield _at_most(f"{work}: CPU over client-go's", 0.6, share.list_cpu)
+        yield _at_most(f"{work}: memory over client-go's", 0.6, share.listed_mb)
 
 
 def _scale(data: Scale) -> Iterator[Target]:
@@ -205,10 +206,14 @@ def _fleet(data: Fleet) -> Iterator[Target]:
     smaller = {each.max_parallel: each for each in data.rollouts if each.nodes < most}
     for large in (each for each in data.rollouts if each.nodes == most):
         work, small = f"{most:,} nodes, {pace(large.max_parallel)}", smaller[large.max_parallel]
-        yield _under(f"{work}: peak resident memory", 150, large.peak_mb, " MB")
-        growth = ratio(large.run.cpu, small.run.cpu)
-        yield _at_most(f"{work}: CPU over that at {small.nodes:,} nodes", 12, growth)
-        yield _under(f"{work}: size of the object", 256, large.largest_object_bytes / 1024, " KiB")
+        yield _under(f"{work}: peak resident memory", 250, large.peak_mb, " MB")
+        over = f"for each node, over that at {small.nodes:,}"
+        growth = ratio(large.run.cpu / large.nodes, small.run.cpu / small.nodes)
+        yield _at_most(f"{work}: CPU {over}", 1.2, growth)
+        if large.max_parallel is None:  # A paced start must store the whole record.
+            written = [(e.status_bytes + e.report_bytes) / e.nodes for e in (large, small)]
+            yield _at_most(f"{work}: status and report bytes {over}", 1, ratio(*written))
+        yield _under(f"{work}: size of the object", 768, large.largest_object_bytes / 1024, " KiB")
         if large.small_objects:
             longest = max(each.wait for each in large.small_objects)
             yield _at_most(f"{work}: a small object's first Job, at worst", 2, longest, " s")

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from api import API_VERSION, KIND
+from api.report import REPORT_KIND
 from benchmarks.rig import BenchmarkError, Rig
 from informers import InformerFactory
 from kubeclient import Object
@@ -41,12 +42,19 @@ class Witness(ExitStack):
         self.jobs: defaultdict[str, list[Sighting]] = defaultdict(list)
         self.updates: defaultdict[str, list[Sighting]] = defaultdict(list)
         self.largest_bytes: defaultdict[str, int] = defaultdict(int)
+        #: The sizes of all versions, added up.
+        self.status_bytes: defaultdict[str, int] = defaultdict(int)
+        self.report_bytes: defaultdict[str, int] = defaultdict(int)
         self.statuses: defaultdict[str, _Status] = defaultdict(_Status)
         self.factory = InformerFactory(rig.client, gather=0.01)
         jobs = self.factory.informer("batch/v1", "Job", namespace=namespace, metadata_only=True)
         jobs.add_handler(on_add=self._on_job)
         owners = self.factory.informer(API_VERSION, KIND, namespace=namespace, managed_fields=True)
         owners.add_handler(on_add=self._on_owner, on_update=lambda _, new: self._on_owner(new))
+        reports = self.factory.informer(
+            API_VERSION, REPORT_KIND, namespace=namespace, managed_fields=True
+        )
+        reports.add_handler(on_add=self._on_report, on_update=lambda _, new: self._on_report(new))
 
     def __enter__(self) -> Self:
         with ExitStack() as on_error:
@@ -64,8 +72,12 @@ class Witness(ExitStack):
     def _on_job(self, job: Object) -> None:
         self.jobs[job.owner_references[0].name].append(sighting(job))
 
+    def _on_report(self, report: Object) -> None:
+        self.report_bytes[report.owner_references[0].name] += len(report.to_json())
+
     def _on_owner(self, owner: Object) -> None:
-        name = owner.name
+        name, size = owner.name, len(owner.to_json())
+        self.status_bytes[name] += size
         self.updates[name].append(sighting(owner))
-        self.largest_bytes[name] = max(self.largest_bytes[name], len(owner.to_json()))
+        self.largest_bytes[name] = max(self.largest_bytes[name], size)
         self.statuses[name] = owner.view(_WithStatus).status

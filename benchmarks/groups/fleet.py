@@ -80,6 +80,8 @@ def _roll_out(
         seen.largest_bytes[_NAME],
         sum(run.namespace == namespace and run.name.startswith(_NAME) for run in nodes.started),
         [SmallObject(seen.jobs[name][0].time - at, jobs) for name, (at, jobs) in small.items()],
+        seen.status_bytes[_NAME],
+        seen.report_bytes[_NAME],
     )
 
 

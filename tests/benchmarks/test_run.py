@@ -76,6 +76,7 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
         (nodes, pace) for nodes in TINY.fleet_nodes for pace in (None, TINY.max_parallel)
     ]
     for each in rollouts:
+        assert each.status_bytes > each.largest_object_bytes
         assert each.pods_started == each.nodes
         assert min(each.peak_mb, each.start_up.cpu, each.largest_object_bytes) > 0
         assert len(each.small_objects) == (0 if each.max_parallel else 3)
