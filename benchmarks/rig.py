@@ -6,7 +6,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib import metadata
@@ -54,6 +54,12 @@ class Rig(ExitStack):
     @cached_property
     def client(self) -> Client:
         return self.enter_context(self.sandbox.client(timeout=self.size.patience))
+
+    def another(self) -> AbstractContextManager["Rig"]:
+        """A rig with a fresh sandbox, unless all groups share this one."""
+        if self.size.shares_sandbox:
+            return nullcontext(self)
+        return Rig(self._size_name, self.repeats, self.profile)
 
     def run_kubernetes_controllers(self, wanted: bool) -> None:
         """Starts or stops kube-controller-manager and kube-scheduler."""

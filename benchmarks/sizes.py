@@ -66,7 +66,7 @@ FULL = Size(
     command_nodes=1000,
     maintenance_nodes=3,
     real_nodes=True,
-    patience=2400,
+    patience=1800,
     shares_sandbox=False,
 )
 

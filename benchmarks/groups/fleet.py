@@ -16,24 +16,33 @@ _PROGRESS_SECONDS = 20
 
 
 def measure(rig: Rig) -> Fleet:
-    rig.run_kubernetes_controllers(True)
-    rollouts: list[Rollout] = []
-    with rig.nodes("fleet") as nodes:
-        for count in rig.size.fleet_nodes:
-            say(f"growing the fleet to {count:,} nodes")
-            nodes.add(count - len(nodes.names), realistic=True)
-            for max_parallel in (None, rig.size.max_parallel):
-                namespace = rig.namespace()
-                last = len(rollouts) == 2 * len(rig.size.fleet_nodes) - 1
-                with (
-                    Witness(rig, namespace) as seen,
-                    Controller(rig, f"fleet-{count}-{max_parallel or 'all'}", namespace) as ours,
-                ):
-                    rollouts.append(_roll_out(rig, nodes, namespace, seen, ours, max_parallel))
-                    if last:
-                        _add_finished_objects(rig, nodes, namespace, seen, ours)
+    """Each pace has a control plane of its own, since another run's Jobs would slow it down."""
+    with rig.another() as first, first.nodes("unpaced") as nodes:
+        unpaced, _ = _at_each_size(first, nodes, None)
+    with rig.nodes("paced") as nodes:
+        paced, namespace = _at_each_size(rig, nodes, rig.size.max_parallel)
+        _add_finished_objects(rig, nodes, namespace)
         heartbeats = _measure_heartbeats(rig, nodes, namespace)
+    rollouts = sorted(unpaced + paced, key=lambda each: each.nodes)
     return Fleet(rig.setting(repeats=1), rollouts, heartbeats)
+
+
+def _at_each_size(
+    rig: Rig, nodes: SimulatedNodes, max_parallel: int | None
+) -> tuple[list[Rollout], str]:
+    """Also returns the namespace of the last rollout."""
+    rig.run_kubernetes_controllers(True)
+    rollouts = []
+    for count in rig.size.fleet_nodes:
+        say(f"growing the fleet to {count:,} nodes")
+        nodes.add(count - len(nodes.names), realistic=True)
+        namespace = rig.namespace()
+        with (
+            Witness(rig, namespace) as seen,
+            Controller(rig, f"fleet-{count}-{max_parallel or 'all'}", namespace) as ours,
+        ):
+            rollouts.append(_roll_out(rig, nodes, namespace, seen, ours, max_parallel))
+    return rollouts, namespace
 
 
 def _roll_out(
@@ -85,13 +94,12 @@ def _roll_out(
     )
 
 
-def _add_finished_objects(
-    rig: Rig, nodes: SimulatedNodes, namespace: str, seen: Witness, ours: Controller
-) -> None:
+def _add_finished_objects(rig: Rig, nodes: SimulatedNodes, namespace: str) -> None:
     names = [f"finished-{number}" for number in range(1, rig.size.finished_objects)]
-    for name in names:
-        rig.create_daemonsetjob(namespace, name, _one_of(nodes))
-    ours.wait("the small objects to complete", lambda: all(map(seen.is_complete, names)))
+    with Witness(rig, namespace) as seen, Controller(rig, "finished", namespace) as ours:
+        for name in names:
+            rig.create_daemonsetjob(namespace, name, _one_of(nodes))
+        ours.wait("the small objects to complete", lambda: all(map(seen.is_complete, names)))
 
 
 def _measure_heartbeats(rig: Rig, nodes: SimulatedNodes, namespace: str) -> Heartbeats:
