@@ -24,7 +24,8 @@ All ask for gzip and drop `managedFields`. This library's sides call a handler t
 read a busy watch in batches; the Go side has no handler. The class has every field of `v1.Pod`.
 Decoding JSON into Python objects costs more than decoding protobuf in Go, so the CPU that this
 library saves is that of the fields that nobody reads. An instance of a typed class also notes the
-items of its lists, so that writing it keeps unknown fields, and that costs twice its decoding."""
+items of its lists, so that writing it keeps unknown fields, and that costs twice its decoding. With
+dicts, about half of the list's CPU goes to Python's garbage collector, which visits every one."""
 
 START_UP = """\
 Python's figures include the interpreter, with bytecode cached. The largest part is urllib3, with
@@ -54,8 +55,8 @@ since writes would measure the API server. For the rate, the process is stopped 
 changes, and the time runs from when it is continued. A delay runs from just before a patch is sent
 until the reconcile, so it includes the write. The bare loop handles each event as this library's
 client reads it, with no cache or queue; its rate is about the most that the server sends. kopf has
-an `on.event` handler, its cheapest kind. With `async def`, each key also costs a task on the
-event loop."""
+an `on.event` handler, its cheapest kind. With `async def`, each key also costs a task on the event
+loop. Even the bare loop is only about ten times as fast as kopf with `async def`."""
 
 LISTING = """\
 Each contender lists the same Pods in a new process, one after the other, until a handler has seen
@@ -112,15 +113,20 @@ process's CPU while those Jobs ran."""
 FLEET = """\
 Each row is one run of a new `daemonsetjob controller`, with default flags and a namespace of its
 own. Nodes report 50 images each. Kubernetes' own Job controller and scheduler run the Pods, which
-succeed at once. They share the cores with the controller, so the wall time is mostly theirs.
-Start-up is the imports and the first lists; the run is from then to `Complete`. Memory is the whole
-process's. The object is at its largest, as JSON with `managedFields`."""
+succeed at once. They share the cores with the controller, so the wall time is mostly theirs, and
+each pace has a fresh control plane. The slower they are, the fewer events a pass finds, and the
+more CPU a node costs. Start-up is the imports and the first lists; the run is from then to
+`Complete`. Memory is the whole process's. The object is at its largest, as JSON with
+`managedFields`."""
 
 WRITTEN = """\
 These are the bytes that the controller has etcd store, apart from one Job for each node and a few
 Events: the JSON of every version of the DaemonSetJob and of its reports, as a watch shows them. A
-start must be stored before its Job is made, and that rewrites the record of all nodes. An unpaced
-run stores 500 starts at a time, and a paced one as many as have a free slot.
+start must be stored before its Job is made, and that rewrites the record of all nodes. A paced run
+stores as many starts as have a free slot. An unpaced run stores 500 at a time, so its bytes for
+each node also grow with the fleet, though far less. Storing all its starts at once would leave more
+nodes in doubt after a crash. The rest is progress, which is
+[written at a bounded rate](architecture.md#what-a-pass-costs) for as long as the run takes.
 
 During each unpaced run, a one-node DaemonSetJob is created when a tenth, four tenths and seven
 tenths of the Jobs exist. Their cost counts toward the run."""
