@@ -56,7 +56,7 @@ changes, and the time runs from when it is continued. A delay runs from just bef
 until the reconcile, so it includes the write. The bare loop handles each event as this library's
 client reads it, with no cache or queue; its rate is about the most that the server sends. kopf has
 an `on.event` handler, its cheapest kind. With `async def`, each key also costs a task on the event
-loop. Even the bare loop is only about ten times as fast as kopf with `async def`."""
+loop. No controller can lead kopf by much more than the bare loop does."""
 
 LISTING = """\
 Each contender lists the same Pods in a new process, one after the other, until a handler has seen
