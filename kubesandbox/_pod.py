@@ -27,6 +27,7 @@ class State(NamedTuple):
     started_at: datetime | None = None
     changed_at: datetime | None = None
     last_exit_code: int = 0  # Of the run before the latest restart.
+    refusal: tuple[str, str] | None = None
 
 
 @dataclass
@@ -48,6 +49,8 @@ class SimulatedPod:
 
     def __post_init__(self) -> None:
         self.state = State("waiting", self.outcome.waiting or "ContainerCreating")
+        if self.outcome.refusal:
+            self.state = State("ended", refusal=self.outcome.refusal)
 
     @property
     def ended(self) -> bool:

@@ -1,7 +1,7 @@
 """Reads what a kubelet needs of a Pod, and writes a state in a kubelet's words."""
 
 import hashlib
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -52,6 +52,10 @@ def pod_status(uid: str, pod: PodView, state: State, now: datetime, log: str) ->
     """Returns a strategic merge patch, which keeps conditions that others have set."""
     started = state.started_at is not None
     start_time = pod.status.start_time or timestamp(state.started_at or now)
+    if state.refusal:  # A kubelet says nothing of the containers of a Pod that it has not admitted.
+        reason, why = state.refusal
+        message = f"Pod was rejected: {why}"
+        return {"phase": "Failed", "reason": reason, "message": message, "startTime": start_time}
     phase = {"waiting": "Pending", "ended": "Failed" if state.exit_code else "Succeeded"}.get(
         state.stage, "Running"
     )
@@ -66,6 +70,9 @@ def pod_status(uid: str, pod: PodView, state: State, now: datetime, log: str) ->
 
     changed = timestamp(state.changed_at) or start_time
     has_sandbox = state.stage != "ended" and (started or state.reason != "ContainerCreating")
+    # A kubelet notices that the sandbox has stopped a second after it noticed the containers' end.
+    stopped = state.stage == "ended" and state.changed_at
+    sandbox_changed = timestamp(stopped + timedelta(seconds=1)) if stopped else changed
     initialized = started or not pod.spec.init_containers
     status: dict[str, Any] = {
         "phase": phase,
@@ -73,7 +80,7 @@ def pod_status(uid: str, pod: PodView, state: State, now: datetime, log: str) ->
         "hostIP": LOOPBACK,
         "hostIPs": [{"ip": LOOPBACK}],
         "conditions": [
-            condition("PodReadyToStartContainers", has_sandbox, changed),
+            condition("PodReadyToStartContainers", has_sandbox, sandbox_changed),
             condition("Initialized", initialized, start_time, "ContainersNotInitialized"),
             condition("Ready", state.stage == "running", changed, unready),
             condition("ContainersReady", state.stage == "running", changed, unready),

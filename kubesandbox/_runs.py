@@ -17,6 +17,8 @@ class Outcome:
     """A reason such as ImagePullBackOff, for which it stays Pending until `finish`."""
     termination_seconds: float | None = 0.0
     """How long it runs on after it is deleted, whatever its grace period. None: until `finish`."""
+    refusal: tuple[str, str] | None = None
+    """The reason and the message with which the node refuses it. It fails and never starts."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.exit_code <= 255:

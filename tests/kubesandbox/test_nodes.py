@@ -119,6 +119,16 @@ def test_waiting_pod_stays_pending_and_fails_unstarted_when_deleted(kube_nodes, 
     pods.release("stuck")
 
 
+def test_refused_pod_fails_with_the_nodes_reason_and_never_starts(kube_nodes, node, pods):
+    kube_nodes.behaviour = lambda pod: Outcome(refusal=("OutOfcpu", "no room"))
+    pods.create("large", node)
+    status = pods.wait("large", "Failed")["status"]
+    assert (status["reason"], status["message"]) == ("OutOfcpu", "Pod was rejected: no room")
+    assert ("containerStatuses" in status, kube_nodes.started) == (False, [])
+    pods.delete("large")
+    pods.wait_until_gone("large")
+
+
 def test_deleted_pod_terminates_then_fails_then_goes(kube_nodes, node, pods):
     kube_nodes.behaviour = lambda pod: Outcome(seconds=None, termination_seconds=None)
     pod = pods.create("doomed", node, finalizers=["example.com/keep"])
