@@ -27,8 +27,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Each file begins with `---`, because Helm 3's `show crds` puts nothing between them.
 crds: $(VENV)/.dev
-	$(BIN)/daemonsetjob crd > charts/daemonsetjob/crds/daemonsetjobs.yaml
+	{ echo ---; $(BIN)/daemonsetjob crd; } > charts/daemonsetjob/crds/daemonsetjobs.yaml
 	$(BIN)/daemonsetjob crd --all | sed -n '/^---$$/,$$p' > charts/daemonsetjob/crds/daemonsetjobreports.yaml
 
 bench: $(VENV)/.bench

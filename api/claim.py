@@ -11,12 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from api.labels import CLAIM_ANNOTATION
+from kubeclient import Object
 
-# These keep the cluster autoscaler and Karpenter from removing a drained, empty node.
+# These keep the cluster autoscaler and Karpenter from consolidating a drained, empty node away.
 _PROTECTIONS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
 )
+_FIELD_MANAGER = "daemonsetjob"
 
 
 class Step(StrEnum):
@@ -31,10 +33,16 @@ class Step(StrEnum):
     UNCORDON = "Uncordon"
     SETTLE = "Settle"
 
+    def is_before(self, other: "Step") -> bool:
+        steps = list(Step)
+        return steps.index(self) < steps.index(other)
+
 
 #: A node that ends in one of these may be broken, and stays cordoned.
 UNVERIFIED = (Step.RUN, Step.REBOOT, Step.VERIFY)
 CORDONED = (Step.CORDON, Step.DRAIN, *UNVERIFIED)
+#: The reasons of a claim whose owner, or its status, went in the middle of a step.
+OWNER_DELETED, INTERRUPTED = "OwnerDeleted", "Interrupted"
 
 
 class Before(msgspec.Struct, frozen=True):
@@ -59,11 +67,18 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
     reason: str = ""
     message: str = ""
     before: Before = Before()
+    #: From `Uncordon` on, the earliest end of `Settle`, in seconds since 1970.
+    settles_at: int = 0
+
+    @property
+    def has_failed(self) -> bool:
+        """False while the steps go on, and if only the loss of the owner has stopped them."""
+        return self.reason not in ("", OWNER_DELETED, INTERRUPTED)
 
     def says(self, other: "Claim") -> bool:
         """Whether both are about the same step, whatever each has noted of the Node."""
         noted = {"boot_id": other.boot_id, "cordons": other.cordons, "before": other.before}
-        return replace(self, **noted) == other
+        return replace(self, settles_at=other.settles_at, **noted) == other
 
 
 #: Stands for an annotation that is damaged, or of a later release. It is nobody's to change.
@@ -83,14 +98,44 @@ def found_on(annotations: Mapping[str, str], unschedulable: bool) -> Before:
     return Before(unschedulable, {k: annotations[k] for k in _PROTECTIONS if k in annotations})
 
 
-def claim_patch(old: Claim | None, new: Claim | None) -> dict[str, Any]:
-    """The merge patch that takes a Node from one claim to another, or to none."""
-    before = old.before if old else Before()
+def claim_patch(node: Object, new: Claim | None) -> dict[str, Any]:
+    """The merge patch that gives a Node this claim, or none. It undoes only our own changes."""
+    old = read_claim(node.annotations)
     notes = {CLAIM_ANNOTATION: new and msgspec.json.encode(new).decode()}
-    notes |= {key: "true" if new else before.annotations.get(key) for key in _PROTECTIONS}
+    for key in _PROTECTIONS:
+        if old is None:
+            notes[key] = "true"
+        elif not new and key in node.annotations and _is_ours(node, "metadata", "annotations", key):
+            notes[key] = old.before.annotations.get(key)
     spec = {}
     if new and new.step in CORDONED:
         spec = {"unschedulable": True}
-    elif old and old.step in CORDONED and not before.unschedulable:
+    elif old and old.step in CORDONED and not old.before.unschedulable and has_our_cordon(node):
         spec = {"unschedulable": False}
     return {"metadata": {"annotations": notes}, "spec": spec}
+
+
+def has_our_cordon(node: Object) -> bool:
+    """Whether the Node is cordoned, and nobody else has cordoned it."""
+    return bool(node["spec"].get("unschedulable")) and _is_ours(node, "spec", "unschedulable")
+
+
+def field_manager(node: Object) -> str:
+    """The name to patch a Node under. All writes for one claim use that of the first."""
+    return next(iter(_managers(node, "metadata", "annotations", CLAIM_ANNOTATION)), _FIELD_MANAGER)
+
+
+def _is_ours(node: Object, *path: str) -> bool:
+    return set(_managers(node, *path)) <= {field_manager(node)}
+
+
+def _managers(node: Object, *path: str) -> list[str]:
+    """Those who have set a field to its present value, by the Node's managed fields."""
+    managers = []
+    for entry in node["metadata"].get("managedFields") or ():
+        fields = entry.get("fieldsV1")
+        for name in path:
+            fields = (fields or {}).get(f"f:{name}")
+        if fields is not None:
+            managers.append(entry.get("manager", ""))
+    return managers

@@ -17,12 +17,12 @@ def with_defaults(dsj: DaemonSetJob) -> DaemonSetJob:
         return dsj  # Validation says what is wrong.
     job = copy.deepcopy(dsj.spec.job_template["spec"])
     defaults = {"completions": 1, "parallelism": 1, "podReplacementPolicy": "Failed"}
-    # A limit on the whole Job would be reached before that of any index.
-    if job.get("backoffLimitPerIndex") is None:
-        defaults["backoffLimit"] = 0
-    job |= {field: value for field, value in defaults.items() if job.get(field) is None}
     pod = job["template"]["spec"]
     pod["restartPolicy"] = pod.get("restartPolicy") or "Never"
+    # A limit of 0 would come before that of any index, and would kill a restarted container.
+    if job.get("backoffLimitPerIndex") is None and pod["restartPolicy"] != "OnFailure":
+        defaults["backoffLimit"] = 0
+    job |= {field: value for field, value in defaults.items() if job.get(field) is None}
     # So a container that fails leaves the end of its log in its Pod's status, for the report.
     for container in containers_of(pod):
         if not container.get("terminationMessagePolicy"):

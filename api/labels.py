@@ -31,6 +31,11 @@ MEMBERS_ANNOTATION = "workflow.k8s.io/members-md5"
 #: On a report, beside the owner's label.
 OWNER_UID_LABEL = "workflow.k8s.io/owner-uid"
 RUN_LABEL = "workflow.k8s.io/run"
+#: On the Pod of a `Check` whose template keeps its output out of the status and the reports.
+PRIVATE_OUTPUT_ANNOTATION = "workflow.k8s.io/private-output"
+#: On a DaemonSetJob: the UID that a controller saw it with, and what `rerun` last asked for.
+SEEN_ANNOTATION = "workflow.k8s.io/seen"
+RERUN_ANNOTATION = "workflow.k8s.io/rerun"
 #: On a Node.
 CLAIM_ANNOTATION = "workflow.k8s.io/maintenance"
 #: In the Pods that reboot a node.

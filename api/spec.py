@@ -24,6 +24,10 @@ _Argv = Annotated[
     doc("Replaces the command and the arguments of the template's first container."),
     only_in_crd(minItems=1),
 ]
+_FROM_ONE = rule(
+    "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
+    "must be a number from 1, or a percentage from 1% to 100%",
+)
 _Time = Annotated[str, only_in_crd(pattern=TIME_OF_DAY)]
 _CRON = (
     "^(@(hourly|daily|midnight|weekly|monthly|yearly|annually)"
@@ -38,9 +42,21 @@ class Rerun(Struct, frozen=True):
     failed_only: bool = False
     nodes: tuple[str, ...] = ()
 
+    @property
+    def is_for_all(self) -> bool:
+        return not (self.failed_only or self.nodes)
+
 
 class Command(Struct, frozen=True):
     command: _Argv = ()
+
+
+class Check(Command, frozen=True):
+    not_needed_exit_code: Annotated[
+        int | None,
+        doc("The exit code that means not needed. By default 1, if the command printed nothing."),
+        only_in_crd(format="int32", minimum=1, maximum=255),
+    ] = None
 
 
 class Drain(Struct, frozen=True):
@@ -64,8 +80,8 @@ class Maintenance(Struct, frozen=True):
     """Takes each node out of service for its Job. The controller must allow the namespace."""
 
     needed: Annotated[
-        Command | None,
-        doc("Runs first. With exit code 0 the node goes on, and with 1 it is left in service."),
+        Check | None,
+        doc("Runs first. With exit code 0 the node goes on. A silent 1 leaves it in service."),
         schema(required=["command"]),
     ] = None
     drain: Drain | None = None
@@ -93,6 +109,14 @@ class Maintenance(Struct, frozen=True):
     blocked_by: Annotated[LabelSelector, doc("A node is passed over while it has such a Pod.")] = (
         None
     )
+    max_unavailable: Annotated[
+        int | str | None,
+        doc(
+            "No node begins if more matching nodes than this would then be unready or cordoned. A "
+            "number or a percentage (rounded down). By default a third, and at least maxParallel."
+        ),
+        _FROM_ONE,
+    ] = None
 
 
 class Stage(Struct, frozen=True):
@@ -178,16 +202,14 @@ class Spec(Struct, frozen=True):
     max_parallel: Annotated[
         int | str | None,
         doc("The most nodes at work at once, as a number or a percentage (rounded up)."),
-        rule(
-            "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')",
-            "must be a number from 1, or a percentage from 1% to 100%",
-        ),
+        _FROM_ONE,
     ] = None
     max_failed: Annotated[
         int | str | None,
         doc(
             "Nothing new starts once more nodes than this have failed. A number or a percentage "
-            "(rounded down). 0 by default with maintenance."
+            "(rounded down). By default 0 with maintenance or stages, and otherwise a run stops "
+            "after 10 failures in a row."
         ),
         rule(
             "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",
@@ -269,7 +291,8 @@ class Spec(Struct, frozen=True):
     @property
     def failure_budget(self) -> int | str | None:
         """`maxFailed`, with its default."""
-        return 0 if self.max_failed is None and self.maintenance else self.max_failed
+        is_careful = self.maintenance or self.stages
+        return 0 if self.max_failed is None and is_careful else self.max_failed
 
     @property
     def reopens(self) -> bool:

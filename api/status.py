@@ -38,7 +38,9 @@ class ActiveNode(Struct, frozen=True):
 class Waiting(Struct, frozen=True):
     """Why no node can begin."""
 
-    reason: Annotated[str, doc("Window, Approval, Lock or Blocked.")] = ""
+    reason: Annotated[
+        str, doc("Window, Approval, Lock, Blocked, NodesUnavailable or StatusLost.")
+    ] = ""
     message: str = ""
     until: datetime | None = None
 
@@ -81,6 +83,7 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True):
     failed_and_gone_in_run: int = msgspec.field(default=0, name="lostInRun")
     nodes_lost: int = 0
     nodes_lost_in_a_row: int = 0
+    failed_in_a_row: int | None = None
     only_from: int = 0
     returns_to: str = ""
     pinned: str = ""

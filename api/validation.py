@@ -57,6 +57,8 @@ def _problems(spec: Spec) -> Iterator[str]:
         ("jobTemplate.spec.ttlSecondsAfterFinished", ttl),
     ):
         yield from _number_problems(field, value, least=0)
+    if template:
+        yield from _job_problems(_without_result(spec.job_template["spec"]), "no script would end")
     if spec.new_nodes not in ("Run", "Ignore"):
         yield "spec.newNodes: must be Run or Ignore"
     yield from _schedule_problems(spec)
@@ -172,6 +174,10 @@ def _maintenance_problems(maintenance: Maintenance) -> Iterator[str]:
         yield from _number_problems(f"maintenance.{field}.timeoutSeconds", seconds, least=1)
     yield from _number_problems("maintenance.settleSeconds", maintenance.settle_seconds, least=0)
     yield from _name_problems("maintenance.lock", maintenance.lock)
+    yield from _limit_problems("maintenance.maxUnavailable", maintenance.max_unavailable, least=1)
+    code = maintenance.needed and maintenance.needed.not_needed_exit_code
+    if code is not None and code not in range(1, 256):
+        yield "spec.maintenance.needed.notNeededExitCode: must be from 1 to 255"
     if drain:
         yield from _selector_problems("maintenance.drain.podSelector", drain.pod_selector)
     if maintenance.blocked_by is not None:
@@ -218,4 +224,26 @@ def _repeats(job: dict[str, Any]) -> dict[str, Any]:
         "podFailurePolicy": job.get("podFailurePolicy"),
         "completions": job.get("completions") not in (None, 1),
         "template.spec.restartPolicy": job["template"]["spec"].get("restartPolicy") == "OnFailure",
+        **dict(_container_restarts(job)),
     }
+
+
+def _container_restarts(job: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A sidecar's `Always` is left out, since that container is not the script."""
+    for field in ("initContainers", "containers"):
+        for path, container in _containers(job, field):
+            yield f"{path}.restartPolicy", container.get("restartPolicy") == "OnFailure"
+            yield f"{path}.restartPolicyRules", container.get("restartPolicyRules")
+
+
+def _without_result(job: dict[str, Any]) -> dict[str, Any]:
+    """By field, whether it keeps a Job from ever running its script to an end."""
+    return {"completions": job.get("completions") == 0} | {
+        f"{path}.restartPolicy": container.get("restartPolicy") == "Always"
+        for path, container in _containers(job, "containers")
+    }
+
+
+def _containers(job: dict[str, Any], field: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for index, container in enumerate(job["template"]["spec"].get(field) or ()):
+        yield f"template.spec.{field}[{index}]", container

@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from api.claim import Step
 from api.defaults import with_defaults
+from api.labels import SEEN_ANNOTATION
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
+from controller.actions.evidence import Evidence
 from controller.actions.gang_actions import GangActions
 from controller.actions.gang_control import GangControl
 from controller.actions.job_actions import JobActions
@@ -25,6 +27,7 @@ from controller.actions.reports import Reports
 from controller.actions.status_writer import StatusWriter
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import ANY_NODE, Children, Cluster
+from controller.planner import restore
 from controller.planner.actions import Start
 from controller.planner.deadline import enforce_deadline
 from controller.planner.eligibility import placement
@@ -35,13 +38,16 @@ from controller.planner.rollout import Rollout
 from controller.planner.run import Event, GangPhase, Inputs
 from controller.planner.status import events_of, status_of
 from controller.planner.triggers import begin_run
-from kubeclient import Cancelled, KubeError, NotFound, Object
+from kubeclient import BadRequest, Cancelled, Forbidden, Invalid, KubeError, NotFound, Object
 from kuberuntime import NotLeader, OwnerGone, TerminalError
 from workqueue import Clock, ExponentialLimiter
 
 log = structlog.get_logger("controller")
 
 _POLLED = ("Lock", "Blocked")
+# A restore tool writes the status just after its create, and one of ours could be in its way.
+_RESTORE_SECONDS = 3
+_MARK_RETRY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -67,8 +73,11 @@ class Context:
 
     def on_gone(self, key: str) -> None:
         """There is no finalizer: the claims tell what a deleted DaemonSetJob has left."""
-        if key.partition("/")[0] in self.maintenance_namespaces:
-            end_abandoned_claims(self.node_control, self.cluster, key)
+        if key.partition("/")[0] not in self.maintenance_namespaces:
+            return
+        now = self.clock.now().timestamp()
+        if wait := end_abandoned_claims(self.node_control, self.cluster, key, now):
+            self.enqueue(key, wait)
 
 
 class Handler:
@@ -89,6 +98,7 @@ class Handler:
         self._nodes = NodeActions(
             context.node_control, context.cluster, self._stored, self._clock, self._look_again
         )
+        self._evidence = Evidence(context.job_control, self._clock)
         self._gang = GangActions(context.gang_control, self._clock, self._look_again)
         self._reports = Reports(context.report_control, self._clock, self._look_again, self._emit)
         self._allowed = obj.namespace in context.maintenance_namespaces
@@ -99,7 +109,7 @@ class Handler:
         self._backoff = ExponentialLimiter(0.25, 30)
         self._refusal, self._retry_at = "", -math.inf
         self._errors: list[Exception] = []
-        self._held_by = ""
+        self._held_by, self._mark_at = "", -math.inf
         self._is_new = self._had_events = True
 
     def sync(self, obj: Object) -> None:
@@ -134,6 +144,7 @@ class Handler:
             log.info("deleting the DaemonSetJob", invalid=rollout.inputs.problems or None)
             self._writer.delete(self._stored.obj)
         else:
+            self._mark(rollout)
             self._act(rollout, planned)
 
     @contextmanager
@@ -170,7 +181,28 @@ class Handler:
         if dsj.status.record is None and ANY_NODE in children.unconfirmed:
             self._look_again(self._jobs.live_read(children))
             return None
-        return load(children, judge, self._inputs(children, verdict), self._clock.now())
+        original, now = restore.original_uid(dsj), self._clock.now()
+        wait = self._started + _RESTORE_SECONDS - now.timestamp()
+        if original and dsj.status.record is None and wait > 0:
+            self._look_again(wait)
+            return None
+        rollout = load(children, judge, self._inputs(children, verdict), now)
+        if original and not rollout.run.status_lost:
+            restore.take_over(rollout, lambda: self._evidence.went_on(rollout, original))
+        return rollout
+
+    def _mark(self, rollout: Rollout) -> None:
+        """Lets a copy be told from a fresh manifest. The status is stored before the mark is."""
+        seen = self._stored.obj.annotations.get(SEEN_ANNOTATION)
+        # A copy keeps the original's mark for as long as the original's status may come.
+        is_marked = seen == self.uid or (seen and rollout.run.status_lost)
+        if is_marked or self._clock.monotonic() < self._mark_at:
+            return
+        try:
+            self._stored.mark()
+        except (BadRequest, Forbidden, Invalid) as error:
+            self._mark_at = self._clock.monotonic() + _MARK_RETRY_SECONDS
+            self._note_errors("FailedMark", [error])
 
     def _inputs(self, children: Children, verdict: str | None) -> Inputs:
         return Inputs(
@@ -245,12 +277,16 @@ class Handler:
             errors += jobs.resume(rollout, planned.resumes) if planned.resumes else []
             self._note_refusals(errors + self._nodes.act(rollout, planned.on_nodes), reason)
         if planned.needs_live_read:
+            if not jobs.is_reading:
+                self._evidence.trace_starts(rollout)
             self._look_again(jobs.live_read(rollout.children))
         if rollout.summary.under_way:
             self._look_again(jobs.probe(rollout, had_events=self._had_events))
         self._nodes.seek_turn(rollout, planned.wants_lock)
         if rollout.run.gang_phase == GangPhase.RUNNING:
             self._gang.look_for_refused_pods(rollout)
+        if (wait := self._evidence.check_pods(rollout.children)) is not None:
+            self._look_again(wait)
 
     def _create(self, rollout: Rollout, starts: Sequence[Start]) -> list[Exception]:
         errors = self._gang.create(rollout) if starts[0].member else []

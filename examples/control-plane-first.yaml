@@ -13,7 +13,7 @@ spec:
           - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       maxParallel: 1
   maintenance:
-    needed: {command: [nsenter, -t, "1", -m, --, sh, -c, '! kubelet --version | grep "v$VERSION$"']}
+    needed: {command: [nsenter, -t, "1", -m, --, sh, -c, '! kubelet --version | grep -q "v$VERSION$"']}
     drain: {deleteEmptyDirData: true}
     verify: {command: [nsenter, -t, "1", -m, --, sh, -c, 'kubelet --version | grep "v$VERSION$"']}
     settleSeconds: 30

@@ -17,6 +17,8 @@ spec:
       template:
         spec:
           automountServiceAccountToken: false
+          # A kubelet under disk pressure admits only critical Pods.
+          priorityClassName: system-node-critical
           tolerations:
             - operator: Exists
           containers:

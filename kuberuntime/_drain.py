@@ -1,25 +1,23 @@
 """Evicting a node's Pods, as `kubectl drain --ignore-daemonsets` does."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Container, Iterator
+from datetime import datetime
 
 from kubeclient import (
     ApiError,
     Cancellation,
     Cancelled,
     Client,
-    Conflict,
     KubeError,
-    NotFound,
     Object,
     Selector,
     field_equals,
 )
+from kuberuntime._drain_scope import DrainScope
+from kuberuntime._eviction import EvictionForecast, evict, reason_of
 from kuberuntime._ownership import controller_of
 from workqueue import SystemClock
 
-_CORDON = "node.kubernetes.io/unschedulable"
 _MIRROR = "kubernetes.io/config.mirror"
 _POLL_SECONDS = 1.0
 
@@ -28,21 +26,11 @@ class DrainBlocked(KubeError):
     """A Pod may not be evicted, or was still there when the time ran out."""
 
 
-def evict(client: Client, pod: Object, *, cancel: Cancellation | None = None) -> None:
-    """Raises `TooManyRequests` if a disruption budget forbids it. The Pod may be gone already."""
-    pods = client.resource("v1", "Pod", cancel=cancel)
-    eviction = {
-        "metadata": {"name": pod.name},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
-    }
-    with suppress(NotFound, Conflict):
-        pods.create(eviction, pod.namespace, subresource="eviction", cancel=cancel)
-
-
 class Drainer:
     """Mirror Pods, DaemonSets' Pods and those for which `keep(pod)` is true stay on their node.
 
-    The other options are kubectl's. Each node may be drained by one thread at a time.
+    So does a Pod that lands there during the drain because it ignores the cordon. The other options
+    are kubectl's. Each node may be drained by one thread at a time.
     """
 
     def __init__(
@@ -58,14 +46,14 @@ class Drainer:
         self._client, self._cancel = client, cancel or Cancellation()
         self._selector, self._keep = pod_selector, keep
         self._delete_empty_dir_data, self._force = delete_empty_dir_data, force
-        #: By node, the UIDs of the Pods that its drain began with.
-        self._first_pods: dict[str, set[str]] = {}
+        #: By node, for the drains that are under way.
+        self._scopes: dict[str, DrainScope] = {}
 
     def drain(self, node: str, timeout: float = 600) -> None:
-        """Cordons the node, and returns when its Pods are gone. Raises `DrainBlocked`."""
+        """Cordons the node, and returns when its Pods have ended. Raises `DrainBlocked`."""
         nodes = self._client.resource("v1", "Node", cancel=self._cancel)
         nodes.patch(node, {"spec": {"unschedulable": True}}, cancel=self._cancel)
-        self._first_pods.pop(node, None)
+        self._scopes.pop(node, None)
         clock = SystemClock()
         deadline = clock.monotonic() + timeout
         while remaining := self.evict_pods(node):
@@ -74,59 +62,61 @@ class Drainer:
             if self._cancel.wait(min(_POLL_SECONDS, max(0, deadline - clock.monotonic()))):
                 raise Cancelled("the drain was cancelled")
 
-    def evict_pods(self, node: str) -> list[str]:
-        """One round of evictions from a cordoned node, for a reconciler to repeat.
+    def evict_pods(self, node: str, since: datetime | None = None) -> list[str]:
+        """Makes one round of evictions from a cordoned node, for a reconciler to repeat.
 
         Returns a sentence for each Pod that remains, refusals first. If any Pod may not be evicted
-        at all, it evicts none and raises `DrainBlocked`.
+        at all, it evicts none and raises `DrainBlocked`. A caller that takes up a drain, as after a
+        restart, passes its start as `since`, so that no replacement is taken for an original.
         """
-        pods = list(self._pods_to_evict(field_equals("spec.nodeName", node)))
-        first = self._first_pods.setdefault(node, {pod.uid for pod in pods})
-        # The replacement of a Pod that tolerates a cordon can land here again, for ever.
-        pods = [pod for pod in pods if pod.uid in first or not _tolerates_cordon(pod)]
+        pods = list(self._pods_to_evict(field_equals("spec.nodeName", node), managed_fields=True))
+        scope = self._scopes.get(node)
+        if scope is None or scope.since != since:
+            scope = self._scopes[node] = DrainScope(pods, since)
+        pods = scope.select(pods)
         if objection := next(filter(None, map(self._objection, pods)), ""):
             raise DrainBlocked(objection)
         refused, leaving = [], []
         for pod in pods:
-            try:
-                if pod.deletion_timestamp is None:
-                    evict(self._client, pod, cancel=self._cancel)
+            refusal = "" if pod.deletion_timestamp else self._evict(pod)
+            if _has_ended(pod):
+                continue  # Whatever keeps its object, such as a finalizer, nothing of it runs.
+            if refusal:
+                refused.append(_cannot_be_evicted(pod, refusal))
+            else:
                 leaving.append(f"Pod {pod.key} is still terminating")
-            except ApiError as error:
-                why = next((cause.message for cause in error.causes), error.message)
-                refused.append(f"Pod {pod.key} cannot be evicted: {why}")
-        if not pods:
-            del self._first_pods[node]
+        if not (refused or leaving):
+            del self._scopes[node]
         return refused + leaving
 
-    def blockers(self) -> dict[str, list[str]]:
-        """By node, what would block a drain right now. It only reads."""
-        api = self._client.resource("policy/v1", "PodDisruptionBudget", cancel=self._cancel)
-        spent = [
-            (budget, Selector.from_spec(selector))
-            for budget in api.list(cancel=self._cancel)
-            if (selector := budget["spec"].get("selector")) is not None
-            and not budget["status"].get("disruptionsAllowed")
-        ]
+    def blockers(self, nodes: Container[str] | None = None) -> dict[str, list[str]]:
+        """Says for these nodes, or for all, what would block a drain now. It changes nothing."""
+        forecast = EvictionForecast(self._client, self._cancel)
         found: dict[str, list[str]] = {}
-        for pod in self._pods_to_evict("spec.nodeName!="):
-            by_budget = (
-                f"Pod {pod.key} cannot be evicted: the budget {budget.name} allows no disruption"
-                for budget, selector in spent
-                if budget.namespace == pod.namespace
-                and selector.matches(pod.labels)
-                and _is_guarded(pod, budget)
-            )
-            if why := self._objection(pod) or next(by_budget, ""):
-                found.setdefault(pod["spec"]["nodeName"], []).append(why)
+        for pod in self._pods_to_evict("spec.nodeName!=", managed_fields=False):
+            node = pod["spec"]["nodeName"]
+            if (nodes is not None and node not in nodes) or _is_past_eviction(pod):
+                continue
+            if objection := self._objection(pod):
+                found.setdefault(node, []).append(objection)
+            elif refusal := forecast.refusal(pod):
+                found.setdefault(node, []).append(_cannot_be_evicted(pod, refusal))
         return found
 
-    def _pods_to_evict(self, field_selector: str) -> Iterator[Object]:
+    def _evict(self, pod: Object) -> str:
+        """Returns the server's reason if it refuses."""
+        try:
+            evict(self._client, pod, cancel=self._cancel)
+        except ApiError as error:
+            return reason_of(error)
+        return ""
+
+    def _pods_to_evict(self, field_selector: str, *, managed_fields: bool) -> Iterator[Object]:
         api = self._client.resource("v1", "Pod", cancel=self._cancel)
         for pod in api.list(
             label_selector=self._selector,
             field_selector=field_selector,
-            managed_fields=False,
+            managed_fields=managed_fields,
             cancel=self._cancel,
         ):
             owner = controller_of(pod)
@@ -135,7 +125,7 @@ class Drainer:
                 yield pod
 
     def _objection(self, pod: Object) -> str:
-        if _has_ended(pod) or pod.deletion_timestamp:
+        if _is_past_eviction(pod):
             return ""
         volumes = pod["spec"].get("volumes", ())
         if not self._delete_empty_dir_data and any("emptyDir" in each for each in volumes):
@@ -145,24 +135,27 @@ class Drainer:
         return ""
 
 
+def _cannot_be_evicted(pod: Object, reason: str) -> str:
+    return f"Pod {pod.key} cannot be evicted: {reason}"
+
+
+def _is_past_eviction(pod: Object) -> bool:
+    return pod.deletion_timestamp is not None or _has_ended(pod)
+
+
 def _has_ended(pod: Object) -> bool:
-    return pod["status"].get("phase") in ("Succeeded", "Failed")
-
-
-def _tolerates_cordon(pod: Object) -> bool:
-    return any(
-        each.get("key", "") in ("", _CORDON) and each.get("effect", "") in ("", "NoSchedule")
-        for each in pod["spec"].get("tolerations", ())
-    )
-
-
-def _is_guarded(pod: Object, budget: Object) -> bool:
-    """Whether a budget that allows no disruption applies to this Pod."""
-    status: dict[str, Any] = pod["status"]
-    if status.get("phase") != "Running" or pod.deletion_timestamp:
-        return False
-    if any((c["type"], c["status"]) == ("Ready", "True") for c in status.get("conditions", ())):
+    """Says whether no container of the Pod runs, or ever will again."""
+    status = pod["status"]
+    if status.get("phase") in ("Succeeded", "Failed"):
         return True
-    counts = budget["status"]
-    is_short = counts.get("currentHealthy", 0) < counts.get("desiredHealthy", 0)
-    return bool(is_short) and budget["spec"].get("unhealthyPodEvictionPolicy") != "AlwaysAllow"
+    if pod.deletion_timestamp is None:
+        return False
+    # A deleted Pod's containers are not restarted, and its phase can lag behind them.
+    main = [each.get("state", {}) for each in status.get("containerStatuses", ())]
+    others = (
+        *status.get("initContainerStatuses", ()),
+        *status.get("ephemeralContainerStatuses", ()),
+    )
+    if any("running" in each.get("state", {}) for each in others):
+        return False
+    return bool(main) and all("terminated" in state for state in main)

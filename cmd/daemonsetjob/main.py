@@ -45,6 +45,7 @@ def _root(
 app.command(cls=WithCommand)(launch.run)
 app.command(cls=WithCommand)(launch.create)
 app.command("list")(inspect.list_all)
+app.command("nodes")(maintenance.list_nodes)
 for _command in (
     inspect.plan,
     inspect.status,

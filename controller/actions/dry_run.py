@@ -1,6 +1,7 @@
 """The server's judgement of a template, by dry run."""
 
 import re
+from typing import Any
 
 from api.types import DaemonSetJob
 from controller.actions.job_builder import JobBuilder
@@ -23,6 +24,22 @@ def check_template(jobs: Resource, owner: DaemonSetJob, cancel: Cancellation | N
         if _POLICY.search(error.message):
             raise
         return _in_our_terms(error)
+    return ""
+
+
+def check_admission(jobs: Resource, pods: Resource, job: dict[str, Any]) -> str:
+    """Why the server would refuse this Job or its Pod right now. Empty if it would not."""
+    name, namespace = job["metadata"]["name"], job["metadata"]["namespace"]
+    template, uid = job["spec"]["template"], job["metadata"]["ownerReferences"][0]["uid"]
+    # A policy may refuse Pods that have no controller. Nothing looks the UID up in a dry run.
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid, "controller": True}
+    kept = {key: template["metadata"][key] for key in ("labels", "annotations")}
+    pod = {"metadata": {"name": name, "ownerReferences": [owner], **kept}, "spec": template["spec"]}
+    for resource, body in ((jobs, job), (pods, pod)):
+        try:
+            resource.create(body, namespace, dry_run=True)
+        except ApiError as error:
+            return f"The server refuses the {resource.kind}: {error}"
     return ""
 
 

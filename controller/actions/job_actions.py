@@ -130,6 +130,10 @@ class JobActions:
             self._live_read.finish()
             self.read_at, self._live_read = self._live_read.began, None
 
+    @property
+    def is_reading(self) -> bool:
+        return self._live_read is not None
+
     def live_read(self, children: Children) -> float:
         """Begins one unless one is under way. Returns the seconds until it is worth a look."""
         now = self._clock.now().timestamp()

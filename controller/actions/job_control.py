@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
 
 from api import labels
 from api.types import DaemonSetJob
@@ -14,6 +17,25 @@ from kubeclient import AlreadyExists, Conflict, Invalid, NotFound, Object, Resou
 from kuberuntime import Manager, adopt, controller_of
 
 _PROBE_SECONDS = 5.0
+
+
+class Killing(NamedTuple):
+    """The kubelet's Event for a container that it stops."""
+
+    pod_uid: str
+    time: float
+    message: str
+
+
+class _Reference(msgspec.Struct, rename="camel"):
+    uid: str = ""
+    field_path: str = ""
+
+
+class _Event(msgspec.Struct, rename="camel"):
+    involved_object: _Reference
+    message: str = ""
+    last_timestamp: datetime | None = None
 
 
 class JobControl:
@@ -81,6 +103,34 @@ class JobControl:
             for job in page:
                 self._relabel(owner, job)
         return self._informers.catch_up(nodes=nodes)
+
+    def jobs_with_events(self, namespace: str) -> dict[str, float]:
+        """By name, the time of each Job's latest Event. Events outlive their Jobs."""
+        pages = self._resource("v1", "Event").pages(
+            namespace,
+            field_selector="involvedObject.kind=Job",
+            metadata_only=True,
+            cancel=self._cancel,
+        )
+        # An Event is named after its object, with a dot and the time added.
+        found = (
+            (event.name.rpartition(".")[0], event["metadata"]["creationTimestamp"])
+            for page in pages
+            for event in page
+        )
+        return {job: datetime.fromisoformat(time).timestamp() for job, time in sorted(found)}
+
+    def killings(self, namespace: str) -> list[Killing]:
+        """Those of sidecars are left out, since the kubelet stops them at the end of every Pod."""
+        pages = self._resource("v1", "Event").pages(
+            namespace, field_selector="reason=Killing", managed_fields=False, cancel=self._cancel
+        )
+        return [
+            Killing(event.involved_object.uid, event.last_timestamp.timestamp(), event.message)
+            for event in (each.view(_Event) for page in pages for each in page)
+            if event.last_timestamp
+            and event.involved_object.field_path.startswith("spec.containers")
+        ]
 
     def _relabel(self, owner: DaemonSetJob, job: Object) -> bool:
         """False for a Job that is not the owner's."""

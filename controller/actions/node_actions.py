@@ -1,18 +1,21 @@
 """Carries out one DaemonSetJob's actions on Nodes, and polls for what no watch shows."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 from api.claim import Step
 from api.spec import Drain, Maintenance
 from api.status import Waiting
 from controller.actions import node_writes
+from controller.actions.job_builder import JobBuilder
 from controller.actions.lock import Lock
-from controller.actions.node_control import NodeControl
+from controller.actions.node_control import EvictPods, NodeControl
 from controller.actions.poll import Poll
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import Cluster
 from controller.cache.facts import DrainProgress
 from controller.planner.actions import ApplyOnSuccess, EndClaim, Evict, NodeAction, WriteClaim
+from controller.planner.limits import next_in_line
 from controller.planner.rollout import Rollout
 from kubeclient import ApiError, KubeError
 from kuberuntime import DrainBlocked
@@ -40,9 +43,7 @@ class NodeActions:
         self.no_lock: Waiting | None = None
         self._lock_poll: Poll | None = None
         self._blockers_poll: Poll | None = None
-        self._drains: dict[
-            tuple[str, tuple[int, ...]], tuple[Poll, Callable[[str], list[str]]]
-        ] = {}
+        self._drains: dict[tuple[str, tuple[int, ...]], tuple[Poll, EvictPods]] = {}
         self._has_rights_for: tuple[int, Maintenance] | None = None
 
     def act(self, rollout: Rollout, actions: Sequence[NodeAction]) -> list[Exception]:
@@ -66,7 +67,7 @@ class NodeActions:
         return errors
 
     def seek_turn(self, rollout: Rollout, wants_lock: bool) -> None:
-        """Sees to what must be so before nodes begin: the rights, the lock, and `blockedBy`."""
+        """Sees to what must be so before nodes begin: rights, admission, lock and blockers."""
         self.has_lock, settings = False, rollout.spec.maintenance
         at_work = rollout.summary.in_maintenance
         self._drains = {key: drain for key, drain in self._drains.items() if key[0] in at_work}
@@ -98,20 +99,38 @@ class NodeActions:
             if missing := self._control.missing_rights(rollout.owner, settings):
                 return Waiting("Blocked", f"The controller lacks the right to {', '.join(missing)}")
             self._has_rights_for = rollout.run.number, settings
+        if refusal := self._refusal_of_the_next(rollout):
+            return Waiting("Blocked", refusal)
         why = self._lock.acquire(settings.lock)
         return Waiting("Lock", why) if why else None
 
     def _blockers_changed(self, rollout: Rollout, settings: Maintenance) -> bool:
-        selector = settings.blocked_by
-        pods = self._control.blockers(rollout.owner, selector) if selector else {}
-        return rollout.children.note_blockers(pods)
+        return rollout.children.note_blockers(self._control.blockers(rollout.owner, settings))
+
+    def _refusal_of_the_next(self, rollout: Rollout) -> str:
+        """If admission refuses only some nodes, the first in line goes behind the others."""
+        line = next_in_line(rollout)
+        refusal = self._refusal(rollout, line[0].name) if line else ""
+        if refusal and len(line) > 1 and not self._refusal(rollout, line[-1].name):
+            rollout.children.note_refusal(line[0].name)
+        return refusal
+
+    def _refusal(self, rollout: Rollout, name: str) -> str:
+        """Why the node's script could not be run, in which case a drain would be for nothing."""
+        if (node := rollout.nodes[name].observed.node) is None:
+            return ""
+        builder = JobBuilder(rollout.owner, rollout.run.trigger)
+        why = self._control.refusal_of(builder.build_step(node, rollout.run.number, 0, Step.RUN))
+        return why and f"{name} cannot begin. {why}"
 
     def _may_claim(self, rollout: Rollout, action: WriteClaim) -> bool:
         old, new = action.node.claim, action.claim
         if new.step is Step.CORDON and (settings := rollout.pinned.maintenance):
             if self._blockers_changed(rollout, settings):
                 self._look_again(0)
-            if action.node.name in rollout.children.blockers:
+            if action.node.name in rollout.children.blockers or self._refusal(
+                rollout, action.node.name
+            ):
                 return False
         return bool(old and old.lock == new.lock) or self._lock.confirm(new.lock)
 
@@ -126,8 +145,11 @@ class NodeActions:
         if not poll.is_due():
             return self._look_again(poll.wait)
         began, refused = self._clock.now().timestamp(), False
+        # The step's start is stored rounded up. If it is before ours, another process began it.
+        start = rollout.nodes[name].state.record.since
+        since = datetime.fromtimestamp(start - 1, UTC) if start <= rollout.inputs.started else None
         try:
-            pods = evict_pods(name)
+            pods = evict_pods(name, since)
         except (DrainBlocked, ApiError) as error:
             pods, refused = [str(error)], isinstance(error, DrainBlocked)
         remaining = "".join(pods[:1]) + f" (and {len(pods) - 1} more)" * (len(pods) > 1)

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import structlog
 
 from api import labels
-from api.claim import Claim, read_claim
+from api.claim import Claim, field_manager, read_claim
 from api.spec import Drain, Maintenance
 from api.types import DaemonSetJob
+from controller.actions.dry_run import check_admission
 from controller.actions.rights import Right, missing_rights
 from controller.cache.informers import Informers
 from controller.planner.run import Event
-from kubeclient import Cancellation, Client, NotFound, Object, Resource, Selector
+from kubeclient import Cancellation, Client, NotFound, Object, Resource, Selector, field_equals
 from kuberuntime import Drainer, Manager
 
 log = structlog.get_logger("controller")
@@ -22,7 +24,11 @@ log = structlog.get_logger("controller")
 #: It exists in every cluster, and no Lease in it is one that the control plane depends on.
 LOCK_NAMESPACE = "kube-public"
 _LEASES = "coordination.k8s.io"
-_LIVE_PODS = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+_LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+_SCRIPTS = {"matchExpressions": [{"key": labels.OWNER_LABEL, "operator": "Exists"}]}
+
+#: Takes a node, and the start of a drain that an earlier process began.
+EvictPods = Callable[[str, datetime | None], list[str]]
 
 
 class NodeControl:
@@ -40,7 +46,9 @@ class NodeControl:
     def patch(self, node: Object, patch: dict[str, Any]) -> None:
         """Raises `Conflict` unless `node` is the latest version."""
         metadata = {**patch["metadata"], "resourceVersion": node.resource_version}
-        written = self._resource("v1", "Node").patch(node.name, patch | {"metadata": metadata})
+        written = self._resource("v1", "Node").patch(
+            node.name, patch | {"metadata": metadata}, field_manager=field_manager(node)
+        )
         self._informers.nodes.expect(written)
 
     def emit(self, node: Object, event: Event) -> None:
@@ -69,7 +77,7 @@ class NodeControl:
         is_new = "resourceVersion" not in body["metadata"]
         (self._leases.create if is_new else self._leases.update)(body, LOCK_NAMESPACE)
 
-    def drainer(self, owner: DaemonSetJob, settings: Drain) -> Callable[[str], list[str]]:
+    def drainer(self, owner: DaemonSetJob, settings: Drain) -> EvictPods:
         """Returns a function for one round of evictions from a node."""
         account = self._account
 
@@ -77,12 +85,26 @@ class NodeControl:
             runs_as = (
                 f"system:serviceaccount:{pod.namespace}:{pod['spec'].get('serviceAccountName')}"
             )
-            return runs_as == account or is_pod_of(owner, pod)
+            return runs_as == account or is_script(pod)
 
-        return new_drainer(self._manager.client, settings, stays, self._cancel).evict_pods
+        client = self._manager.client
+        drainer = new_drainer(client, settings, stays, self._cancel)
 
-    def blockers(self, owner: DaemonSetJob, selector: dict[str, Any]) -> dict[str, str]:
-        return blocking_pods(self._manager.client, owner, selector, self._cancel)
+        def evict_pods(node: str, since: datetime | None) -> list[str]:
+            remaining = drainer.evict_pods(node, since)
+            scripts = _live_pods(client, owner, _SCRIPTS, self._cancel, node)
+            return remaining + [
+                f"Pod {pod.key} of another DaemonSetJob has not ended" for pod in scripts
+            ]
+
+        return evict_pods
+
+    def blockers(self, owner: DaemonSetJob, settings: Maintenance) -> dict[str, str]:
+        return blocking_pods(self._manager.client, owner, settings, self._cancel)
+
+    def refusal_of(self, job: dict[str, Any]) -> str:
+        """Why the server would refuse this Job or its Pod. Empty if it would not."""
+        return check_admission(self._resource("batch/v1", "Job"), self._resource("v1", "Pod"), job)
 
     def missing_rights(self, owner: DaemonSetJob, settings: Maintenance) -> list[str]:
         wanted = [Right("get", "", "nodes"), Right("patch", "", "nodes")]
@@ -90,7 +112,9 @@ class NodeControl:
         wanted += [
             Right(verb, _LEASES, "leases", LOCK_NAMESPACE) for verb in ("get", "create", "update")
         ]
-        wanted += [Right("list", "", "pods")] * bool(settings.drain or settings.blocked_by)
+        wanted.append(Right("create", "", "pods", owner.namespace))
+        if settings.drain or settings.blocked_by or settings.reboot:
+            wanted.append(Right("list", "", "pods"))
         wanted += [Right("create", "", "pods/eviction")] * bool(settings.drain)
         return missing_rights(self._manager, wanted)
 
@@ -109,25 +133,43 @@ class NodeControl:
         return self._manager.client.resource(api_version, kind, cancel=self._cancel)
 
 
-def is_pod_of(owner: DaemonSetJob, pod: Object) -> bool:
-    label = pod.labels.get(labels.OWNER_LABEL)
-    return (pod.namespace, label) == (owner.namespace, labels.owner_label(owner.name))
+def is_script(pod: Object) -> bool:
+    """Whether it is the Pod of any DaemonSetJob. No drain evicts one."""
+    return labels.OWNER_LABEL in pod.labels
 
 
 def blocking_pods(
+    client: Client, owner: DaemonSetJob, settings: Maintenance, cancel: Cancellation | None = None
+) -> dict[str, str]:
+    """By node, the words for a live Pod that keeps its maintenance from beginning."""
+    selectors = {"which matches blockedBy": settings.blocked_by}
+    if settings.reboot and not settings.drain:  # A drain would wait for these.
+        selectors["which runs another DaemonSetJob's script"] = _SCRIPTS
+    return {
+        pod["spec"]["nodeName"]: f"has the Pod {pod.key}, {why}"
+        for why, selector in selectors.items()
+        if selector
+        for pod in _live_pods(client, owner, selector, cancel)
+    }
+
+
+def _live_pods(
     client: Client,
     owner: DaemonSetJob,
     selector: dict[str, Any],
-    cancel: Cancellation | None = None,
-) -> dict[str, str]:
-    """By node, the key of a live Pod that matches."""
+    cancel: Cancellation | None,
+    node: str = "",
+) -> list[Object]:
+    """Those on this node, or on any, that match and are not the owner's own."""
+    on_node = field_equals("spec.nodeName", node) if node else "spec.nodeName!="
     pods = client.resource("v1", "Pod", cancel=cancel).list(
         label_selector=Selector.from_spec(selector),
-        field_selector=_LIVE_PODS,
+        field_selector=f"{on_node},{_LIVE_PODS}",
         managed_fields=False,
         cancel=cancel,
     )
-    return {pod["spec"]["nodeName"]: pod.key for pod in pods if not is_pod_of(owner, pod)}
+    own = owner.namespace, labels.owner_label(owner.name)
+    return [pod for pod in pods if (pod.namespace, pod.labels.get(labels.OWNER_LABEL)) != own]
 
 
 def new_drainer(

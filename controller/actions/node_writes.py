@@ -6,7 +6,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from api.claim import CORDONED, UNVERIFIED, Claim, Step, claim_patch, found_on
+from api.claim import (
+    CORDONED,
+    OWNER_DELETED,
+    UNVERIFIED,
+    Claim,
+    Step,
+    claim_patch,
+    found_on,
+    has_our_cordon,
+)
 from controller.actions.node_control import NodeControl
 from controller.cache.cluster import Cluster
 from controller.cache.facts import NodeFacts
@@ -14,7 +23,6 @@ from controller.cache.transforms import node_facts
 from controller.planner.actions import ApplyOnSuccess, EndClaim, WriteClaim
 from controller.planner.run import Event
 from controller.planner.step_view import NOT_READY
-from controller.planner.steps import OWNER_DELETED
 from kubeclient import NotFound, Object
 from kuberuntime import retry_on_conflict
 
@@ -28,14 +36,17 @@ def write_claim(control: NodeControl, action: WriteClaim) -> None:
             new = replace(new, cordons=1, before=found_on(obj.annotations, node.unschedulable))
         elif old and old.owner == new.owner:
             # A node that is past `Uncordon` may have been cordoned by someone else since.
-            theirs = old.before.unschedulable if old.step in CORDONED else node.unschedulable
-            cordons = old.cordons + (new.step in CORDONED and not node.unschedulable)
+            theirs = node.unschedulable and (old.before.unschedulable or old.step not in CORDONED)
+            # If someone has replaced our cordon, the node was schedulable in between.
+            was_open = not (theirs or has_our_cordon(obj))
+            cordons = old.cordons + (1 if new.step in CORDONED and was_open else 0)
             new = replace(new, cordons=cordons, before=replace(old.before, unschedulable=theirs))
         else:
             return  # It was released, or someone else was quicker. The watch will show that.
         if old and old.says(new) and (node.unschedulable or new.step not in CORDONED):
             return
-        control.patch(obj, claim_patch(old, _with_boot_id(new, node, action.reboots_by_job)))
+        new = _with_boot_id(new, node, action.reboots_by_job, action.awaits_job)
+        control.patch(obj, claim_patch(obj, new))
         if old is None:
             control.emit(obj, Event("Cordoned", f"Cordoned for the DaemonSetJob {new.owner}"))
 
@@ -47,15 +58,15 @@ def end_claim(control: NodeControl, action: EndClaim) -> None:
         old, seen = node.claim, action.node.claim
         if not (old and seen) or old.reason or (old.owner, old.uid) != (seen.owner, seen.uid):
             return
-        if old.step not in UNVERIFIED and action.reason != NOT_READY:
-            control.patch(obj, claim_patch(old, None))
+        if action.untouched or (old.step not in UNVERIFIED and action.reason != NOT_READY):
+            control.patch(obj, claim_patch(obj, None))
             control.emit(
                 obj, Event("BackInService", f"The DaemonSetJob {old.owner} is done with it")
             )
             return
         why = {"reason": action.reason, "message": action.message[:_LONGEST_MESSAGE]}
         new = replace(old, step=action.step or old.step, **why)
-        control.patch(obj, claim_patch(old, _with_boot_id(new, node, action.reboots_by_job)))
+        control.patch(obj, claim_patch(obj, _with_boot_id(new, node, action.reboots_by_job)))
         message = (
             f"Left out of service by the DaemonSetJob {old.owner}: {new.reason}: {new.message}"
         )
@@ -75,27 +86,41 @@ def apply_on_success(control: NodeControl, action: ApplyOnSuccess) -> None:
     _on_live_node(control, action.node, write)
 
 
-def end_abandoned_claims(control: NodeControl, cluster: Cluster, key: str) -> None:
-    """For the key of a DaemonSetJob that the cache lacks, or shows as being deleted."""
+def end_abandoned_claims(
+    control: NodeControl, cluster: Cluster, key: str, now: float
+) -> float | None:
+    """For the key of a DaemonSetJob that the cache lacks, or shows as being deleted.
+
+    A node that settles keeps its claim for that time, so that a replacement of the object goes on
+    from there. Returns the seconds until the next such claim is due.
+    """
     open_claims = [
         node
         for node in cluster.claimed_nodes()
         if node.claim and node.claim.owner == key and not node.claim.reason
     ]
     if not open_claims:
-        return
-    owner = control.read_owner(key)  # It may only be another shard's.
+        return None
+    owner, waits = control.read_owner(key), []  # It may only be another shard's.
     for node in open_claims:
-        if not (owner and node.claim and owner.uid == node.claim.uid) or owner.deletion_timestamp:
+        if owner and node.claim and owner.uid == node.claim.uid and not owner.deletion_timestamp:
+            continue
+        if node.claim and node.claim.settles_at > now:
+            waits.append(node.claim.settles_at - now)
+        else:
             end_claim(control, EndClaim(node, OWNER_DELETED, "the DaemonSetJob was deleted"))
+    return min(waits, default=None)
 
 
-def _with_boot_id(new: Claim, node: NodeFacts, reboots_by_job: bool) -> Claim:
+def _with_boot_id(
+    new: Claim, node: NodeFacts, reboots_by_job: bool, awaits_job: bool = False
+) -> Claim:
     """A step that may reboot the node notes the boot that it is to end, once."""
     old = node.claim
     if old is None:
         return replace(new, boot_id=node.boot_id)
-    begins_run = new.step is Step.RUN and not (new.reason or old.says(new))
+    is_taken_up = bool(old.reason) and awaits_job
+    begins_run = new.step is Step.RUN and (old.step is not Step.RUN or is_taken_up)
     begins_reboot = new.step is Step.REBOOT and old.step is not Step.REBOOT and not reboots_by_job
     return replace(new, boot_id=node.boot_id if begins_run or begins_reboot else old.boot_id)
 

@@ -57,6 +57,9 @@ class Pieces:
         began = (self.heading and self.heading.start_time) or news.start_time
         if (heading := _Heading(news.outcome, began, news.completion_time)) != self.heading:
             self.heading, self._unfinished = heading, news.unfinished
+        if self._unfinished and news.results:  # A result can come just after the run's end.
+            done = {node.id for node in news.results}
+            self._unfinished = [node for node in self._unfinished if node.id not in done]
         self._add(news.results)
 
     def read(self, pieces: Iterable[DaemonSetJobReport]) -> None:

@@ -3,7 +3,7 @@
 import msgspec
 import structlog
 
-from api.labels import API_VERSION, KIND
+from api.labels import API_VERSION, KIND, SEEN_ANNOTATION
 from api.status import Status
 from controller.planner.run import Event
 from informers import Informer
@@ -33,6 +33,22 @@ class StatusWriter:
         )
         self._informer.expect(stored)
         return stored
+
+    def mark(self, obj: Object) -> Object:
+        """Notes on the object that it has been seen. Raises `Conflict` as `write` does."""
+        metadata = {
+            "resourceVersion": obj.resource_version,
+            "annotations": {SEEN_ANNOTATION: obj.uid},
+        }
+        marked = self._owners.patch(
+            obj.name,
+            {"metadata": metadata},
+            obj.namespace,
+            timeout=_QUICK_SECONDS,
+            cancel=self._cancel,
+        )
+        self._informer.expect(marked)
+        return marked
 
     def read(self, obj: Object) -> Object:
         live = self._owners.get(obj.name, obj.namespace, cancel=self._cancel)

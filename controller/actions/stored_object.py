@@ -68,6 +68,13 @@ class StoredObject:
         self.progress_at = now + max(1, size / _PROGRESS_BYTES_PER_SECOND)
         self.write_at = max(self.write_at, now - _BURST_SECONDS) + size / _BYTES_PER_SECOND
 
+    def mark(self) -> None:
+        try:
+            self._advance(self._writer.mark(self.obj))
+        except Conflict:
+            self.confirm()
+            raise
+
     def confirm(self) -> None:
         """Raises `Conflict` unless the server has `obj`. The next pass then needs no watch."""
         live = self._writer.read(self.obj)

@@ -45,7 +45,11 @@ class Children:
         self.unconfirmed: dict[str, object] = {}
         #: How often in a row the server has refused a node's Job.
         self.refusals: dict[str, int] = {}
-        #: What no watch shows: the Pods that a drain waits for, and those that `blockedBy` matches.
+        #: By UID, the Pods whose Events must be read, and when each was found to be such.
+        self.unchecked: dict[str, tuple[PodFacts, float]] = {}
+        #: By node, the run and the attempt of a Job that only its Events tell of.
+        self.traces: dict[str, tuple[int, int]] = {}
+        #: What no watch shows: the Pods that a drain waits for, and those that block a node.
         self.drains: dict[str, DrainProgress] = {}
         self.blockers: dict[str, str] = {}
         #: Whether any change to a Node may matter, and not only one to its eligibility.
@@ -80,7 +84,8 @@ class Children:
             pods = tuple(pod for pod in pods if pod.job_uid not in foreign)
             jobs = tuple(filter(self._is_ours, jobs))
         drain, blocked_by = self.drains.get(name), self.blockers.get(name, "")
-        return Observed(self._nodes.get(name), jobs, pods, needs_live_read, drain, blocked_by)
+        node, traced = self._nodes.get(name), self.traces.get(name)
+        return Observed(node, jobs, pods, needs_live_read, drain, blocked_by, traced)
 
     def newest_job(self) -> JobFacts | None:
         with self._lock:
@@ -96,6 +101,26 @@ class Children:
         with self._lock:
             self.refusals[name] = self.refusals.get(name, 0) + 1
             self.changed.add(name)
+
+    def note_trace(self, name: str, run: int, attempt: int) -> None:
+        with self._lock:
+            self.traces[name] = run, attempt
+            self.changed.add(name)
+
+    def unchecked_pods(self) -> list[tuple[PodFacts, float]]:
+        with self._lock:
+            return list(self.unchecked.values())
+
+    def note_checked(self, pod: PodFacts, **changes: object) -> None:
+        """Applies what the Pod's Events have told."""
+        with self._lock:
+            self.unchecked.pop(pod.uid, None)
+            if pods := self.pods.get(pod.node):
+                self.pods[pod.node] = tuple(
+                    replace(each, unchecked_since=None, **changes) if each.uid == pod.uid else each
+                    for each in pods
+                )
+            self.changed.add(pod.node)
 
     def note_drain(self, name: str, progress: DrainProgress) -> None:
         with self._lock:
@@ -132,6 +157,8 @@ class Cluster:
         self._lock = threading.RLock()
         self._children: dict[tuple[str, str], Children] = {}
         self._next_sweep = 0.0
+        #: By UID, each unfinished Job and Pod as its informer last gave it.
+        self._last_seen: dict[str, JobFacts | PodFacts] = {}
 
     def track(self, owner: DaemonSetJob, placement: Callable[[NodeFacts], object]) -> Children:
         """From now on, an event that matters to `owner` marks its node and queues its key."""
@@ -167,33 +194,35 @@ class Cluster:
                 if (judge := children.placement) is None:
                     continue
                 follows = children.follows_nodes or children.owner.key in claimants
-                verdicts = [each and (judge(each), each.unreachable_since) for each in (old, new)]
+                verdicts = [
+                    each and (judge(each), each.unreachable_since, each.is_in_maintenance)
+                    for each in (old, new)
+                ]
                 if follows or verdicts[0] != verdicts[1]:
                     self._mark(children, node.name)
         for key in claimants:  # One that is gone has its claims ended.
             self._enqueue(key)
 
     def on_add(self, child: JobFacts | PodFacts) -> None:
-        with self._lock:
-            children = self._under(child.namespace, child.label)
-            if isinstance(child, PodFacts):
-                _put(children.pods, child)
-            else:
-                self._put_job(children, child)
-            self._mark(children, child.node)
+        self._note_seen(child)
+        self._add(child)
 
     def on_update(self, old: Child, new: Child) -> None:
         if (old.label, old.node) != (new.label, new.node):
             self.on_delete(old)
+        self._note_seen(new)
         # An orphan that looks unchanged may have been adopted here, and orphaned again since.
         if old != new or (isinstance(new, JobFacts) and not new.owner_uid):
-            self.on_add(new)
+            self._add(new)
 
     def on_delete(self, child: JobFacts | PodFacts) -> None:
         """The last state stays: it may be a node's result, or the cause of its failure."""
         now, key = self._now(), (child.namespace, child.label)
+        # A watch brings the state that it was deleted in. A relist repeats the last one seen.
+        if self._last_seen.pop(child.uid, None) is child and not child.deleted:
+            child = replace(child, missed=True)
         with self._lock:
-            self.on_add(replace(child, deleted=child.deleted or now, gone=now))
+            self._add(replace(child, deleted=child.deleted or now, gone=now))
             if not self._has_owner(*key):
                 self._drop_gone(key, before=now, names=[child.node])
             if now >= self._next_sweep:
@@ -205,13 +234,13 @@ class Cluster:
         """Counts a Job that a create returned, without waiting for the watch."""
         with self._lock:
             if self._find(job) is None:
-                self.on_add(replace(job, expected=self._now()))
+                self._add(replace(job, expected=self._now()))
 
     def amend(self, job: JobFacts, **changes: object) -> None:
         """Applies what a delete or an adoption did, without waiting for the watch."""
         with self._lock:
             if known := self._find(job):
-                self.on_add(replace(known, **changes))
+                self._add(replace(known, **changes))
 
     def begin_live_read(self, children: Children) -> Callable[[], None]:
         """Returns what to call once the handlers have had every event from before this call."""
@@ -227,14 +256,32 @@ class Cluster:
                         children.changed.add(name)
                 for job in expected:  # A relist has skipped its whole life.
                     if (known := self._find(job)) and known.expected:
-                        self.on_delete(replace(known, expected=None))
+                        self.on_delete(replace(known, expected=None, missed=True))
 
         return finish
+
+    def _note_seen(self, child: JobFacts | PodFacts) -> None:
+        if child.finished is None:
+            self._last_seen[child.uid] = child
+        else:
+            self._last_seen.pop(child.uid, None)
+
+    def _add(self, child: JobFacts | PodFacts) -> None:
+        with self._lock:
+            children = self._under(child.namespace, child.label)
+            if isinstance(child, PodFacts):
+                old = _put(children.pods, child)
+                if child.unchecked_since and not (old and (old.finished or old.disruption)):
+                    children.unchecked[child.uid] = child, self._now()
+            else:
+                self._put_job(children, child)
+            self._mark(children, child.node)
 
     def _put_job(self, children: Children, job: JobFacts) -> None:
         old = _put(children.jobs, job)
         if old is None:  # What is left of the attempts before it is of no more use.
             children.refusals.pop(job.node, None)
+            children.traces.pop(job.node, None)
             order = job.run, job.attempt
             _keep(children.jobs, job.node, lambda j: not j.gone or (j.run, j.attempt) >= order)
             uids = {each.uid for each in children.jobs[job.node]}
@@ -249,6 +296,9 @@ class Cluster:
         def is_kept(child: JobFacts | PodFacts) -> bool:
             return child.gone is None or child.gone > before
 
+        if not names:  # A standby reads no Events, and must not collect their Pods for ever.
+            kept = {pod.uid for pods in children.pods.values() for pod in pods}
+            children.unchecked = {k: v for k, v in children.unchecked.items() if k in kept}
         for name in names or {*children.jobs, *children.pods}:
             _keep(children.pods, name, is_kept)
             # A Pod that outlives its Job can still give that Job's result.

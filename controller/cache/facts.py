@@ -4,12 +4,14 @@ Facts hold no resourceVersion, so an update that changes nothing here compares e
 """
 
 from collections.abc import Mapping
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
 
 from api.claim import Claim, Step
+
+_CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 
 class Taint(msgspec.Struct, frozen=True, gc=False):
@@ -38,6 +40,15 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     def ready(self) -> bool:
         return self.ready_since is not None
 
+    @property
+    def is_in_maintenance(self) -> bool:
+        """Whether some DaemonSetJob is taking it through the steps."""
+        return self.claim is not None and not self.claim.reason
+
+    @property
+    def is_control_plane(self) -> bool:
+        return any(label in self.labels for label in _CONTROL_PLANE_LABELS)
+
 
 class Trigger(msgspec.Struct, frozen=True, gc=False):
     """What a Job was started for. It stands in for the status if that is lost."""
@@ -59,6 +70,8 @@ class _Child(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     #: When its deletion was asked for, and when it left the server.
     deleted: float | None = None
     gone: float | None = None
+    #: A relist found it gone, so it may have done anything since this state.
+    missed: bool = False
 
 
 class JobFacts(_Child, frozen=True, kw_only=True):
@@ -105,6 +118,14 @@ class JobFacts(_Child, frozen=True, kw_only=True):
         return replace(self, deleted=deleted, unrecorded=self.unrecorded and old.unrecorded)
 
 
+class Disruption(NamedTuple):
+    """What cut a Pod short."""
+
+    reason: str
+    message: str
+    exit_code: int = 0
+
+
 class PodFacts(_Child, frozen=True, kw_only=True):
     job_uid: str = ""
     phase: str = "Pending"
@@ -116,14 +137,16 @@ class PodFacts(_Child, frozen=True, kw_only=True):
     idle_since: float | None = None
     #: When it ended by itself. A script may exit with 0 on SIGTERM, so a deleted Pod never does.
     finished: float | None = None
+    #: The start of a successful script that the kubelet may have stopped, as for a failed probe.
+    #: Only an Event would say so. None once the Events have been read.
+    unchecked_since: float | None = None
     #: Why it cannot start, or why it failed.
     reason: str = ""
     message: str = ""
     exit_code: int = 0
     #: The end of its termination message. It may be secret, so only reports get it.
     output: str = ""
-    #: The reason and the message of its eviction or deletion, if that cut it short.
-    disruption: tuple[str, str] | None = None
+    disruption: Disruption | None = None
 
     @property
     def live(self) -> bool:
@@ -134,8 +157,10 @@ class PodFacts(_Child, frozen=True, kw_only=True):
         """Keeps what only an earlier event could tell: how it ended, and an orphan's Job."""
         if old.finished is not None:
             return replace(old, deleted=self.deleted, gone=self.gone)
-        disruption = old.disruption or self.disruption
-        return replace(self, disruption=disruption, job_uid=self.job_uid or old.job_uid)
+        pod = replace(self, began=self.began or old.began, job_uid=self.job_uid or old.job_uid)
+        if old.disruption:
+            pod = replace(pod, disruption=old.disruption, finished=None, unchecked_since=None)
+        return pod
 
 
 class DrainProgress(msgspec.Struct, frozen=True, gc=False):
@@ -161,8 +186,10 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
     #: There may be a Job or a Pod here that the watches have not shown.
     needs_live_read: bool = False
     drain: DrainProgress | None = None
-    #: A Pod on the node that matches `maintenance.blockedBy`.
+    #: What a Pod on the node keeps its maintenance waiting for, in words.
     blocked_by: str = ""
+    #: The run and the attempt of a Job that only its Events tell of.
+    traced: tuple[int, int] | None = None
 
     def pods_of(self, job: JobFacts) -> list[PodFacts]:
         return [pod for pod in self.pods if pod.job_uid == job.uid]

@@ -34,6 +34,8 @@ class WriteClaim(msgspec.Struct, frozen=True):
     claim: Claim
     #: The boot id that was stored before `Run` is the one that the reboot ends.
     reboots_by_job: bool = False
+    #: The step's Job has yet to be made.
+    awaits_job: bool = False
 
 
 class EndClaim(msgspec.Struct, frozen=True):
@@ -45,6 +47,8 @@ class EndClaim(msgspec.Struct, frozen=True):
     #: Where it is to be taken up, if that is further than the claim says.
     step: Step | None = None
     reboots_by_job: bool = False
+    #: No script has begun on the node, so it is put back even from `Run`.
+    untouched: bool = False
 
 
 class Evict(msgspec.Struct, frozen=True):

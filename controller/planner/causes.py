@@ -12,6 +12,7 @@ from controller.store.records import NodeRecord
 BACKOFF_LIMIT = "BackoffLimitExceeded"
 NODE_UNREACHABLE, JOB_VANISHED = "NodeUnreachable", "JobVanished"
 NODE_REBOOTED, POD_NOT_CREATED = "NodeRebooted", "PodNotCreated"
+RESULT_UNKNOWN = "ResultUnknown"
 _SUCCESS_POLICY = "SuccessPolicy"
 #: The Pod did not fail by itself.
 DISRUPTIONS = ("Evicted", "Preempted", "PodDeleted")
@@ -32,7 +33,7 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
     """
     pods = observed.pods_of(job)
     cut_short = any(pod.disruption and pod.phase != "Failed" for pod in pods)
-    if cut_short and is_success_unproven(job, observed):
+    if cut_short and is_success_unproven(job, observed) and not has_unchecked_pods(job, observed):
         return replace(job, succeeded=False, reason="")
     if job.finished is not None or job.deleted is None or not pods:
         return job
@@ -46,15 +47,33 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
 
 def is_success_unproven(job: JobFacts, observed: Observed) -> bool:
     """Whether a Job is complete, and too few of its Pods were seen to succeed by themselves."""
-    # The Go controller's Pods lack our label, and a success policy ends the Pods that remain.
-    if not (job.succeeded and job.revision) or job.reason == _SUCCESS_POLICY:
+    if not (job.succeeded and job.revision):  # The Go controller's Pods lack our label.
         return False
-    return len(_successes(job, observed)) < job.completions
+    if job.reason != _SUCCESS_POLICY:
+        return len(_successes(job, observed)) < max(1, job.completions)
+    # The policy deletes the Pods that remain. One that was evicted may have counted towards it.
+    cuts = [pod.disruption for pod in observed.pods_of(job) if pod.phase == "Succeeded"]
+    was_evicted = any(cut and cut.reason != "PodDeleted" for cut in cuts)
+    return was_evicted or not _successes(job, observed)
+
+
+def has_unchecked_pods(job: JobFacts, observed: Observed) -> bool:
+    """Whether a Pod's success awaits a look at its Events."""
+    return any(pod.unchecked_since for pod in observed.pods_of(job))
+
+
+def why_no_result(job: JobFacts | None, observed: Observed) -> str:
+    """Of a Job that is gone: `JobVanished` if it was seen to be deleted before its script ended."""
+    if job is None or job.missed:
+        return RESULT_UNKNOWN
+    pods = observed.pods_of(job)
+    is_told = all(pod.finished or pod.disruption or not (pod.began or pod.missed) for pod in pods)
+    return JOB_VANISHED if is_told and (pods or not job.had_pod) else RESULT_UNKNOWN
 
 
 def _successes(job: JobFacts, observed: Observed) -> list[float]:
     """When each of its Pods succeeded by itself."""
-    pods = observed.pods_of(job)
+    pods = (pod for pod in observed.pods_of(job) if not pod.unchecked_since)
     return [pod.finished for pod in pods if pod.finished and pod.phase == "Succeeded"]
 
 
@@ -73,6 +92,8 @@ def describe_failure(record: NodeRecord) -> str:
     """From the record alone, once the Job is gone."""
     if record.reason == JOB_VANISHED:
         return "its Job vanished twice before it gave a result"
+    if record.reason == RESULT_UNKNOWN:
+        return "its Job or its Pod was removed before its result was seen; the script may have run"
     if record.reason == GANG_FAILED:
         return "torn down, because another member failed"
     code = record.exit_code

@@ -24,6 +24,11 @@ class Eligibility(msgspec.Struct, frozen=True, gc=False):
     def selected(self) -> bool:
         return self is not UNSELECTED
 
+    @property
+    def matches(self) -> bool:
+        """Whether the node is one that the spec is for, even if it cannot take the Pod."""
+        return self.reason not in ("NotSelected", "NodeName", "NodeSelector", "NodeAffinity")
+
 
 _CONDITION_TAINTS = "node.kubernetes.io/"
 

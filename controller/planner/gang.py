@@ -60,7 +60,8 @@ def begin_attempt(rollout: Rollout) -> list[JobFacts]:
     for each in members:
         # A member's own failure stands until it has run again, as that of any node does.
         if (old := each.state.record).reason != GANG_FAILED:
-            records[each.id] = replace(records[each.id], reason=old.reason, exit_code=old.exit_code)
+            failure = {"reason": old.reason, "earlier_failure": old.earlier_failure}
+            records[each.id] = replace(records[each.id], exit_code=old.exit_code, **failure)
     objects = objects_of(rollout.owner, run.number, attempt)
     rollout.put_all(
         records,
@@ -98,7 +99,10 @@ def _follow_attempt(rollout: Rollout, gang: GangStatus, lost: list[tuple[str, No
         own = _first_failure(rollout, gang)
         _fail(rollout, gang, own or absent[0])
     elif absent and not (has_begun or rollout.run.retries or rollout.summary.under_way):
-        blank = {each.id: NodeRecord() for each in members.values()}
+        blank = {
+            each.id: NodeRecord(earlier_failure=each.state.record.earlier_failure)
+            for each in members.values()
+        }
         rollout.put_all(blank, gang=replace(gang, phase=GangPhase.PENDING))
     elif absent:
         _fail(rollout, gang, absent[0])
@@ -178,7 +182,9 @@ def _fail(rollout: Rollout, gang: GangStatus, first: FailedNode) -> None:
     message = f"Attempt {gang.attempt} failed on {first.name or 'a node'}: {first.message}"
     rollout.events.append(Event(GANG_FAILED, message, warning=True))
     failed = replace(gang, phase=GangPhase.FAILED, failed_first=first)
-    if rollout.spec.gang and rollout.run.retries < rollout.spec.max_retries:
+    reasons = {each.state.record.reason for each in members_of(rollout).values()}
+    has_retries = rollout.spec.gang and rollout.run.retries < rollout.spec.max_retries
+    if has_retries and causes.RESULT_UNKNOWN not in reasons:
         due = retry_time(rollout.run.retries + 1, rollout.now)
         waiting = {
             each.id: _waiting(each.state.record, due)

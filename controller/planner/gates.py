@@ -3,7 +3,7 @@
 import bisect
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from api.labels import approval
@@ -12,6 +12,7 @@ from controller.planner.causes import leftover
 from controller.planner.limits import (
     failures_left,
     max_parallel,
+    max_unavailable,
     next_in_line,
     present_stage,
     stage_number,
@@ -22,6 +23,7 @@ from controller.planner.run import (
     BUDGET_EXCEEDED,
     CREATE_REFUSED,
     GANG_FAILED,
+    NODES_UNAVAILABLE,
     OUT_OF_SERVICE,
     TEMPLATE_CHANGED,
     GangPhase,
@@ -53,9 +55,18 @@ def lock_hold(rollout: Rollout) -> Hold | None:
     return Hold(why.reason, message=why.message) if why else Hold("Lock")
 
 
+def may_cordon(rollout: Rollout) -> bool:
+    """Whether the nodes that have begun may still be taken out. `Check` can take any time."""
+    spec, summary = rollout.spec, rollout.summary
+    if spec.windows and next_opening(spec.windows, spec.time_zone, rollout.time) > rollout.time:
+        return False
+    lacks_slot = summary.down_after_turn and summary.slots_held > max_parallel(rollout)
+    return not lacks_slot and len(summary.unavailable) <= max_unavailable(rollout)
+
+
 def why_stopped(rollout: Rollout) -> str:
     """The outcome of a run that will start no more nodes, once its Jobs have finished."""
-    if failures_left(rollout) < 0 or rollout.lost_too_many:
+    if failures_left(rollout) < 0 or rollout.lost_too_many or rollout.failed_too_often:
         return BUDGET_EXCEEDED
     if rollout.pending and rollout.summary.out_of_service >= max_parallel(rollout):
         return OUT_OF_SERVICE
@@ -128,7 +139,8 @@ def _blocked(rollout: Rollout) -> Hold | None:
     message += f"; and {len(names) - len(first)} more" * (len(names) > len(first))
     if named := present_stage(rollout):
         message = f"Stage {named.name} waits for its nodes: {message}"
-    return Hold("Lock" if blocked[first[0]].reason == "Lock" else "Blocked", message=message)
+    reason = blocked[first[0]].reason
+    return Hold(reason if reason in ("Lock", NODES_UNAVAILABLE) else "Blocked", message=message)
 
 
 def _window(rollout: Rollout) -> Hold | None:
@@ -174,7 +186,8 @@ def _refusal(rollout: Rollout) -> Hold | None:
 
 def _budget(rollout: Rollout) -> Hold | None:
     """Each retry may yet fail. Until the budget could bear that, only retries start."""
-    if rollout.summary.retrying <= failures_left(rollout) or rollout.spec.gang:
+    can_bear = rollout.summary.retrying <= failures_left(rollout) and not rollout.keeps_failing
+    if can_bear or rollout.spec.gang:
         return None
     return Hold("Retries", room=_retries_in_line(rollout))
 
@@ -184,7 +197,36 @@ def _retries_in_line(rollout: Rollout) -> int:
 
 
 def _limit(rollout: Rollout) -> Hold:
-    return Hold("MaxParallel", room=max(0, max_parallel(rollout) - rollout.summary.slots_held))
+    room, down = max_parallel(rollout) - rollout.summary.slots_held, rollout.summary.down_after_turn
+    # Such a node also keeps the run in its topology domain.
+    is_idle = down and not (next_in_line(rollout) or rollout.summary.under_way)
+    if down and (room <= 0 or is_idle) and rollout.pending:
+        message = f"Nodes that are not Ready after their turn hold slots again: {_first(down)}"
+        return Hold(NODES_UNAVAILABLE, message=message)
+    return Hold("MaxParallel", room=max(0, room))
+
+
+def _unavailable(rollout: Rollout) -> Hold | None:
+    """A node that was left out of service is not held back, or it could never be repaired."""
+    if not rollout.spec.maintenance or rollout.inputs.problems or stage_number(rollout) == 0:
+        return None
+    unavailable, limit = rollout.summary.unavailable, max_unavailable(rollout)
+    count = len(unavailable)
+    for room, turn in enumerate(next_in_line(rollout)[: int(max_parallel(rollout))]):
+        count += 0 if turn.name in unavailable else 1
+        if count > limit:
+            message = (
+                f"maintenance.maxUnavailable is {limit}, and these nodes are unready or cordoned: "
+                f"{_first(unavailable)}"
+            )
+            return Hold(NODES_UNAVAILABLE, room, message=message)
+    return None
+
+
+def _first(names: Collection[str]) -> str:
+    first = heapq.nsmallest(3, names)
+    more = f" and {len(names) - len(first)} more" if len(names) > len(first) else ""
+    return ", ".join(first) + more
 
 
 def _interval(rollout: Rollout) -> Hold | None:
@@ -208,6 +250,7 @@ _GATES: tuple[Callable[[Rollout], Hold | None], ...] = (
     _refusal,
     _budget,
     _limit,
+    _unavailable,
     _interval,
 )
 #: Once a gang has begun, its other members follow as soon as they can.

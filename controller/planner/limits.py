@@ -22,12 +22,13 @@ def present_stage(rollout: Rollout) -> Stage | None:
 def next_in_line(rollout: Rollout) -> Sequence[Turn]:
     """The ready nodes of the present stage and topology domain."""
     summary, stage, domain = rollout.summary, stage_number(rollout), rollout.run.domain
-    if not rollout.spec.topology_key:
-        return summary.ready.get(Group(stage), ())
-    present = None if domain is None else Group(stage, domain)
+    first = min((each for each in summary.ready if each.stage == stage), default=None)
+    if first is None or not rollout.spec.topology_key:
+        return summary.ready[first] if first else ()
+    present = None if domain is None else Group(stage, first.goes_last, domain)
     is_busy = summary.under_way or summary.slots_held > summary.out_of_service
     if not (is_busy or (present and (present in summary.ready or summary.delayed[present]))):
-        present = min((each for each in summary.ready if each.stage == stage), default=None)
+        present = first
     return summary.ready.get(present, ()) if present else ()
 
 
@@ -37,6 +38,13 @@ def max_parallel(rollout: Rollout) -> float:
         members = max(1, rollout.summary.members[stage_number(rollout)])
         return min(limit, rollout.scaled_limit(stage.max_parallel, members, round_up=True))
     return limit
+
+
+def max_unavailable(rollout: Rollout) -> float:
+    settings, matching = rollout.spec.maintenance, rollout.summary.matching
+    if settings and settings.max_unavailable is not None:
+        return max(1, rollout.scaled_limit(settings.max_unavailable, matching, round_up=False))
+    return max(matching // 3, max_parallel(rollout))
 
 
 def failures_left(rollout: Rollout) -> float:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from api.rerun import last_request
 from api.status import GangStatus
 from api.types import DaemonSetJob
 from controller import store
@@ -11,16 +12,17 @@ from controller.cache.cluster import Children
 from controller.cache.facts import JobFacts, Trigger
 from controller.planner.eligibility import Placement
 from controller.planner.gang import members_of, objects_of
+from controller.planner.reruns import reset_nodes
+from controller.planner.restore import has_lost_status, has_stale_trigger, lost_status
 from controller.planner.rollout import Rollout
 from controller.planner.run import CREATE_REFUSED, Event, GangPhase, Inputs, Run
-from controller.planner.triggers import chosen_nodes
 from controller.store.records import NodePhase, NodeRecord
 
 
 def load(children: Children, placement: Placement, inputs: Inputs, now: datetime) -> Rollout:
     """Judges every node. Raises `UnreadableStatus`."""
     owner = children.owner
-    if record := owner.status.record:
+    if record := None if has_stale_trigger(owner) else owner.status.record:
         run, records = Run.stored_in(owner.status, record), store.decode(record)
     else:
         run, records = _first_run(owner, children.newest_job()), {}
@@ -32,15 +34,26 @@ def load(children: Children, placement: Placement, inputs: Inputs, now: datetime
             if each.phase is NodePhase.STARTING
         }
     rollout = Rollout(children, placement, run, records)
+    if record is None:
+        rollout.failed_nodes.clear()
     rollout.observe(inputs, now)
     if record is None and run.gang and len(members_of(rollout)) < run.gang.size:
         rollout.lost_members.append(("", NodeRecord(NodePhase.LOST)))
     if record is None and run.number:
-        rollout.events.append(Event("RunStarted", f"Run {run.number} started"))
-        rerun = owner.spec.rerun
-        if rerun and rerun.id == run.rerun_id and run.number > run.base:
-            rollout.reset(chosen_nodes(rollout, rerun))  # Their earlier Jobs do not count.
+        if not run.status_lost:
+            rollout.events.append(Event("RunStarted", f"Run {run.number} started"))
+        rerun = None if owner.spec.maintenance else owner.spec.rerun
+        if rerun and rerun.id == run.rerun_id and _was_begun_by_its_rerun_id(rollout):
+            reset_nodes(rollout, rerun)  # Their earlier Jobs do not count.
     return rollout
+
+
+def _was_begun_by_its_rerun_id(rollout: Rollout) -> bool:
+    """A run that the `rerun` command asks for keeps the id of the run before it."""
+    run = rollout.run
+    jobs = (job for each in rollout.nodes.values() for job in each.observed.jobs)
+    earlier = {job.trigger.rerun_id for job in jobs if job.trigger and job.run < run.number}
+    return run.number > run.base and run.rerun_id not in earlier
 
 
 def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
@@ -50,11 +63,15 @@ def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
     """
     spec, number = owner.spec, newest.run if newest else 1
     if newest and newest.step:
-        number += 1  # Its nodes begin again, and their Jobs need other names.
+        number += 1  # Nodes that begin again need other names for their Jobs.
+    request = last_request(owner)
+    if request and request.after_run >= number:  # Its run may have begun, and has left no Job.
+        number, newest = request.after_run + 1, None
     rerun_id = spec.rerun.id if spec.rerun else ""
     # A Job of version 1 does not say what began its run. If anything may have, earlier ones lapse.
-    ran_all_again = spec.run_id or (spec.rerun and not (spec.rerun.failed_only or spec.rerun.nodes))
-    trigger = Trigger(number if ran_all_again or spec.schedule else 1, spec.run_id, rerun_id)
+    ran_all_again = spec.run_id or (spec.rerun and spec.rerun.is_for_all)
+    base = number if ran_all_again or spec.schedule or request else 1
+    trigger = Trigger(base, spec.run_id, rerun_id)
     trigger = (newest and newest.trigger) or trigger
     run = Run(
         number=0 if spec.schedule else number,
@@ -66,6 +83,8 @@ def _first_run(owner: DaemonSetJob, newest: JobFacts | None) -> Run:
         last_start=datetime.fromtimestamp(newest.created, UTC) if newest else None,
         start_time=None if spec.schedule else owner.status.start_time,
     )
+    if has_lost_status(owner, newest):
+        run = replace(run, number=number, **lost_status(number))
     return _with_gang(run, owner, newest) if newest and newest.member and run.number else run
 
 

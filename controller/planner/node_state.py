@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes, step_state, steps
 from controller.planner.actions import Action
+from controller.planner.availability import Availability, availability_of
 from controller.planner.causes import Cause
 from controller.planner.node_view import NodeView, Policy
 from controller.planner.run import GANG_FAILED, TEARDOWNS
@@ -26,6 +27,8 @@ class Group(NamedTuple):
 
     #: From 1. Nodes that were left out of service come first, as stage 0.
     stage: int = 1
+    #: Their last maintenance failed before `Run`. Were they first, no run would get past them.
+    goes_last: bool = False
     #: The value of the label that `topologyKey` names.
     domain: str = ""
 
@@ -67,6 +70,8 @@ class NodeState(msgspec.Struct, frozen=True, gc=False):
     in_maintenance: bool = False
     #: When its step's time is up.
     until: float | None = None
+    #: Only under `maintenance`.
+    availability: Availability | None = None
     actions: tuple[Action, ...] = ()
 
 
@@ -80,10 +85,16 @@ def next_state(
         observed = step_state.without_past_reboot(observed, record)
         node = NodeView(record, observed, policy, now, read_at)
     state = _in_step(record, node) if record.in_step else _with_job(record, node)
-    spec = policy.spec
-    if not record.in_step and (node.claim or spec.writes_nodes or state.record.awaits_on_success):
+    spec, facts = policy.spec, observed.node
+    has_claim = facts and facts.claim
+    if not record.in_step and (has_claim or spec.writes_nodes or state.record.awaits_on_success):
         state = _around_maintenance(state, node)
-    return _placed(state, node) if node.claim or spec.stages or spec.topology_key else state
+    if facts and spec.maintenance:
+        found = availability_of(facts, state.record, node)
+        holds_slot = state.holds_slot or found.down_after_turn
+        state = replace(state, availability=found, holds_slot=holds_slot)
+    is_ordered = node.claim or record.goes_last or spec.stages or spec.topology_key
+    return _placed(state, node) if is_ordered else state
 
 
 def _with_job(record: NodeRecord, node: NodeView) -> NodeState:
@@ -182,7 +193,8 @@ def _around_maintenance(state: NodeState, node: NodeView) -> NodeState:
         return replace(state, ready=False, actions=actions, **busy)
     if claim and not is_due:
         return replace(state, holds_slot=True, out_of_service=True)
-    if is_due and not state.under_way and (cause := step_state.passed_over(node)).reason:
+    may_wait = is_due and not (state.under_way or record.member)
+    if may_wait and (cause := step_state.passed_over(node)).reason:
         why = {"reason": cause.reason, "message": cause.message}
         return replace(state, ready=False, passed_over=True, **why)
     return state
@@ -202,7 +214,8 @@ def _placed(state: NodeState, node: NodeView) -> NodeState:
         and Selector.from_spec(spec.stages[stage - 1].node_selector).matches(facts.labels)
     )
     is_taken_up = node.claim and state.status == PENDING
-    group = Group(0 if is_taken_up else stage, facts.labels.get(spec.topology_key, ""))
+    domain = facts.labels.get(spec.topology_key, "")
+    group = Group(0 if is_taken_up else stage, record.goes_last, domain)
     return replace(state, group=group, holds_stage=holds_stage)
 
 
@@ -237,6 +250,9 @@ def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple
             return FAILED, _failure(record, job, node)
         case Phase.RUNNING if job is None or job.running or job.finished:
             return ACTIVE, node.obstacle
+        case Phase.PENDING if _earlier_failure_stands(record, node):
+            why = f", and {eligibility.message}" if eligibility.message else ""
+            return FAILED, Cause(record.earlier_failure, f"failed in an earlier run{why}")
     if eligibility.reason:
         status = PENDING if record.reason else SKIPPED if eligibility.selected else ""
         return status, Cause(eligibility.reason, eligibility.message)
@@ -248,6 +264,13 @@ def _describe(record: NodeRecord, job: JobFacts | None, node: NodeView) -> tuple
     if record.phase is Phase.RETRYING:
         return PENDING, Cause("WaitingToRetry", causes.describe_failure(record))
     return PENDING, Cause("Starting" if record.phase is Phase.STARTING else "")
+
+
+def _earlier_failure_stands(record: NodeRecord, node: NodeView) -> bool:
+    """Whether the run has ended without the node, and is not about to reopen for it."""
+    if not record.earlier_failure or node.policy.is_open or node.is_deleted:
+        return False
+    return bool(node.eligibility.reason) or not node.policy.reopens
 
 
 def _failure(record: NodeRecord, job: JobFacts | None, node: NodeView) -> Cause:

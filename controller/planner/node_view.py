@@ -15,6 +15,8 @@ from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
 POD_GRACE = 5
 #: How long a created Job may go unseen by the watch before a live read looks for it.
 EXPECTATION_SECONDS = 60
+#: How long the Pod of a script that never began gets to go, before its node stays cordoned.
+LAST_POD_SECONDS = 120
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -48,6 +50,12 @@ class Policy(msgspec.Struct, frozen=True):
     on_success: OnSuccess | None
     #: Whether a node that has begun may go on to be cordoned.
     may_claim: bool
+    #: A control-plane node that is down, and not by this run's doing.
+    control_plane_down: str
+    #: Whether the status was lost, so that only the claims tell which nodes may go on.
+    status_lost: bool
+    #: The run has ended, and would go on for a node that can run.
+    reopens: bool
     started: float
     #: The phase and the number of the gang's latest attempt.
     gang_phase: str
@@ -134,12 +142,26 @@ class NodeView:
     def may_finish(self, job: JobFacts) -> bool:
         """Pods outlive a Job that is deleted in the background, or with `--cascade=orphan`."""
         pods = () if self.is_deleted else self.observed.pods_of(job)
-        return job.deleted is None or any(pod.live and pod.deleted is None for pod in pods)
+        if job.deleted is None or causes.has_unchecked_pods(job, self.observed):
+            return True
+        return any(pod.live and pod.deleted is None for pod in pods)
 
     def awaits_pods(self, job: JobFacts) -> bool:
-        """Of a complete Job: an event may yet show that its Pod was cut short."""
-        unproven = causes.is_success_unproven(job, self.observed)
-        return unproven and self._read_at < (job.finished or 0) + POD_GRACE
+        """Of a complete Job: an event may yet show how its Pod ended."""
+        if not causes.is_success_unproven(job, self.observed):
+            return False
+        is_read = self.all_seen and self.is_past((job.finished or 0) + POD_GRACE)
+        return not is_read or causes.has_unchecked_pods(job, self.observed)
+
+    def is_unproven(self, job: JobFacts) -> bool:
+        """Of a complete Job: nothing shows that its script ended by itself, and nothing will."""
+        return causes.is_success_unproven(job, self.observed) and not self.awaits_pods(job)
+
+    @property
+    def awaits_control_plane(self) -> bool:
+        """Whether taking this node out could cost the control plane its quorum."""
+        node, down = self.observed.node, self.policy.control_plane_down
+        return bool(down and node and node.is_control_plane and not self.claim)
 
     def is_inherited(self, record: NodeRecord) -> bool:
         """Of a start: another process stored it, so its Job may have come and gone unseen."""
@@ -181,6 +203,8 @@ class NodeView:
         ends: list[float] = [self.waiting_since + POD_GRACE] if self.is_unwanted else []
         if record.phase in UNDER_WAY and job and job.finished:
             ends.append(job.finished + POD_GRACE)
+        if record.untouched and record.phase in FINISHED and (since := self.leftovers_since):
+            ends.append(since + LAST_POD_SECONDS)
         if timeout := self.stuck_timeout:
             silent = self.unreachable_since if record.out_of_service else None
             unchanged = record.awaits_on_success and max(record.since, self.policy.started)
@@ -218,7 +242,7 @@ class NodeView:
             return UNSELECTED
         if not (self.claim and self.claim.reason):
             return ELIGIBLE if self.claim else self.policy.placement(node)
-        if node.ready and self.policy.spec.maintenance:
+        if self.policy.spec.maintenance and (node.ready or not self.claim.has_failed):
             return ELIGIBLE
         why = f"was left out of service in {self.claim.step} ({self.claim.reason})"
         return Eligibility("OutOfService", why + (", and is not Ready" * (not node.ready)), True)

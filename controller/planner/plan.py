@@ -5,31 +5,35 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from api.claim import Step
 from api.spec import Maintenance
 from api.status import GangObjects, Waiting
 from controller.cache.facts import JobFacts, NodeFacts
 from controller.planner import steps
-from controller.planner.actions import NodeAction, Resume, Start
+from controller.planner.actions import Action, NodeAction, Resume, Start, WriteClaim
 from controller.planner.deadline import deadline
 from controller.planner.gang import begin_attempt, unused_objects
-from controller.planner.gates import Hold, lock_hold, strictest_hold, why_stopped
+from controller.planner.gates import Hold, lock_hold, may_cordon, strictest_hold, why_stopped
 from controller.planner.limits import (
     next_in_line,
 )
-from controller.planner.node_state import SUCCEEDED
+from controller.planner.node_state import SKIPPED, SUCCEEDED
 from controller.planner.pinning import pin
 from controller.planner.rollout import Rollout
 from controller.planner.run import (
     BETWEEN_ATTEMPTS,
     COMPLETE,
     NODES_FAILED,
+    NODES_LOST,
+    NODES_SKIPPED,
     OUT_OF_SERVICE,
     SCHEDULED,
+    STATUS_LOST,
     GangPhase,
 )
 from controller.planner.stages import assign_stages
-from controller.planner.status import timestamp
-from controller.planner.triggers import next_tick_due, takes_late_nodes
+from controller.planner.status import status_lost_message, timestamp
+from controller.planner.triggers import next_tick_due
 from controller.store.records import NodePhase
 
 # These bound how long one object holds a worker. The writes bring the pass that does the rest.
@@ -72,6 +76,9 @@ def plan(rollout: Rollout) -> Plan:
     # The stored time was taken before its create was sent, and the interval counts from after.
     if rollout.spec.start_interval_seconds and inputs.last_create and rollout.run.last_start:
         rollout.update(last_start=max(rollout.run.last_start, inputs.last_create))
+    down = min(rollout.summary.control_plane_down, default="")
+    if down != rollout.run.control_plane_down:
+        rollout.update(control_plane_down=down)
     assign_stages(rollout)
     _end_if_finished(rollout)
     _keep_settings(rollout)
@@ -83,12 +90,14 @@ def plan(rollout: Rollout) -> Plan:
     starts, deletes = _fill_slots(rollout, int(min(hold.room, MOST_WRITES)) * may_write)
     if hold.room and rollout.spec.start_interval_seconds:
         hold = strictest_hold(rollout)
-    rollout.waiting = _waiting(hold)
+    rollout.waiting = _waiting(rollout, hold)
     summary, expiry = rollout.summary, _expiry(rollout)
     states = summary.with_actions.values() if may_write else ()
     deletes += [job for state in states for job in state.deletes]
     may_act = inputs.allowed and inputs.retry_in <= 0
     actions = [action for state in states for action in state.actions if may_act][:MOST_WRITES]
+    if any(map(_is_cordon, actions)) and not may_cordon(rollout):
+        actions = [action for action in actions if not _is_cordon(action)]  # They soon go back.
     starts += [action for action in actions if isinstance(action, Start)]
     moments = [deadline(rollout), expiry, hold.until]
     moments += [
@@ -122,18 +131,36 @@ def _end_if_finished(rollout: Rollout) -> None:
     under_way = rollout.summary.under_way or rollout.deleted
     if not run.is_open or under_way or inputs.problems or not inputs.checked:
         return
+    counts = rollout.summary.counts
     if stopped := why_stopped(rollout):
-        rollout.end(SCHEDULED if run.returns_to == SCHEDULED else stopped)
+        waits_on = run.returns_to == SCHEDULED or (run.status_lost and not rollout.pending)
+        rollout.end(run.returns_to if waits_on else stopped)
     elif rollout.pending:
         return
-    elif run.returns_to and rollout.summary.counts[SUCCEEDED] < rollout.desired:
+    elif run.status_lost and 0 < counts[SUCCEEDED] == counts.total():
+        rollout.update(only_from=0, returns_to="")  # Nothing is unknown any more.
+        rollout.end(_outcome(rollout))
+    elif run.status_lost or (run.returns_to and counts[SUCCEEDED] < rollout.desired):
         rollout.end(run.returns_to)
-    elif rollout.summary.excluded and takes_late_nodes(rollout):
+    elif rollout.summary.excluded and rollout.takes_late_nodes:
         rollout.update(only_from=0)  # These came late, and would reopen the run at once.
-    elif rollout.failed or run.gang_phase not in ("", GangPhase.PENDING, GangPhase.SUCCEEDED):
-        rollout.end(NODES_FAILED)
     else:
-        rollout.end(OUT_OF_SERVICE if rollout.summary.claimed else COMPLETE)
+        rollout.end(_outcome(rollout))
+
+
+def _outcome(rollout: Rollout) -> str:
+    """How a run ends that has no more nodes to start."""
+    run, summary = rollout.run, rollout.summary
+    gang_failed = run.gang_phase not in ("", GangPhase.PENDING, GangPhase.SUCCEEDED)
+    if rollout.failed or summary.failed_before or gang_failed:
+        return NODES_FAILED
+    if summary.claimed:
+        return OUT_OF_SERVICE
+    if summary.counts[SUCCEEDED]:
+        return COMPLETE
+    if run.nodes_lost:
+        return NODES_LOST
+    return NODES_SKIPPED if summary.counts[SKIPPED] else COMPLETE
 
 
 def _keep_settings(rollout: Rollout) -> None:
@@ -148,9 +175,14 @@ def _keep_settings(rollout: Rollout) -> None:
         rollout.update(stopped=False)
 
 
-def _waiting(hold: Hold) -> Waiting | None:
-    is_shown = hold.message and not hold.room
-    return Waiting(hold.reason, hold.message, timestamp(hold.until)) if is_shown else None
+def _waiting(rollout: Rollout, hold: Hold) -> Waiting | None:
+    if hold.message and not hold.room:
+        return Waiting(hold.reason, hold.message, timestamp(hold.until))
+    return Waiting(STATUS_LOST, status_lost_message(rollout)) if rollout.run.status_lost else None
+
+
+def _is_cordon(action: Action) -> bool:
+    return isinstance(action, WriteClaim) and action.claim.step is Step.CORDON
 
 
 def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFacts]]:
@@ -182,9 +214,8 @@ def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFact
 def _begin_maintenance(rollout: Rollout, node: NodeFacts, settings: Maintenance) -> None:
     record, run = rollout.nodes[node.name].state.record, rollout.run
     rollout.update(last_start=rollout.time, pinned=run.pinned or pin(rollout.settings))
-    rollout.put(
-        node.name, steps.begin(record, node, settings, run.revision, run.number, rollout.now)
-    )
+    work = rollout.owner.uid, run.revision, run.number
+    rollout.put(node.name, steps.begin(record, node.claim, settings, *work, rollout.now))
 
 
 def _start(rollout: Rollout, node: NodeFacts) -> Start:

@@ -2,10 +2,11 @@
 
 from api.claim import Step
 from api.report import LONGEST_MESSAGE, LOST, SUPERSEDED, NodeReport
-from controller.planner.node_state import ACTIVE, PENDING, SKIPPED
+from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED
 from controller.planner.rollout import Result, Rollout
 from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED, GangPhase, RunReport
 from controller.planner.status import timestamp
+from controller.store.records import FINISHED
 from controller.store.records import NodePhase as Phase
 
 # The next run waits for a gang, and begins in the pass that would have ended the gang's own.
@@ -61,7 +62,7 @@ def _finished(rollout: Rollout, key: str, result: Result) -> NodeReport:
 
 def _unfinished(rollout: Rollout) -> list[NodeReport]:
     # A node that is pending after a run that ran to its end came late.
-    wanted = (SKIPPED,) if rollout.run.ran_to_its_end else (SKIPPED, PENDING, ACTIVE)
+    wanted = (SKIPPED, FAILED) if rollout.run.ran_to_its_end else (SKIPPED, FAILED, PENDING, ACTIVE)
     return [
         NodeReport(
             name=name,
@@ -74,4 +75,5 @@ def _unfinished(rollout: Rollout) -> list[NodeReport]:
         )
         for name, judged in rollout.nodes.items()
         if (state := judged.state).status in wanted and judged.id and not state.excluded
+        if state.record.phase not in FINISHED
     ]

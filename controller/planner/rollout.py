@@ -14,7 +14,7 @@ from api.spec import Spec
 from api.status import FailedNode, Waiting
 from api.validation import scaled
 from controller.cache.cluster import Children
-from controller.cache.facts import Observed
+from controller.cache.facts import JobFacts, NodeFacts, Observed
 from controller.planner.causes import BACKOFF_LIMIT
 from controller.planner.eligibility import Placement
 from controller.planner.node_state import (
@@ -27,11 +27,13 @@ from controller.planner.node_state import (
 )
 from controller.planner.node_view import Policy
 from controller.planner.pinning import read_pinned, settings_of
-from controller.planner.run import TEARDOWNS, Event, GangPhase, Inputs, Run, RunReport
+from controller.planner.run import STATUS_LOST, TEARDOWNS, Event, GangPhase, Inputs, Run, RunReport
 from controller.planner.summary import RolloutSummary, Turn
 from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
 
+#: Without `maxFailed`, a run stops once this many nodes have failed with no success between them.
+MOST_FAILURES_IN_A_ROW = 10
 _MOST_FAILED_NODES = 20
 _NO_RECORD = NodeRecord()
 
@@ -110,6 +112,9 @@ class Rollout:
         self._policy: Policy | None = None
         self._read_at = 0.0
         self._saw_success = False
+        #: The successes and first failures that have yet to be counted in a row: the time, whether
+        #: it is a success, and whether it is that of a retry.
+        self._new_results: list[tuple[float, bool, bool]] = []
 
     def observe(self, inputs: Inputs, now: datetime) -> None:
         """Judges the nodes that events have marked, and those whose timer or live read is over."""
@@ -130,16 +135,14 @@ class Rollout:
         self._judge_name(name, judged.observed, self._current_policy())
 
     def end(self, outcome: str) -> None:
-        ending = {"completion_time": self.stamp, "ended_generation": self.owner.generation}
+        ending: dict[str, Any] = {"ended_generation": self.owner.generation}
+        ending["completion_time"] = None if outcome == STATUS_LOST else self.stamp
+        if not self.run.status_lost:
+            ending |= {"only_from": 0, "returns_to": ""}
         gang = self.run.gang
         if gang and gang.phase in (GangPhase.RUNNING, GangPhase.RETRYING):
             gang = replace(gang, phase=GangPhase.FAILED, retry_time=None)
-        self.update(outcome=outcome, only_from=0, returns_to="", gang=gang, **ending)
-
-    def reset(self, ids: Iterable[str] | None, **fields: Any) -> None:
-        """Makes the nodes with these ids, or all, pending again in a run with these fields."""
-        pending = NodeRecord(run=0 if ids is None else fields.get("number", self.run.number))
-        self.put_all(dict.fromkeys(self.records if ids is None else ids, pending), **fields)
+        self.update(outcome=outcome, gang=gang, **ending)
 
     def put_all(self, records: Mapping[str, NodeRecord], **fields: Any) -> None:
         """Changes the run and these records, by node id, before any node is judged by them."""
@@ -174,6 +177,10 @@ class Rollout:
     def may_begin_run(self) -> bool:
         is_busy = self.summary.in_maintenance or self.run.gang_phase == GangPhase.RUNNING
         return self.may_start and not is_busy
+
+    @property
+    def takes_late_nodes(self) -> bool:
+        return self.spec.reopens and not self.run.gang and self.may_start
 
     @property
     def pinned(self) -> Spec:
@@ -211,6 +218,17 @@ class Rollout:
         budget = self.scaled_limit(self.spec.failure_budget, nodes, round_up=False)
         return run.nodes_lost_in_a_row > budget
 
+    @property
+    def keeps_failing(self) -> bool:
+        """Whether the default limit on failures in a row is reached."""
+        in_a_row = self.run.failed_in_a_row or 0
+        return in_a_row >= MOST_FAILURES_IN_A_ROW and self.spec.failure_budget is None
+
+    @property
+    def failed_too_often(self) -> bool:
+        """Whether that limit stops the run, since no retry is left that could succeed."""
+        return self.keeps_failing and bool(self.pending) and not self.summary.retrying
+
     def scaled_limit(self, limit: int | str | None, nodes: int, *, round_up: bool) -> float:
         """A limit of the spec, as a number of nodes."""
         if limit is None or self.inputs.problems:
@@ -237,6 +255,17 @@ class Rollout:
         for key in sorted(self.deleted):
             self._judge_deleted(key, policy)
             self._restart_count_of_losses()
+        if self._new_results:
+            self._count_failures_in_a_row()
+
+    def _count_failures_in_a_row(self) -> None:
+        """In the order of their times: after a restart, many results come at once."""
+        results, self._new_results = sorted(self._new_results, key=lambda each: each[0]), []
+        for _, succeeded, is_retry in results:
+            if not succeeded:
+                self.run = replace(self.run, failed_in_a_row=(self.run.failed_in_a_row or 0) + 1)
+            elif self.run.failed_in_a_row and (is_retry or not self.failed_too_often):
+                self.run = replace(self.run, failed_in_a_row=None)
 
     def _restart_count_of_losses(self) -> None:
         """After a success. It waits until the totals are whole, as a percentage needs them."""
@@ -253,7 +282,7 @@ class Rollout:
                 self.deleted[old.id] = name
         record = self.records.get(key, _NO_RECORD)
         is_bare = record is _NO_RECORD and observed == Observed(node)
-        if is_bare and not (node and (node.claim or policy.placement(node).selected)):
+        if is_bare and not (node and _matters(node, policy)):
             return
         state = next_state(record, observed, policy, self.now, self._read_at)
         turn = None
@@ -314,6 +343,8 @@ class Rollout:
             self.results[key] = Result(name, observed, state, is_new)
         if after.vanished > before.vanished:
             self.vanished.append(name)
+        if after.phase is not before.phase and self.spec.failure_budget is None:
+            self._note_result(before, after, job)
         if before.in_step:
             self._record_step(before, after)
         elif job and job.finished and after.phase is not before.phase:
@@ -326,6 +357,16 @@ class Rollout:
             says_more = known is not None and known.reason == BACKOFF_LIMIT != state.reason
             if says_more or (known is None and len(self.failed_nodes) < _MOST_FAILED_NODES):
                 self.failed_nodes[key] = FailedNode(name, state.reason, state.message, key)
+        elif after.earlier_failure and state.status != FAILED:
+            self.failed_nodes.pop(key, None)
+
+    def _note_result(self, before: NodeRecord, after: NodeRecord, job: JobFacts | None) -> None:
+        succeeded = after.phase is Phase.SUCCEEDED
+        failed = after.phase is Phase.LOST or bool(after.reason and not before.reason)
+        if (succeeded or failed) and self.run.is_open and not after.member:
+            self._new_results.append(
+                ((job and job.finished) or self.now, succeeded, bool(before.reason))
+            )
 
     def _record_step(self, before: NodeRecord, after: NodeRecord) -> None:
         if before.step and (after.step is not before.step or not after.in_step):
@@ -373,7 +414,17 @@ class Rollout:
             and run.is_open
             and self.may_start
             and not (run.held or run.stopped),
+            control_plane_down=run.control_plane_down,
+            status_lost=run.status_lost,
+            reopens=run.ran_to_its_end and self.takes_late_nodes,
             started=inputs.started,
             gang_phase=run.gang_phase,
             gang_attempt=run.gang.attempt if run.gang else 0,
         )
+
+
+def _matters(node: NodeFacts, policy: Policy) -> bool:
+    """Whether a node that has no record and no Job needs a state all the same."""
+    if node.claim or policy.placement(node).selected:
+        return True
+    return bool(policy.spec.maintenance) and node.is_control_plane

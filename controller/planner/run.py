@@ -24,6 +24,14 @@ GANG_FAILED = "GangFailed"
 #: Some nodes were rerun before the schedule's first tick, which the others still wait for.
 SCHEDULED = "Scheduled"
 
+#: No node succeeded, since those that match were skipped, or were deleted under their Pods.
+NODES_SKIPPED, NODES_LOST = "NodesSkipped", "NodesLost"
+#: The object has run before, and its status does not say on which nodes. None of them begins.
+STATUS_LOST = "StatusLost"
+
+#: A reason for waiting.
+NODES_UNAVAILABLE = "NodesUnavailable"
+
 #: Not an outcome, but the reason that a status shows while the server refuses Jobs.
 CREATE_REFUSED = "CreateRefused"
 
@@ -68,6 +76,8 @@ class Run(Record, frozen=True):
     held: bool = False
     #: It will start no more nodes, as when the failure budget is exceeded.
     stopped: bool = False
+    #: A control-plane node that is down, and not by this run's doing.
+    control_plane_down: str = ""
     gang: GangStatus | None = None
 
     @classmethod
@@ -102,7 +112,12 @@ class Run(Record, frozen=True):
 
     @property
     def ran_to_its_end(self) -> bool:
-        return self.outcome in (COMPLETE, NODES_FAILED)
+        return self.outcome in (COMPLETE, NODES_FAILED, NODES_SKIPPED, NODES_LOST)
+
+    @property
+    def status_lost(self) -> bool:
+        """It stays so, however a run ends, until every node has succeeded or all are run again."""
+        return self.returns_to == STATUS_LOST
 
 
 class Denial(msgspec.Struct, frozen=True):

@@ -65,9 +65,9 @@ def _kept_stage(rollout: Rollout, state: NodeState) -> int:
     return 0 if cannot and stages[number - 1].nodes is not None else number
 
 
-def _preference(node: Judged) -> tuple[bool, bool, bool, str]:
+def _preference(node: Judged) -> tuple[bool, bool, bool, bool, str]:
     """A stage with few places takes nodes that have begun, and then those that can."""
     state = node.state
     cannot = state.status == SKIPPED or state.excluded
     has_begun = state.record.phase is not NodePhase.PENDING or (state.is_claimed and not cannot)
-    return not has_begun, cannot, state.passed_over, state.group.domain
+    return not has_begun, cannot, state.passed_over, state.record.goes_last, state.group.domain

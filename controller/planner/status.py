@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from api.rerun import open_request
 from api.status import ActiveNode, Condition, Status
 from controller.planner import run as outcomes
 from controller.planner.limits import (
     present_stage,
 )
 from controller.planner.node_state import ACTIVE, PENDING, SKIPPED, SUCCEEDED
-from controller.planner.rollout import Rollout
+from controller.planner.rollout import MOST_FAILURES_IN_A_ROW, Rollout
 from controller.planner.run import Event
+from controller.planner.step_state import PRINTED
 
 _NAMED = 3
 _MOST_ACTIVE_NODES = 20
@@ -41,6 +43,8 @@ _CAUSES = {
     "until that node returns or is deleted",
     outcomes.DEADLINE_EXCEEDED: "The run took longer than activeDeadlineSeconds",
     outcomes.ABORTED: "The run was aborted",
+    outcomes.NODES_SKIPPED: "No node could run",
+    outcomes.NODES_LOST: "No node succeeded",
     outcomes.GANG_FAILED: "A node failed before the gang could begin",
     outcomes.TEMPLATE_CHANGED: "The template changed during the run, and waits for the next tick",
 }
@@ -89,8 +93,12 @@ def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
         events.append(Event("JobVanished", message, warning=True))
     known = {each.id for each in stored.failed_nodes or ()}
     if new := [each for each in status.failed_nodes or () if each.id not in known]:
-        failures = [f"{each.name} ({each.reason}: {each.message})" for each in new]
+        failures = [f"{e.name} ({e.reason}: {e.message.partition(PRINTED)[0]})" for e in new]
         events.append(Event("NodeFailed", f"Failed on {_some(failures, len(new))}", warning=True))
+    if rollout.run.status_lost and not (
+        stored.record and stored.record.returns_to == outcomes.STATUS_LOST
+    ):
+        events.append(Event(outcomes.STATUS_LOST, status_lost_message(rollout), warning=True))
     if now := status.condition(status.phase):  # Complete, Failed or Suspended.
         before = stored.condition(status.phase)
         repeated = before and (now.type == "Complete" or before.reason == now.reason)
@@ -100,6 +108,15 @@ def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
             reason = "Completed" if now.type == "Complete" else now.reason
             events.append(Event(reason, now.message, warning=now.type == "Failed"))
     return events
+
+
+def status_lost_message(rollout: Rollout) -> str:
+    owner, left_out = rollout.owner, _left_out(rollout)
+    return (
+        "This object has run before, and its status is missing or out of date, so no node begins. "
+        "Restore the status, or run every node (or those named by --node) with: "
+        f"daemonsetjob rerun {owner.name} -n {owner.namespace}"
+    ) + (f"; {left_out}" if left_out else "")
 
 
 def duration(seconds: float) -> str:
@@ -134,13 +151,16 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
     spec, inputs, run = rollout.spec, rollout.inputs, rollout.run
     stopped = run.outcome in outcomes.TEARDOWNS
     stopped_since_last_edit = stopped and run.ended_generation == rollout.owner.generation
+    if open_request(rollout.owner, run.number) and not spec.abort:
+        stopped_since_last_edit = False
     if not inputs.allowed and (names := sorted(rollout.summary.in_maintenance)):
         message = "This namespace may no longer change nodes; allow it again, or release"
         return _Headline("Failed", outcomes.NOT_ALLOWED, f"{message} {_some(names, len(names))}")
     if inputs.problems and not stopped_since_last_edit:
         reason = "InvalidSpec" if inputs.allowed or not spec.writes_nodes else outcomes.NOT_ALLOWED
         return _Headline("Failed", reason, inputs.problems)
-    if run.outcome not in ("", outcomes.SCHEDULED) and (not run.held or stopped_since_last_edit):
+    has_result = run.outcome not in ("", outcomes.SCHEDULED, outcomes.STATUS_LOST)
+    if has_result and (not run.held or stopped_since_last_edit):
         return (_success if run.outcome == outcomes.COMPLETE else _failure)(rollout, late)
     if spec.abort:
         return _Headline("Failed", outcomes.ABORTED, "Nothing starts while spec.abort is true")
@@ -153,6 +173,8 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
         return _Headline("Running", "WaitingForNodes", message)
     if run.held and run.gang_phase == outcomes.GangPhase.RUNNING:
         return _Headline("Running", "WaitingForNodes", "The next run waits for the gang to end")
+    if run.outcome == outcomes.STATUS_LOST:
+        return _Headline("Pending", outcomes.STATUS_LOST, status_lost_message(rollout))
     if not run.is_open:
         return _Headline("Scheduled", "", "")
     if inputs.refusal and (rollout.pending or rollout.summary.in_maintenance):
@@ -169,8 +191,7 @@ def _success(rollout: Rollout, late: int) -> _Headline:
     if not desired:
         reason, message = "NoMatchingNodes", "No node is eligible"
     if skipped:
-        first = [f"{name} {skipped[name].message}" for name in heapq.nsmallest(_NAMED, skipped)]
-        message += f"; {len(skipped)} skipped: {_some(first, len(skipped))}"
+        message += f"; {_skipped(rollout)}"
     if rollout.run.nodes_lost:
         reason, message = "NodesLost", f"{message}; {_losses(rollout)}"
     return _Headline("Complete", reason, message)
@@ -181,12 +202,23 @@ def _failure(rollout: Rollout, late: int) -> _Headline:
     parts = [_CAUSES.get(outcome, ""), _gang_failure(rollout)]
     if outcome == outcomes.OUT_OF_SERVICE and rollout.summary.claimed:
         parts = ["Nodes that were left out of service keep their slots"]
+    if outcome == outcomes.BUDGET_EXCEEDED and rollout.keeps_failing:
+        parts = [f"{MOST_FAILURES_IN_A_ROW} nodes failed in a row, the limit without maxFailed"]
+    if outcome in (outcomes.NODES_SKIPPED, outcomes.NODES_LOST):
+        parts.append(_skipped(rollout))
     if rollout.failed:
         failed = [f"{each.name} ({each.reason})" for each in rollout.failed_nodes.values()]
         names = f": {_some(failed, rollout.failed)}" if failed else ""
         parts.append(f"{rollout.failed} of {_nodes(rollout.desired - late)} failed{names}")
     parts += [_losses(rollout), f"{pending} never started" if pending else "", _left_out(rollout)]
-    return _Headline("Failed", outcome, "; ".join(filter(None, [*parts, rollout.inputs.problems])))
+    message = "; ".join(filter(None, [*parts, rollout.inputs.problems]))
+    return _Headline("Failed", outcome, message or "The nodes that failed have been deleted")
+
+
+def _skipped(rollout: Rollout) -> str:
+    skipped = rollout.summary.skipped
+    first = [f"{name} {skipped[name].message}" for name in heapq.nsmallest(_NAMED, skipped)]
+    return f"{len(skipped)} skipped: {_some(first, len(skipped))}" if skipped else ""
 
 
 def _gang_failure(rollout: Rollout) -> str:

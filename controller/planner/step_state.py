@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from api.claim import UNVERIFIED, Step
+from api.claim import INTERRUPTED, UNVERIFIED, Step
 from api.spec import OnSuccess
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes, steps
@@ -18,13 +18,16 @@ from controller.planner.actions import (
     WriteClaim,
 )
 from controller.planner.causes import Cause
-from controller.planner.node_view import NodeView
-from controller.planner.run import TEARDOWNS
+from controller.planner.node_view import LAST_POD_SECONDS, NodeView
+from controller.planner.run import NODES_UNAVAILABLE, TEARDOWNS
 from controller.planner.step_view import NOT_READY, StepView
 from controller.store.records import NodePhase as Phase
 from controller.store.records import NodeRecord
 
 ON_SUCCESS_REFUSED = "OnSuccessRefused"
+#: In a message, what follows is a command's own output. That may be secret, so no Event has it.
+PRINTED = "; it printed: "
+_LONGEST_OUTPUT = 200
 _ORDINARY_WAITS = ("", causes.POD_NOT_CREATED, "PodNotStarted")
 _FAILURES = {
     steps.DRAIN_BLOCKED: "a Pod could not be evicted",
@@ -34,6 +37,7 @@ _FAILURES = {
     steps.RELEASED: "the node was released",
     NOT_READY: "the node has not stayed Ready",
     causes.JOB_VANISHED: "its Job vanished before it gave a result",
+    causes.RESULT_UNKNOWN: "its Job or its Pod was removed before its result was seen",
     causes.POD_NOT_CREATED: "its Job or its Pod could not be made",
     **dict.fromkeys(TEARDOWNS, "cut short"),
 }
@@ -45,7 +49,7 @@ def step_action(view: StepView, is_clear: bool) -> Action | None:
     if node is None or not view.may_act:
         return None
     if not view.is_on_node:
-        return WriteClaim(node, view.claim, view.reboot.by_job)
+        return WriteClaim(node, view.claim, view.reboot.by_job, record.phase is Phase.STARTING)
     if view.step is Step.DRAIN:
         return Evict(node, view.drain_id)
     if record.phase is Phase.STARTING and is_clear and view.node.all_seen:
@@ -61,13 +65,26 @@ def closing_actions(record: NodeRecord, node: NodeView, cause: Cause) -> tuple[A
     if facts and record.awaits_on_success and changes and not policy.invalid:
         actions.append(ApplyOnSuccess(facts, changes))
     if facts and node.claim and not node.claim.reason and policy.caught_up:
-        if record.phase is Phase.FAILED and record.step:
+        if not (record.phase is Phase.FAILED and record.step):
+            actions.append(EndClaim(facts, INTERRUPTED, "its owner's status was lost"))
+        elif not awaits_old_pod(record, node):
             by_job = StepView(record, node).reboot.by_job
             step = record.step if record.step in UNVERIFIED else None
-            actions.append(EndClaim(facts, record.reason, cause.message, step, by_job))
-        else:
-            actions.append(EndClaim(facts, steps.INTERRUPTED, "its owner's status was lost"))
+            untouched = record.untouched and not causes.leftover(node.observed)
+            actions.append(EndClaim(facts, record.reason, cause.message, step, by_job, untouched))
     return tuple(actions)
+
+
+def awaits_old_pod(record: NodeRecord, node: NodeView) -> bool:
+    """Whether a failed node is put back once its Job is gone, unless the script begins by then."""
+    if not (record.untouched and node.claim and node.claim.step is Step.RUN):
+        return False
+    if not node.all_seen or node.running:
+        return True
+    since = node.leftovers_since
+    return since is not None and not (
+        node.unreachable_since or node.is_past(since + LAST_POD_SECONDS)
+    )
 
 
 def await_on_success(record: NodeRecord, node: NodeView) -> NodeRecord:
@@ -144,6 +161,8 @@ def step_failure(record: NodeRecord, job: JobFacts | None, node: NodeView) -> Ca
         message = node.obstacle.message
     elif job and job.finished and not job.succeeded:
         message = "; ".join(filter(None, [message, causes.failure_of(job, node.observed).message]))
+        if record.reason == steps.CHECK_FAILED and (output := StepView(record, node).output):
+            message += PRINTED + " ".join(output.split())[-_LONGEST_OUTPUT:]
     elif not message:
         code = record.exit_code
         message = f"exited with code {code}" if code else f"ended in {record.reason}"
@@ -151,13 +170,19 @@ def step_failure(record: NodeRecord, job: JobFacts | None, node: NodeView) -> Ca
 
 
 def passed_over(node: NodeView) -> Cause:
-    """Why a node that has not begun its maintenance cannot, for someone else's sake."""
+    """Why a node that has not begun cannot, for someone else's sake."""
     facts, settings = node.observed.node, node.policy.spec.maintenance
-    if facts is None or settings is None:
+    if facts is None:
         return Cause()
-    if (claim := facts.claim) and not node.claim:
-        reason = "Lock" if claim.lock == settings.lock else "Blocked"
+    # Any script waits for another owner's steps, since a reboot would cut it short.
+    if (claim := facts.claim) and not node.claim and (settings or facts.is_in_maintenance):
+        reason = "Lock" if settings and claim.lock == settings.lock else "Blocked"
         return Cause(reason, f"is claimed by {claim.owner}")
-    if settings.blocked_by is not None and (pod := node.observed.blocked_by):
-        return Cause("Blocked", f"has the Pod {pod}, which matches blockedBy")
-    return Cause()
+    if settings is None:
+        return Cause()
+    if node.claim and not facts.ready:
+        return Cause("Blocked", f"was left in {node.claim.step}, and is not Ready yet")
+    if node.awaits_control_plane:
+        down = node.policy.control_plane_down
+        return Cause(NODES_UNAVAILABLE, f"waits for the control-plane node {down}, which is down")
+    return Cause("Blocked", why) if (why := node.observed.blocked_by) else Cause()

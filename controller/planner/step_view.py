@@ -1,7 +1,7 @@
 """A node in one step of its maintenance, and the questions that the step asks of it."""
 
 from api.claim import CORDONED, Claim, Step
-from api.spec import Drain, Maintenance, Reboot
+from api.spec import Check, Drain, Maintenance, Reboot
 from controller.planner import causes
 from controller.planner.causes import Cause
 from controller.planner.node_view import POD_GRACE, NodeView
@@ -35,10 +35,15 @@ class StepView:
 
     @property
     def claim(self) -> Claim:
-        """What the Node should say."""
-        policy, record, lock = self.node.policy, self.record, self.settings.lock
+        """What the Node should say. It names a step with a Job only once that Job exists."""
+        policy, record, old = self.node.policy, self.record, self.node.claim
         step = record.resumes_at or self.step
-        return Claim(policy.owner, policy.uid, record.run, step, policy.revision, lock)
+        awaits_job = record.phase is Phase.STARTING or record.resumes_at is not None
+        if awaits_job and old and not old.reason and old.step.is_before(step):
+            step = old.step
+        settles_at = 0 if step in CORDONED else record.since + self.settings.settle_seconds
+        owner = policy.owner, policy.uid, record.run
+        return Claim(*owner, step, policy.revision, self.settings.lock, settles_at=settles_at)
 
     @property
     def is_on_node(self) -> bool:
@@ -53,7 +58,9 @@ class StepView:
     @property
     def has_rebooted(self) -> bool:
         node, claim = self.node.observed.node, self.node.claim
-        return bool(node and claim and self.is_on_node and node.boot_id not in ("", claim.boot_id))
+        if not (node and claim and claim.step is self.step and self.is_on_node):
+            return False
+        return node.boot_id not in ("", claim.boot_id)
 
     @property
     def needs_another_drain(self) -> bool:
@@ -88,22 +95,44 @@ class StepView:
     def may_act(self) -> bool:
         begins = self.node.policy.may_claim and self.node.now < self.record.since + BEGIN_SECONDS
         is_free = not (self.node.eligibility.reason or self.node.observed.blocked_by)
+        is_free = is_free and not self.node.awaits_control_plane
         return self.node.policy.caught_up and (not self.is_tentative or (begins and is_free))
 
     @property
     def has_succeeded(self) -> bool:
         """Of the step's Job."""
-        return bool(self.job and self.job.succeeded and not self.node.awaits_pods(self.job))
+        job = self.job
+        return bool(
+            job and job.succeeded and not causes.is_success_unproven(job, self.node.observed)
+        )
+
+    @property
+    def output(self) -> str:
+        """What the step's Job printed last, if it failed."""
+        pods = self.node.observed.pods_of(self.job) if self.job else []
+        return pods[-1].output.strip() if pods else ""
+
+    def means_not_needed(self, failure: Cause) -> bool:
+        """A command that breaks mostly exits with 1 too, but it says what is wrong."""
+        code = (self.settings.needed or Check()).not_needed_exit_code
+        is_the_code = failure.reason == "Error" and failure.exit_code == (code or 1)
+        return is_the_code and (code is not None or not self.output)
 
     @property
     def failure(self) -> Cause | None:
         """Of the step's Job. Its exit code matters, so a late Pod event is waited for."""
         job, node = self.job, self.node
+        if job and node.is_unproven(job):
+            return Cause(causes.RESULT_UNKNOWN)
         if job is None or job.finished is None or job.succeeded:
             return None
         cause = causes.failure_of(job, node.observed)
-        is_known = cause.reason != causes.BACKOFF_LIMIT or node.is_past(job.finished + POD_GRACE)
-        return cause if is_known else None
+        if cause.reason != causes.BACKOFF_LIMIT:
+            return cause
+        # Without its Pod, nothing tells a script that failed from one that its reboot cut off.
+        is_unknown = self.step is Step.RUN and self.reboot.by_job
+        cause = Cause(causes.RESULT_UNKNOWN) if is_unknown else cause
+        return cause if node.is_past(job.finished + POD_GRACE) else None
 
     @property
     def has_vanished(self) -> bool:
@@ -131,6 +160,16 @@ class StepView:
             began = self.job and self.job.running and causes.has_begun(self.job, self.node.observed)
             return bool(began and self.node.unreachable_since)
         return self.step is Step.REBOOT and self.record.phase is Phase.RUNNING
+
+    @property
+    def may_have_begun(self) -> bool:
+        """Of the script of a `Run` that has a Job. A reboot can wipe a Pod's traces of that."""
+        job, observed, claim = self.job, self.node.observed, self.node.claim
+        if job is None or causes.has_begun(job, observed):
+            return True
+        if any(each.missed for each in (job, *observed.pods_of(job))):
+            return True
+        return bool(claim and observed.node and observed.node.boot_id != claim.boot_id)
 
     @property
     def until(self) -> float | None:

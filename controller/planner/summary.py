@@ -5,7 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from controller.planner.availability import Availability
 from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, Group, NodeState
+from controller.store.records import NodePhase
 
 
 class Turn(NamedTuple):
@@ -32,6 +34,8 @@ class RolloutSummary:
     #: Nodes that failed in this run, and those that await or run a retry.
     failed_in_run: int = 0
     retrying: int = 0
+    #: Nodes that failed in an earlier run, and have no result in this one.
+    failed_before: int = 0
     claimed: int = 0
     holding_stages: int = 0
     # These two are by stage: the nodes that use its room, and those that it waits for.
@@ -49,6 +53,11 @@ class RolloutSummary:
     skipped: dict[str, NodeState] = field(default_factory=dict)
     blocked: dict[str, NodeState] = field(default_factory=dict)
     in_maintenance: dict[str, NodeState] = field(default_factory=dict)
+    # These are as in `Availability`.
+    matching: int = 0
+    unavailable: set[str] = field(default_factory=set)
+    down_after_turn: set[str] = field(default_factory=set)
+    control_plane_down: set[str] = field(default_factory=set)
 
     def count(self, name: str, state: NodeState, turn: Turn | None, run: int, sign: int) -> None:
         """Adds a node to the totals, or with a `sign` of -1 takes it out."""
@@ -58,7 +67,12 @@ class RolloutSummary:
         self.out_of_service += sign * state.out_of_service
         self.excluded += sign * state.excluded
         self.terminating += sign * state.terminating
-        self.failed_in_run += sign * (failed and state.record.run == run)
+        if failed and state.record.phase is NodePhase.FAILED and state.record.run == run:
+            self.failed_in_run += sign
+        if state.record.earlier_failure and state.record.phase is NodePhase.PENDING:
+            self.failed_before += sign
+        if state.availability:
+            self._count_availability(name, state.availability, sign)
         self.retrying += sign * (not failed and bool(state.record.reason))
         self.claimed += sign * state.is_claimed
         self._count_in_order(state, turn, sign)
@@ -76,6 +90,16 @@ class RolloutSummary:
                 members[name] = state
             elif is_member:
                 del members[name]
+
+    def _count_availability(self, name: str, node: Availability, sign: int) -> None:
+        self.matching += sign * node.matches
+        for names, is_member in (
+            (self.unavailable, node.unavailable),
+            (self.down_after_turn, node.down_after_turn),
+            (self.control_plane_down, node.control_plane_down),
+        ):
+            if is_member:
+                (names.add if sign > 0 else names.remove)(name)
 
     def _count_in_order(self, state: NodeState, turn: Turn | None, sign: int) -> None:
         group, is_due = state.group, state.status == PENDING and not state.excluded

@@ -20,10 +20,13 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
     # The Job will give no result: it is deleted, and no Pod of it may yet finish.
     no_result = node.all_seen and not (job and node.may_finish(job))
     ran_again = record.vanished or record.repeated
+    is_traced = node.observed.traced == (record.run, record.attempts)
     match record.phase:
         case Phase.PENDING | Phase.RETRYING | Phase.STARTING if job:
             found = {"run": job.run, "attempts": job.attempt, "member": job.member}
             return replace(record, phase=Phase.RUNNING, retry_at=0, **found)
+        case Phase.RUNNING | Phase.TERMINATING if job and node.is_unproven(job):
+            return _fail(record, node, causes.RESULT_UNKNOWN)
         case Phase.RUNNING | Phase.TERMINATING if job and job.finished:
             return record if node.awaits_pods(job) else _finish(record, job, job.finished, node)
         case Phase.FAILED if job and job.finished and record.reason == causes.BACKOFF_LIMIT:
@@ -32,6 +35,8 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
         case Phase.RETRYING if not _may_retry(record, node):
             return replace(record, phase=Phase.FAILED, run=policy.run, retry_at=0)
 
+        case Phase.STARTING if node.all_seen and is_traced and not node.is_deleted:
+            return _fail(record, node, causes.RESULT_UNKNOWN)
         case Phase.STARTING if node.all_seen and _withdraws_start(record, node):
             return _requeue(replace(record, attempts=record.attempts - 1))  # It made no Job.
         case Phase.STARTING if node.all_seen and node.is_inherited(record) and ran_again:
@@ -53,6 +58,8 @@ def transition(record: NodeRecord, node: NodeView) -> NodeRecord:
             return replace(record, phase=Phase.TERMINATING)
         case Phase.RUNNING if job and job.running and node.is_stuck:
             return _fail(record, node, node.obstacle.reason, stuck=True)
+        case Phase.RUNNING | Phase.TERMINATING if no_result and _ended_unseen(job, node):
+            return _fail(record, node, causes.RESULT_UNKNOWN)
         case Phase.RUNNING if no_result and (ran_again or record.member):
             return _fail(record, node, causes.JOB_VANISHED)
         case Phase.RUNNING if no_result:
@@ -72,6 +79,11 @@ def is_blocked(record: NodeRecord, node: NodeView) -> bool:
     owed = record.phase in (Phase.RUNNING, Phase.TERMINATING) or not node.eligibility.reason
     may_start = node.policy.starts_nodes and not node.is_excluded(record)
     return owed and may_start and bool(causes.blocker(record, node.observed).reason)
+
+
+def _ended_unseen(job: JobFacts | None, node: NodeView) -> bool:
+    """Whether a Job that is gone, on a node that is still there, may have run to its end."""
+    return not node.is_deleted and causes.why_no_result(job, node.observed) == causes.RESULT_UNKNOWN
 
 
 def _withdraws_start(record: NodeRecord, node: NodeView) -> bool:

@@ -3,14 +3,15 @@
 from datetime import datetime
 from typing import Any
 
+from api.rerun import open_request
 from api.schedule import Schedule, schedule_warning
 from api.spec import Rerun
 from controller.planner.deadline import is_overdue
 from controller.planner.gates import why_stopped
 from controller.planner.reports import take_report
+from controller.planner.reruns import reset_nodes
 from controller.planner.rollout import Rollout
 from controller.planner.run import DEADLINE_EXCEEDED, SCHEDULED, Event
-from controller.store.records import NodePhase
 
 # A timer is never exact, so a tick gets this long whatever `startingDeadlineSeconds` says.
 _LEAST_STARTING_DEADLINE = 2
@@ -25,16 +26,12 @@ def begin_run(rollout: Rollout) -> None:
         _run_without_schedule(rollout)
     elif not rollout.inputs.problems:
         _follow_schedule(rollout)
-    if rollout.run.ran_to_its_end and rollout.unfinished and takes_late_nodes(rollout):
+    if rollout.run.ran_to_its_end and rollout.unfinished and rollout.takes_late_nodes:
         rollout.update(**_opening(rollout))
         message = f"Run {rollout.run.number} goes on for nodes that came late"
         rollout.events.append(Event("RunReopened", message))
     if rollout.run.is_open:
         rollout.update(start_time=None if spec.suspend else rollout.run.start_time or rollout.stamp)
-
-
-def takes_late_nodes(rollout: Rollout) -> bool:
-    return rollout.spec.reopens and not rollout.run.gang and rollout.may_start
 
 
 def next_tick_due(rollout: Rollout) -> float | None:
@@ -48,16 +45,6 @@ def next_tick_due(rollout: Rollout) -> float | None:
     return min(_too_late(rollout, tick), following.timestamp())
 
 
-def chosen_nodes(rollout: Rollout, rerun: Rerun) -> list[str] | None:
-    """The ids of the nodes that a rerun is for, or None for all."""
-    if not rerun.failed_only and not rerun.nodes:
-        return None
-    nodes = [rollout.children.observe(name).node for name in rerun.nodes]
-    ids = {node.id for node in nodes if node} if rerun.nodes else rollout.records.keys()
-    failed = {key for key, record in rollout.records.items() if record.phase is NodePhase.FAILED}
-    return sorted(ids & failed if rerun.failed_only else ids)
-
-
 def _follow_edits(rollout: Rollout) -> None:
     spec, run = rollout.spec, rollout.run
     rerun = spec.rerun if spec.rerun and spec.rerun.id != run.rerun_id else None
@@ -66,6 +53,9 @@ def _follow_edits(rollout: Rollout) -> None:
         cause, rerun = "runId changed", None
     elif (rollout.revision != run.revision or run.partly_outdated) and not spec.schedule:
         cause, rerun = "the template changed", None
+    elif request := open_request(rollout.owner, run.number):
+        # The new run's number consumes it. The spec's own rerun comes in the next pass.
+        cause, rerun, consumed = "a rerun was asked for", request, {}
     elif rerun:
         cause = f"rerun {rerun.id}"
     else:
@@ -92,7 +82,8 @@ def _follow_schedule(rollout: Rollout) -> None:
     schedule = Schedule(spec.schedule, spec.time_zone)
     if run.schedule != identity or due is None:
         first_seen = max(owner.created, run.last_tick or owner.created)
-        due = schedule.after(rollout.stamp if owner.status.record else first_seen)
+        has_run = owner.status.record or run.status_lost
+        due = schedule.after(rollout.stamp if has_run else first_seen)
         rollout.update(schedule=identity, next_tick=due)
         if warning := schedule_warning(spec.schedule, spec.time_zone):
             rollout.events.append(Event("ScheduleDiffersFromCronJob", warning, warning=True))
@@ -124,19 +115,18 @@ def _begin(rollout: Rollout, cause: str, rerun: Rerun | None = None, **fields: A
     rollout.earlier_runs.append(take_report(rollout, superseded=True))
     if rollout.spec.gang or run.gang:
         rerun = None  # It takes the whole gang.
-    chosen = chosen_nodes(rollout, rerun) if rerun else None
     fields |= _opening(rollout) | {"number": number, "revision": rollout.revision, "retries": 0}
-    fields |= {"failed_and_gone_in_run": 0, "nodes_lost_in_a_row": 0}
+    fields |= {"failed_and_gone_in_run": 0, "nodes_lost_in_a_row": 0, "failed_in_a_row": None}
     fields |= {"furthest_stage": 0, "domain": None, "stopped": False, "gang": None}
-    if chosen is None:
+    if rerun is None or rerun.is_for_all:
         fields |= {"base": number, "partly_outdated": False}
     elif run.number and rollout.revision != run.revision:
         fields["partly_outdated"] = True
-    if rerun and rerun.nodes:
+    if rerun and (rerun.nodes or (rerun.failed_only and run.status_lost)):
         fields["only_from"], fields["returns_to"] = _confinement(rollout, number)
     else:  # Deleted nodes cannot run again, so only this lets the next run succeed.
         fields |= {"failed_and_gone": 0, "nodes_lost": 0}
-    rollout.reset(chosen, **fields)
+    reset_nodes(rollout, rerun, **fields)
     rollout.events.append(Event("RunStarted", f"Run {number} started: {cause}"))
 
 
@@ -150,6 +140,8 @@ def _latest_run(rollout: Rollout) -> int:
 def _confinement(rollout: Rollout, number: int) -> tuple[int, str]:
     """A rerun of named nodes starts no others, unless the run before it was about to."""
     run = rollout.run
+    if run.status_lost:
+        return run.only_from, run.returns_to
     if not run.is_open:
         return number, "" if run.ran_to_its_end else run.outcome or SCHEDULED
     stopped = DEADLINE_EXCEEDED if is_overdue(rollout) else why_stopped(rollout)

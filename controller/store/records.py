@@ -78,6 +78,12 @@ REASONS = (
     "OnSuccessRefused",
     "GangFailed",
     "CreateRefused",
+    "ResultUnknown",
+    "CheckFailed",
+    "Preempting",
+    "OutOfephemeral-storage",
+    "NodeShutdown",
+    "ContainerStatusUnknown",
 )
 STEPS = (None, *Step)
 
@@ -115,10 +121,17 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
     awaits_on_success: bool = False
     #: The claim's count of cordons when it was last drained.
     drained: int = 0
-    #: While it is drained again, the step that waits for that.
+    #: While it is drained again, the step that waits for that. Of a pending node that was left out
+    #: of service, the step to go on from, if not that of its claim.
     resumes_at: Step | None = None
     #: In a gang, one more than its rank.
     member: int = 0
+    #: Why it failed in an earlier run. That stands until it has a new result.
+    earlier_failure: str = ""
+    #: It failed before `Run` in an earlier run, so the other nodes go first.
+    goes_last: bool = False
+    #: It was in service before this `Run`, and no script of it is known to have begun.
+    untouched: bool = False
 
     @property
     def in_step(self) -> bool:

@@ -7,7 +7,8 @@ import msgspec
 from controller.store.records import REASONS, STEPS, NodeRecord, reason_at
 
 # One for each field of `NodeRecord` after the phase.
-_TAGS = "asrcxktwovdpegmbunlizh"
+_TAGS = "asrcxktwovdpegmbunlizhfqj"
+_CAUSE_TAGS, _STEP_TAGS = "cf", "mz"
 _FIELD = re.compile(rf"([{_TAGS}])(-?[0-9]+)")
 
 
@@ -16,19 +17,19 @@ def parse(text: str) -> NodeRecord:
     if _FIELD.sub("", text[1:]):
         raise ValueError(text)
     numbers = dict.fromkeys(_TAGS, 0) | {tag: int(n) for tag, n in _FIELD.findall(text[1:])}
-    if any(numbers[tag] not in range(len(STEPS)) for tag in "mz"):
+    if any(numbers[tag] not in range(len(STEPS)) for tag in _STEP_TAGS):
         raise ValueError(text)
-    listed = {"c": reason_at(numbers["c"]), "m": STEPS[numbers["m"]], "z": STEPS[numbers["z"]]}
-    fields = [text[:1], *(numbers | listed).values()]
+    causes = {tag: reason_at(numbers[tag]) for tag in _CAUSE_TAGS}
+    steps = {tag: STEPS[numbers[tag]] for tag in _STEP_TAGS}
+    fields = [text[:1], *(numbers | causes | steps).values()]
     named = dict(zip(NodeRecord.__struct_fields__, fields, strict=True))
     return msgspec.convert(named, NodeRecord, strict=False)
 
 
 def spell(record: NodeRecord) -> str:
-    values = msgspec.structs.astuple(record)[1:]
-    steps = {"m": STEPS.index(record.step), "z": STEPS.index(record.resumes_at)}
-    listed = steps | {"c": REASONS.index(record.reason)}
-    numbers = dict(zip(_TAGS, values, strict=True)) | listed
+    numbers = dict(zip(_TAGS, msgspec.structs.astuple(record)[1:], strict=True))
+    numbers |= {tag: REASONS.index(numbers[tag]) for tag in _CAUSE_TAGS}
+    numbers |= {tag: STEPS.index(numbers[tag]) for tag in _STEP_TAGS}
     return record.phase.value + "".join(
         f"{tag}{number:d}" for tag, number in numbers.items() if number
     )

@@ -45,6 +45,7 @@ def test_defaults_are_the_documented_ones():
         {"schedule": "@daily", "timeZone": "Europe/Paris"},
         {"schedule": "*/15 1-5 ? JAN,jul mon-fri"},
         {"schedule": "0 0 29 2 *"},
+        {"gang": {}, "jobTemplate": job_template(initContainers=[{"restartPolicy": "Always"}])},
     ],
 )
 def test_good_spec_has_no_problems(spec):
@@ -58,6 +59,26 @@ def test_good_spec_has_no_problems(spec):
         ({"maintenance": {}}, "spec.maxParallel: is required with maintenance"),
         (maintained(verify={"command": []}), "spec.maintenance.verify.command: must name"),
         (maintained(needed={"command": [""]}), "spec.maintenance.needed.command: must name"),
+        (maintained(maxUnavailable=0), "spec.maintenance.maxUnavailable: 0 is neither"),
+        (
+            maintained(needed={"command": ["true"], "notNeededExitCode": 0}),
+            "spec.maintenance.needed.notNeededExitCode: must be from 1 to 255",
+        ),
+        (
+            {"jobTemplate": job_template(job={"completions": 0})},
+            "spec.jobTemplate.spec.completions: no script would end",
+        ),
+        (
+            {"jobTemplate": job_template(containers=[{"restartPolicy": "Always"}])},
+            "spec.jobTemplate.spec.template.spec.containers[0].restartPolicy: no script would end",
+        ),
+        (
+            {
+                "gang": {},
+                "jobTemplate": job_template(initContainers=[{"restartPolicyRules": [{}]}]),
+            },
+            "spec.jobTemplate.spec.template.spec.initContainers[0].restartPolicyRules: a gang's",
+        ),
         (maintained(reboot={}), "spec.maintenance.reboot.command: must name"),
         (maintained(reboot={"byJob": True}), "spec.maintenance.verify: is required"),
         (maintained(drain={"timeoutSeconds": 0}), "spec.maintenance.drain.timeoutSeconds"),

@@ -105,6 +105,17 @@ def test_install_upgrade_and_uninstall_keep_the_work_and_leave_nothing_stuck(
     assert definitions.list() == []
 
 
+def test_both_crds_are_applied_when_their_files_are_joined_as_helm_3_shows_them(
+    sandbox, definitions, documented, tmp_path
+):
+    joined = tmp_path / "crds.yaml"
+    joined.write_text("\n".join(path.read_text() for path in sorted((CHART / "crds").iterdir())))
+    sandbox.kubectl("apply", "--server-side", "--force-conflicts", "-f", joined)
+    kinds = {each["spec"]["names"]["kind"] for each in definitions.list()}
+    documented("kubectl delete crd")
+    assert kinds == {"DaemonSetJob", "DaemonSetJobReport"}
+
+
 def test_replacing_a_crd_that_has_no_schema_keeps_its_objects(
     sandbox, client, definitions, documented
 ):

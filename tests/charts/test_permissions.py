@@ -65,6 +65,11 @@ def create_one_for_each_feature(fleet):
         startIntervalSeconds=1,
         suspend=True,
     )
+    probed = job_template()
+    probed["spec"]["template"]["spec"]["containers"][0]["livenessProbe"] = {
+        "tcpSocket": {"port": 1}
+    }
+    fleet.create("probed", jobTemplate=probed)
     fleet.create("aborted")
     fleet.create("late", activeDeadlineSeconds=2)
     fleet.create("stuck", stuckTimeoutSeconds=1, maxParallel=1, maxFailed=0)
@@ -91,7 +96,7 @@ def drive_each_feature_to_its_end(fleet):
     assert failure("late") == "DeadlineExceeded"
     assert failure("stuck") == "FailureBudgetExceeded"
     fleet.wait("retried", phase="Complete", retries=1)
-    for name in ("paced", "scheduled", "adopting", "rerun"):
+    for name in ("paced", "scheduled", "adopting", "rerun", "probed"):
         fleet.wait(name, phase="Complete", succeeded=2)
     eventually(lambda: not {"aborted", "paced"} & {job.labels[OWNER_LABEL] for job in fleet.jobs()})
     eventually(
@@ -130,6 +135,8 @@ def test_every_feature_works_with_no_403_and_needs_every_right_that_is_granted(c
     leader, standby = chart.start_leader(), chart.start_standby()
     drive_each_feature_to_its_end(fleet)
     assert_probes_and_metrics_are_served(chart, leader)
+    leases = chart.client.resource("coordination.k8s.io/v1", "Lease")
+    eventually(lambda: leases.list(chart.namespace, label_selector="workflow.k8s.io/controller"))
     assert leader.stop() == 0
     standby.wait_until_working()
 
@@ -161,7 +168,8 @@ def test_in_one_namespace_it_may_do_nothing_elsewhere_but_read_nodes_and_hold_it
 def test_maintenance_needs_every_right_that_it_adds_and_names_one_that_is_missing(chart):
     fleet = chart.install(with_maintenance=True)
     roles = of_kind(chart.manifests, "Role", "ClusterRole")
-    added = [r for r in roles if r["metadata"]["name"].endswith((":maintenance", ":locks"))]
+    suffixes = ":maintenance", ":locks", ":dry-run"
+    added = [role for role in roles if role["metadata"]["name"].endswith(suffixes)]
     role_api = chart.client.resource("rbac.authorization.k8s.io/v1", "ClusterRole")
     [role] = of_kind(added, "ClusterRole")
     without = [rule for rule in role["rules"] if rule["resources"] != ["pods/eviction"]]
@@ -209,7 +217,7 @@ def test_gang_names_the_rights_that_it_lacks_and_needs_no_more_than_gang_enabled
         fleet.wait(name, phase="Complete")
         eventually(lambda name=name: "gangObjects" not in fleet.status(name)["record"])
     assert [each for each in leader.requests() if each.code in (401, 403)] == []
-    assert grants([role]) - {each[:3] for each in leader.requests()} == {("", "events", "list")}
+    assert grants([role]) <= {each[:3] for each in leader.requests()}
 
 
 def test_view_may_read_and_edit_and_admin_may_write_all_but_the_status(chart):

@@ -24,7 +24,7 @@ def pod_of(manifests):
 
 def test_crds_are_copies_of_the_apis():
     copies = [path.read_text() for path in sorted((CHART / "crds").iterdir())]
-    assert copies == [report_crd_yaml(), crd_yaml()], "run: make crds"
+    assert copies == [report_crd_yaml(), f"---\n{crd_yaml()}"], "run: make crds"
 
 
 def test_app_version_is_the_packages():

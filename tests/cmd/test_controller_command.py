@@ -90,6 +90,7 @@ def test_what_waiting_cannot_mend_is_one_line_and_an_exit(kube_sandbox, kube_nam
     [
         (["--listen=127.0.0.1"], "HOST:PORT", 1),
         (["--selector=a in ("], "selector", 2),
+        (["--selector=shard!="], "shell variable", 2),
         (["--qps=inf"], "--qps", 2),
         (["--leader-elect", "--leader-elect-renew-deadline=1m"], "renew_deadline", 2),
     ],
@@ -152,7 +153,7 @@ def test_life_of_a_cluster_from_no_crd_through_the_go_controllers_to_ours():
         assert "--install-crd" in invoke("status", "task", kubeconfig=kubeconfig).stderr
 
         demo = run("demo", "--kubeconfig", kubeconfig)
-        assert (demo.returncode, "NoMatchingNodes" in demo.stdout) == (0, True), demo.stderr
+        assert (demo.returncode, "NoMatchingNodes" in demo.stdout) == (3, True), demo.stderr
         eventually(lambda: not crds.list())
 
         with controller_process(kubeconfig, "-n", "kube-public", ready=False) as early:

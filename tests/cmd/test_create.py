@@ -6,6 +6,8 @@ import yaml
 
 from tests.support.commands import BIN, invoke, run
 
+NSENTER = ["nsenter", "-t", "1", "-m", "-u", "-i", "--"]
+
 
 def test_dry_run_prints_the_manifest_without_a_cluster():
     result = invoke(
@@ -51,7 +53,6 @@ def test_connection_flags_may_come_before_the_command():
     [
         (["a", "--max-parallel=150%"], "spec.maxParallel"),
         (["a", "--max-parallel=0"], "spec.maxParallel"),
-        (["a", "--max-parallel="], "spec.maxParallel"),
         (["a", "--max-failed=-1"], "spec.maxFailed"),
         (["a", "--max-retries=-1"], "spec.maxRetries"),
         (["a", "--schedule=61 * * * *"], "spec.schedule"),
@@ -60,7 +61,7 @@ def test_connection_flags_may_come_before_the_command():
         (["a", "-l", "zone in ("], "selector"),
         (["a", "-l", "cores>4"], "spec.nodeSelector"),
         (["a", "--env=NOVALUE"], "NAME=VALUE"),
-        (["a", "--image= "], "image"),
+        (["a", "--image=a b"], "image"),
         (["Not_A_Name\x1b[2J"], "metadata.name"),
         (["a", "--timeout=5s"], "--wait"),
         (["a", "--wait", "--dry-run"], "--dry-run"),
@@ -84,7 +85,7 @@ def test_creates_in_the_contexts_namespace_and_never_overwrites(dsj):
 
 def test_wait_sees_the_outcome_of_an_object_that_is_gone_at_once(dsj):
     dsj.fleet.start_controller()
-    seen = dsj.json("create", "task", "--image=x", "-l", dsj.selector, "--ttl=0", "--wait")
+    seen = dsj.json("create", "task", "--image=x", "-l", dsj.selector, "--ttl=0", "--wait", code=3)
     assert (seen["phase"], seen["reason"]) == ("Complete", "NoMatchingNodes")
 
 
@@ -103,19 +104,53 @@ def test_kubectl_runs_it_as_a_plugin_under_the_plugins_name(dsj):
     assert misused.stderr.startswith("Usage: kubectl dsj wait ")
 
 
+def container_of(*args):
+    result = invoke(args[0], "--dry-run", *args[1:])
+    assert result.returncode == 0, result.stderr
+    [container] = yaml.safe_load(result.stdout)["spec"]["jobTemplate"]["spec"]["template"]["spec"][
+        "containers"
+    ]
+    return container
+
+
 @pytest.mark.parametrize(
     ("args", "command"),
     [
-        (["create", "a", "--image", "x", "echo", "hi", "-"], ["echo", "hi", "-"]),
-        (["create", "--image", "x", "-n", "ops", "a", "echo", "$(A)"], ["echo", "$(A)"]),
-        (["run", "-l", "a=b", "uptime"], ["uptime"]),
-        (["run", "--", "echo", "$(A)", "-l", "--"], ["echo", "$$(A)", "-l", "--"]),
-        (["run", "df -h | tail -1"], ["sh", "-c", "df -h | tail -1"]),
+        (["--image", "x", "echo", "hi", "-"], ["echo", "hi", "-"]),
+        (["-l", "a=b", "uptime"], ["uptime"]),
+        (["--", "echo", "$(A)", "", "-l", "--"], ["echo", "$$(A)", "", "-l", "--"]),
+        (["df -h | tail -1"], ["sh", "-c", "df -h | tail -1"]),
+        (["--env=A=$$", "uptime;id"], ["sh", "-c", "uptime;id"]),
+        (["--host", "--", "echo $$"], [*NSENTER, "sh", "-c", "echo $$$$"]),
     ],
 )
-def test_command_that_is_in_no_doubt_is_taken(args, command):
-    spec = yaml.safe_load(invoke(args[0], "--dry-run", *args[1:]).stdout)["spec"]
-    assert spec["jobTemplate"]["spec"]["template"]["spec"]["containers"][0]["command"] == command
+def test_create_and_run_read_a_command_alike(args, command):
+    container = container_of("run", *args)
+    assert container["command"] == command
+    assert container_of("create", "a", *args) == container
+
+
+def test_line_for_the_shell_reaches_the_nodes_pod_as_one(dsj):
+    fleet = dsj.fleet
+    fleet.nodes.add(1)
+    fleet.start_controller()
+    dsj("create", "task", "-l", dsj.selector, "--host", "--wait", "--", "echo patched")
+    [pod] = fleet.pods()
+    assert pod["spec"]["containers"][0]["command"] == [*NSENTER, "sh", "-c", "echo patched"]
+
+
+@pytest.mark.parametrize(
+    ("args", "error"),
+    [
+        (["create", "--host", "--", "sudo", "reboot"], "give NAME before --"),
+        (["create", "a", "--image=x", "--", ""], "the command is empty"),
+        (["run", "--", " ", "-rf"], "the command is empty"),
+    ],
+)
+def test_missing_name_or_program_is_not_made_up_from_the_other_words(args, error):
+    result = invoke(*args)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert error in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -125,7 +160,9 @@ def test_command_that_is_in_no_doubt_is_taken(args, command):
         (["run", "apt-get", "upgrade", "--dry-run"], "--dry-run"),
         (["run", "rm", "--", "file"], "--"),
         (["create", "a", "--image=x", "psql", "--host", "db"], "--host"),
-        (["create", "a", "--image=x", "patch", "--wait", "--drain"], "--drain"),
+        (["create", "a", "--image=x", "patch", "--wait", "--drain"], "--wait"),
+        (["create", "a", "--image=x", "echo", "hi", "-n", "ops"], "-n"),
+        (["create", "a", "--image=x", "rm", "--", "file"], "--"),
         (["create", "a", "--image=x", "--reboot", "echo", "hi"], "echo"),
         (["run", "df", "-h"], "-h"),
     ],
@@ -134,15 +171,6 @@ def test_word_of_the_command_is_never_taken_for_a_flag(args, word):
     result = invoke(*args)
     assert (result.returncode, result.stdout) == (2, "")
     assert f"cannot tell whether {word!r} is part of the command" in result.stderr
-
-
-def test_create_still_takes_its_first_flags_after_the_command_and_warns_of_each():
-    result = invoke("create", "a", "--image=x", "echo", "hi", "-n", "ops", "--dry-run")
-    assert yaml.safe_load(result.stdout)["metadata"]["namespace"] == "ops"
-    assert [line.split()[:2] for line in result.stderr.splitlines()] == [
-        ["warning:", "'-n'"],
-        ["warning:", "'--dry-run'"],
-    ]
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,16 @@ def test_reboot_has_a_default_command_and_a_privileged_pod(flags, line):
     assert pod["containers"][0]["command"] == ["echo", "--reboot"]
 
 
+def test_verify_and_reboot_run_on_the_host_if_the_command_does():
+    enter = ["nsenter", "-t", "1", "-m", "-u", "-i", "--"]
+    flags = "--host", "--verify=systemctl is-active kubelet"
+    steps = created(*flags, "--reboot=systemctl kexec", "--", "patch")["maintenance"]
+    assert steps["verify"]["command"] == [*enter, "sh", "-c", "systemctl is-active kubelet"]
+    assert steps["reboot"]["command"] == [*enter, "sh", "-c", "systemctl kexec"]
+    default = created(*flags, "--reboot", "--", "patch")["maintenance"]["reboot"]
+    assert default["command"] == ["sh", "-c", "nsenter -t 1 -m -- reboot"]
+
+
 @pytest.mark.parametrize(
     ("text", "days"),
     [
@@ -67,8 +77,6 @@ def test_window_is_read_as_people_type_it(text, days):
         ("--window=Caturday 1:00-2:00", "windows[0].days: 'Caturday'"),
         ("--window=22:00-25:00", "windows[0].end: '25:00'"),
         ("--window=weekends", "windows: 'weekends'"),
-        ("--verify= ", "maintenance.verify.command"),
-        ("--reboot=", "maintenance.reboot.command"),
         ("--topology-key=a b", "topologyKey"),
     ],
 )
@@ -177,10 +185,10 @@ def test_plan_shows_the_order_the_next_window_and_what_blocks_a_drain(dsj):
         stages=[{"name": "first", "nodeSelector": {"matchLabels": {"role": "first"}}}],
         windows=[{"start": f"{opens:%H:%M}", "end": f"{opens:%H}:30"}],
     )
-    [item] = dsj.json("plan", "-f", "-", input=json.dumps(manifest))["items"]
+    [item] = dsj.json("plan", "-f", "-", input=json.dumps(manifest), code=5)["items"]
     rows = [(row["node"], row["stage"], row["reason"]) for row in item["nodes"][:3]]
     assert rows == [(first, "first", ""), (east, "", ""), (west, "", "DrainBlocked")]
-    text = dsj("plan", "-f", "-", input=json.dumps(manifest)).stdout
+    text = dsj("plan", "-f", "-", input=json.dumps(manifest), code=5).stdout
     assert "stopping after 1 failure\nSteps: Cordon, Drain, Run, Uncordon, Settle\n" in text
     assert f"The next window opens at {opens:%Y-%m-%dT%H:%M:%SZ}" in text
-    assert "the budget web allows no disruption" in text
+    assert "disruption budget web" in text

@@ -49,6 +49,28 @@ def test_plan_agrees_with_the_controller_before_and_after_a_run(dsj):
     assert planned(dsj, manifest)[1][plain] == ("Run", "")
 
 
+def test_plan_knows_of_a_lost_status_and_of_a_rerun_that_waits(dsj):
+    fleet = dsj.fleet
+    [node] = fleet.nodes.add(1)
+    fleet.start_controller()
+    manifest = fleet.manifest(suspend=True)
+    fleet.create()
+    fleet.wait(phase="Complete")
+    fleet.edit(suspend=True)
+    dsj("rerun", "task")
+    assert planned(dsj, manifest)[1] == {node: ("Run", "")}
+
+    fleet.remove_jobs()
+    fleet.manager.stop()
+    erase = [{"op": "add", "path": "/status", "value": {"observedGeneration": -1}}]
+    fleet.api.patch("task", erase, fleet.namespace, strategy="json", subresource="status")
+    fleet.start_controller()
+    fleet.edit(suspend=False)
+    fleet.held("StatusLost", phase="Pending")
+    assert planned(dsj, manifest, code=5)[1] == {node: ("Skip", "StatusLost")}
+    assert "StatusLost" in dsj("status", "task").stdout
+
+
 def test_invalid_manifest_is_refused_with_its_file_and_field(dsj, tmp_path):
     path = tmp_path / "task.json"
     for spec, named in [

@@ -218,3 +218,15 @@ def test_what_cannot_work_is_refused_before_anything_is_created(dsj, tmp_path):
 )
 def test_names_are_shortened(names, short):
     assert short_names(names) == short
+
+
+def test_every_node_is_asked_however_many_fail_unless_a_limit_is_given(dsj):
+    fleet = dsj.fleet
+    fleet.fail_on(*fleet.nodes.add(14))
+    fleet.start_controller()
+    run = "run", "-l", dsj.selector, "--max-parallel=4", "-ojson"
+    seen = json.loads(dsj(*run, "false", code=3).stdout)
+    assert (seen["reason"], seen["failed"]) == ("NodesFailed", 14)
+    for flags, sent in (([], "100%"), (["--max-failed=0"], 0)):
+        manifest = json.loads(dsj(*run, *flags, "--dry-run", "false").stdout)
+        assert manifest["spec"]["maxFailed"] == sent

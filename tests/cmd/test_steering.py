@@ -38,7 +38,8 @@ def test_rerun_forgets_the_previous_reruns_choice_of_nodes(dsj):
     assert dsj.json("rerun", "task", "--wait")["succeeded"] == 2
     dsj("rerun", "task", "--node", one, "--wait")
     assert fleet.nodes.run_counts() == {one: 2, other: 1}
-    assert "nodes" not in dsj.json("rerun", "task")["spec"]["rerun"]
+    dsj("rerun", "task", "--wait")
+    assert fleet.nodes.run_counts() == {one: 3, other: 2}
 
 
 def test_rerun_of_one_node_before_the_first_tick_runs_it_alone_and_reports_on_it(dsj):
@@ -61,11 +62,11 @@ def test_rerun_refuses_what_it_cannot_do_and_changes_nothing(dsj, monkeypatch):
     monkeypatch.setattr(steer, "FIRST_SIGHT_SECONDS", 0)
     assert "no controller has seen" in dsj.error("rerun", "task")
     fleet.start_controller()
-    fleet.wait(phase="Complete")
+    fleet.wait(phase="Failed")
     assert dsj.error("rerun", "task", "--node=absent") == "error: no node 'absent' in the cluster"
     assert "untolerated taint" in dsj.error("rerun", "task", "--node", tainted)
     assert "either" in dsj.error("rerun", "task", "--failed", "--node", tainted, code=2)
-    assert fleet.api.get("task", fleet.namespace).generation == 1
+    assert "workflow.k8s.io/rerun" not in fleet.api.get("task", fleet.namespace).annotations
 
 
 def test_suspend_resume_and_abort_steer_a_run_and_rerun_lifts_the_abort(dsj):

@@ -101,13 +101,28 @@ def test_invalid_spec_fails_the_wait_and_a_suspension_does_not(dsj):
     assert "is still Suspended" in dsj("wait", "task", "--timeout=0", code=4).stderr
 
 
-def test_strict_fails_a_complete_run_that_had_no_node_or_skipped_or_lost_one(dsj):
+def test_every_wait_fails_a_run_that_matched_no_node_and_says_why(dsj):
+    dsj.fleet.start_controller()
+    create = "create", "task", "-l", f"{dsj.selector},pol=web", "--wait", "true"
+    for command in (create, ("wait", "task"), ("rerun", "task", "--wait")):
+        error = dsj(*command, code=3).stderr
+        assert "succeeded on no node: NoMatchingNodes" in error
+        assert "no node matches its nodeSelector" in error
+    assert dsj.json("wait", "task", code=3)["phase"] == "Complete"
+
+
+def test_wait_fails_a_run_whose_nodes_were_all_skipped_and_names_the_taint(dsj):
+    fleet = dsj.fleet
+    fleet.nodes.add(1, taints=[{"key": "gpu", "effect": "NoSchedule"}])
+    fleet.start_controller()
+    fleet.create()
+    assert "untolerated taint gpu" in dsj("wait", "task", code=3).stderr
+
+
+def test_strict_fails_a_complete_run_that_skipped_or_lost_a_node(dsj):
     fleet = dsj.fleet
     fleet.hold_pods()
     fleet.start_controller()
-    fleet.create("none", newNodes="Ignore")
-    assert "NoMatchingNodes" in dsj("wait", "none", "--strict", code=3).stderr
-
     _, doomed = fleet.nodes.add(2)
     fleet.create()
     survivor, _ = fleet.running_pods(2)
@@ -120,7 +135,7 @@ def test_strict_fails_a_complete_run_that_had_no_node_or_skipped_or_lost_one(dsj
     fleet.nodes.add(1, taints=[{"key": "gpu", "effect": "NoSchedule"}])
     fleet.create("some")
     assert "NodesSkipped" in dsj("wait", "some", "--strict", code=3).stderr
-    for name in ("none", "task", "some"):
+    for name in ("task", "some"):
         dsj("wait", name)
 
 

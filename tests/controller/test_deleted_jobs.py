@@ -71,7 +71,6 @@ def test_start_of_an_earlier_process_that_left_no_job_is_repeated_with_a_warning
     assert len(sim.events("JobVanished")) == 1
 
 
-@pytest.mark.parametrize("replaced", [False, True])
 @pytest.mark.parametrize("first_job_exists", [False, True])
 @pytest.mark.parametrize(
     ("edit", "again"),
@@ -83,14 +82,14 @@ def test_start_of_an_earlier_process_that_left_no_job_is_repeated_with_a_warning
         ({"maxRetries": 0}, []),
     ],
 )
-def test_without_a_status_a_job_counts_only_for_what_started_it(
-    edit, again, first_job_exists, replaced
+def test_for_a_fresh_manifest_an_orphan_counts_only_for_what_started_it(
+    edit, again, first_job_exists
 ):
     sim = Simulation(SIX, maxParallel=1).complete().edit(**edit)
     sim.created.clear()
     if first_job_exists:
         sim.settle()
-    sim.lose_status(replaced=replaced).complete()
+    sim.lose_status(replaced=True).complete()
     assert (sim.started, sim.counts) == (again, {"succeeded": 6})
 
 
@@ -129,15 +128,15 @@ def test_adoption_is_bounded_in_each_pass_and_an_edit_cuts_into_it():
     assert (sim.settle().started, adopted()) == (sorted(nodes), len(nodes))
 
 
-def test_crash_loop_beside_a_cleaner_repeats_a_start_only_once():
-    sim = Simulation(["a"])
+@pytest.mark.parametrize("outage", [0, 4000], ids=["with its Events", "after they have expired"])
+def test_job_that_came_and_went_before_it_was_recorded_is_not_made_again(outage):
+    sim = Simulation(["a"], maxRetries=3)
     sim.cleaner = "job"
-    for runs in 1, 2:
-        while len(sim.created) < runs:
-            sim.react()
-        sim.stalled = {"controller"}
-        sim.complete().restart().stalled.clear()
-    assert (sim.complete().started, sim.failures) == (["a", "a"], {"a": "JobVanished"})
+    while not sim.created:
+        sim.react()
+    sim.stalled = {"controller"}
+    sim.complete().advance(outage).restart().stalled.clear()
+    assert (sim.advance(600, True).started, sim.failures) == (["a"], {"a": "ResultUnknown"})
 
 
 def test_restarts_while_a_quota_refuses_the_job_do_not_count_as_its_vanishing():

@@ -166,7 +166,8 @@ def test_long_output_is_cut_at_a_whole_character_and_marked():
 
 
 def test_evicted_pod_gives_its_own_reason_cut_to_size():
-    facts = pod_facts(stored(status={"phase": "Failed", "reason": "Evicted", "message": "x" * 999}))
+    status = {"phase": "Failed", "reason": "Evicted", "message": "x" * 999}
+    facts = pod_facts(stored(status=status | {"containerStatuses": [DONE]}))
     assert (facts.reason, len(facts.message)) == ("Evicted", 300)
 
 
@@ -224,3 +225,65 @@ def test_job_between_two_pods_has_a_backoff(status, seconds):
 def test_pod_is_accepted_once_the_kubelet_has_given_it_a_start_time():
     assert not pod_facts(stored()).accepted
     assert pod_facts(stored(status={"startTime": at(1)})).accepted
+
+
+@pytest.mark.parametrize(
+    ("status", "is_cut_short"),
+    [
+        (condition("DisruptionTarget", reason="TerminationByKubelet"), True),
+        ({"reason": "Terminated"}, True),
+        # The deletion that this announced never came.
+        (condition("DisruptionTarget", reason="EvictionByEvictionAPI"), False),
+    ],
+)
+def test_pod_that_the_kubelet_stopped_has_not_finished_though_it_succeeded(status, is_cut_short):
+    facts = pod_facts(stored(status={"phase": "Succeeded", "containerStatuses": [DONE], **status}))
+    expected = (None, "Evicted") if is_cut_short else (ZERO + 30, None)
+    assert (facts.finished, facts.disruption and facts.disruption.reason) == expected
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_unchecked"),
+    [
+        ({"containers": [{"livenessProbe": {}}]}, True),
+        ({"containers": [{"startupProbe": {}}]}, True),
+        ({"containers": [{"lifecycle": {"postStart": {}}}]}, True),
+        ({"containers": [{"resources": {"limits": {"ephemeral-storage": "1Gi"}}}]}, True),
+        ({"volumes": [{"emptyDir": {"sizeLimit": "1Gi"}}]}, True),
+        ({"containers": [{"readinessProbe": {}, "resources": {"limits": {"cpu": "1"}}}]}, False),
+    ],
+)
+def test_success_awaits_the_events_only_if_the_kubelet_could_have_forced_it(spec, is_unchecked):
+    facts = pod_facts(stored(spec, {"phase": "Succeeded", "containerStatuses": [DONE]}))
+    assert bool(facts.unchecked_since) == is_unchecked
+
+
+def test_pod_that_the_kubelet_refuses_has_not_begun_and_names_the_priority_class():
+    message = "Pod was rejected: The node had condition: [DiskPressure]. "
+    facts = pod_facts(stored(status={"phase": "Failed", "reason": "Evicted", "message": message}))
+    assert (facts.began, facts.reason) == (False, "Evicted")
+    assert facts.message.endswith("priorityClassName: system-node-critical")
+    assert facts.after(pod_facts(stored(status={"phase": "Running"}))).began
+
+
+def test_pod_that_is_deleted_for_its_restarts_keeps_the_scripts_exit_code():
+    restarted = RUNNING | {"lastState": {"terminated": {"exitCode": 3, "reason": "Error"}}}
+    status = {"phase": "Running", "containerStatuses": [restarted]}
+    facts = pod_facts(stored(status=status, deletionTimestamp=at(40)))
+    assert facts.disruption == ("Error", "container main exited with code 3", 3)
+
+
+def test_private_output_shows_only_that_there_was_some():
+    script = container(terminated={"exitCode": 1, "message": "secret"})
+    status, notes = (
+        {"phase": "Failed", "containerStatuses": [script]},
+        {"workflow.k8s.io/private-output": "true"},
+    )
+    assert pod_facts(stored(status=status, annotations=notes)).output.startswith("(not shown")
+
+
+@pytest.mark.parametrize(("stopped", "is_unchecked"), [(29, True), (30, True), (31, False)])
+def test_success_awaits_the_events_if_the_sandbox_may_have_died_first(stopped, is_unchecked):
+    status = condition("PodReadyToStartContainers", "False", stopped)
+    facts = pod_facts(stored(status=status | {"phase": "Succeeded", "containerStatuses": [DONE]}))
+    assert bool(facts.unchecked_since) == is_unchecked

@@ -2,6 +2,9 @@
 
 import copy
 
+import pytest
+
+from api.claim import Claim, Step
 from controller.actions.job_builder import JobBuilder
 from controller.cache.facts import NodeFacts, Trigger
 from controller.cache.transforms import job_facts
@@ -143,3 +146,39 @@ def test_building_changes_neither_the_spec_nor_an_earlier_job():
     before = copy.deepcopy(first)
     builder.build(NodeFacts("other", "other-uid", "id"), 1, 1)
     assert (first, owner.spec.job_template) == (before, template())
+
+
+def step_job(step, settings, **container):
+    job_template = template(containers=[{"name": "main", "image": "v1", **container}])
+    owner = make_owner(jobTemplate=job_template, maxParallel=1, maintenance=settings)
+    node = NodeFacts("node", "uid", "id", boot_id="now", claim=Claim("default/task", boot_id="old"))
+    return JobBuilder(owner, TRIGGER).build_step(node, 1, 1, step)
+
+
+@pytest.mark.parametrize(("policy", "limit"), [("Never", 0), ("OnFailure", None)])
+def test_backoff_limit_is_zero_unless_the_kubelet_is_to_restart_the_script(policy, limit):
+    assert build(template(restartPolicy=policy))["spec"].get("backoffLimit") == limit
+
+
+def test_command_of_a_step_is_never_restarted():
+    restarts = {"restartPolicy": "OnFailure", "restartPolicyRules": [{"action": "Restart"}]}
+    job = step_job(Step.VERIFY, {"verify": {"command": ["true"]}}, **restarts)
+    assert not restarts.keys() & pod_spec(job)["containers"][0].keys()
+
+
+@pytest.mark.parametrize(("code", "policy"), [(None, "FallbackToLogsOnError"), (1, "File")])
+def test_output_of_a_check_is_read_only_if_it_decides(code, policy):
+    settings = {"needed": {"command": ["true"], "notNeededExitCode": code}}
+    job = step_job(Step.CHECK, settings, terminationMessagePolicy="File")
+    assert pod_spec(job)["containers"][0]["terminationMessagePolicy"] == policy
+    notes = job["spec"]["template"]["metadata"]["annotations"]
+    assert ("workflow.k8s.io/private-output" in notes) == (code is None)
+
+
+@pytest.mark.parametrize(("program", "is_wrapped"), [("/bin/bash", True), ("/patcher", False)])
+def test_shell_that_reboots_its_node_does_nothing_on_a_later_boot(program, is_wrapped):
+    job = step_job(Step.RUN, {"reboot": {"byJob": True}}, command=[program, "-x"])
+    [container] = pod_spec(job)["containers"]
+    assert container["env"] == [{"name": "DSJ_BOOT_ID", "value": "now"}]
+    assert (container["command"][0], container["command"][-2:]) == (program, [program, "-x"])
+    assert ("DSJ_BOOT_ID" in str(container["command"])) == is_wrapped

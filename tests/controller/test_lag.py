@@ -31,7 +31,10 @@ def test_expectation_that_is_never_met_expires():
     sim.react()
     sim.delete_job(sim.job_on("a"), background=True)
     sim.relist("jobs")
-    assert sim.advance(60, scripts_end=True).status.phase == "Complete"
+    assert (sim.advance(60, scripts_end=True).failures, sim.started) == (
+        {"a": "ResultUnknown"},
+        ["a"],
+    )
 
 
 @pytest.mark.parametrize("nodes", [["a"], ["a", "b"]])
@@ -160,10 +163,13 @@ def test_evicted_script_that_exits_with_zero_has_failed(pod_events):
     assert sim.settle().failures == {"a": "Evicted"}
 
 
-def test_job_that_completed_in_time_counts_though_its_pod_was_collected_unseen():
+def test_job_that_completed_in_time_is_not_overdue_though_its_pod_was_collected_unseen():
     sim = Simulation(["a"], activeDeadlineSeconds=60).settle()
     sim.stalled = {"controller"}
     pod = sim.pod_on("a")
     sim.finish("a").pods.remove(pod)
     sim.advance(100).restart().stalled.clear()
-    assert sim.settle().verdict == ("Complete", "AllNodesSucceeded")
+    assert (sim.settle().verdict, sim.failures) == (
+        ("Failed", "NodesFailed"),
+        {"a": "ResultUnknown"},
+    )

@@ -65,7 +65,7 @@ def test_run_that_comes_and_goes_while_no_controller_runs_is_not_repeated():
     sim.stalled, sim.cleaner = {"controller"}, "job"
     sim.complete()
     sim.stalled = set()
-    assert sim.restart().together(60).failures == {"a": "JobVanished"}
+    assert sim.restart().together(60).failures == {"a": "ResultUnknown"}
     assert (sim.steps_taken, sim.cordoned) == (["a Check", "a Run"], ["a"])
 
 
@@ -102,29 +102,32 @@ def test_node_that_never_returns_stops_the_run_and_stays_cordoned():
     assert node == "a"
     assert "default/task: RebootTimedOut" in event.message
 
-    assert sim.edit(runId="2").together(5).verdict == ("Failed", "NodesOutOfService")
+    assert sim.rerun(failed_only=True).together(5).verdict == ("Failed", "NodesOutOfService")
     sim.world.bricked = set()
-    assert sim.together(5).edit(runId="3").together(5).verdict[0] == "Complete"
+    assert sim.together(5).rerun(failed_only=True).together(5).verdict[0] == "Complete"
     assert sim.steps_taken[3:] == ["a Verify", *jobs_of("b", "c")]
 
 
-def test_failed_verify_is_taken_up_first_at_its_step():
+def test_rerun_of_the_failed_nodes_takes_a_node_up_first_at_its_step():
     sim = patching()
     sim.world.broken = {"b"}
     sim.together(5)
     assert failure(sim) == ("b", "VerifyFailed", "Verify: container main exited with code 1")
     assert "release: b" in sim.status.conditions[0].message
     sim.world.broken, sim.created = set(), []
-    sim.edit(runId="2").together(5)
-    assert sim.steps_taken == ["b Verify", *jobs_of("a", "c")]
+    sim.rerun(failed_only=True).together(5)
+    assert sim.steps_taken == ["b Verify", *jobs_of("c")]
 
 
-def test_new_template_takes_the_node_up_at_run():
+@pytest.mark.parametrize(
+    "edit", [{"jobTemplate": template("v2")}, {"runId": "2"}, {"rerun": {"id": "1"}}]
+)
+def test_run_of_all_nodes_takes_a_node_up_at_run(edit):
     sim = patching("ab")
     sim.world.broken = {"b"}
     sim.together(5)
     sim.world.broken, sim.created = set(), []
-    sim.edit(jobTemplate=template("v2")).together(5)
+    sim.edit(**edit).together(5)
     assert sim.steps_taken == [*jobs_of("b")[1:], *jobs_of("a")]
 
 
@@ -194,7 +197,11 @@ def test_node_that_needs_nothing_is_verified_in_service():
 
 def test_check_with_another_exit_code_fails_the_node_in_service():
     sim = patching().settle().finish("a", exit_code=2)
-    assert failure(sim) == ("a", "Error", "Check: container main exited with code 2")
+    assert failure(sim) == (
+        "a",
+        "CheckFailed",
+        "Check: container main exited with code 2; it printed: last words on a",
+    )
     assert sim.cordoned == []
 
 
@@ -284,7 +291,7 @@ def test_abort_waits_for_a_reboot_and_the_next_run_for_both():
         {"a": "Reboot"},
         None,
     )
-    sim.edit(abort=False, runId="2").settle()
+    sim.edit(abort=False).rerun(failed_only=True).settle()
     assert (sim.verdict, sim.status.run) == (("Running", "WaitingForNodes"), 1)
     assert sim.together(5).verdict[0] == "Complete"
     assert (sim.steps_taken, sim.world.boots) == (jobs_of("a"), {"a": 1})
@@ -323,7 +330,8 @@ def test_node_that_is_deleted_after_its_cordon_is_a_failure():
 
 
 def test_node_that_is_not_ready_is_skipped_even_if_that_is_tolerated():
-    sim = patching("ab", jobTemplate=template(tolerations=[{"operator": "Exists"}]))
+    tolerant = template(tolerations=[{"operator": "Exists"}])
+    sim = patching("ab", {"maxUnavailable": 2}, jobTemplate=tolerant)
     sim.set_dead("a")
     assert sim.together(5).verdict == ("Complete", "NodesSkipped")
     assert set(sim.started) == {"b"}
@@ -375,7 +383,7 @@ def test_missing_right_is_named_before_anything_is_touched():
 def test_namespace_that_is_not_listed_touches_nothing(spec):
     sim = MaintenanceSimulation(allowed=False, **spec).together(5)
     assert sim.verdict == ("Failed", "MaintenanceNotAllowed")
-    assert {verb for _, verb in sim.requests} == {"write"}
+    assert {verb for _, verb in sim.requests} == {"write", "mark"}
 
 
 def test_namespace_that_is_taken_off_the_list_in_mid_step_says_what_to_do():
@@ -395,8 +403,9 @@ def test_on_success_that_stays_refused_fails_the_node_and_holds_up_no_later_run(
     monkeypatch.setattr(NodeControl, "patch", patch)
     sim = patching("a", onSuccess={"labels": {"denied": ""}})
     assert sim.together(700).failures == {"a": "OnSuccessRefused"}
-    sim.edit(onSuccess={"labels": {"fine": ""}}, runId="2")
+    sim.edit(onSuccess={"labels": {"fine": ""}}).rerun(failed_only=True)
     assert (sim.together(60).verdict[0], sim.nodes["a"].labels) == ("Complete", {"fine": ""})
+    assert sim.world.boots == {"a": 1}, "only the change to the Node is repeated"
 
 
 @pytest.mark.parametrize("replaced", [False, True])
@@ -407,11 +416,6 @@ def test_lost_status_repeats_no_run_and_no_reboot_of_a_claimed_node(step, replac
     sim.settle().lose_status(replaced=replaced).world.protected = set()
     assert sim.settle().together(30).verdict[0] == "Complete"
     assert (sim.steps_taken.count("a Run"), sim.world.boots["a"]) == (1, 1)
-
-
-def test_after_a_lost_status_no_job_proves_a_nodes_maintenance():
-    sim = patching("a").together(5).lose_status().together(5)
-    assert sim.steps_taken == jobs_of("a", "a")
 
 
 def test_on_success_changes_a_node_once_and_only_after_its_success():
@@ -432,8 +436,9 @@ def test_on_success_changes_a_node_once_and_only_after_its_success():
 class TestTwoOwners:
     @staticmethod
     def owners(lock="nodes"):
-        first = patching()
-        return first, patching(beside=first, settings=EVERY_STEP | {"lock": lock})
+        settings = EVERY_STEP | {"maxUnavailable": 2}
+        first = patching(settings=settings)
+        return first, patching(beside=first, settings=settings | {"lock": lock})
 
     def test_they_take_turns(self):
         first, second = self.owners()

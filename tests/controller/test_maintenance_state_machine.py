@@ -19,7 +19,8 @@ from tests.support.simulation import CACHES, template
 from tests.support.simulation_audit import assert_equals_a_rebuild
 
 NAMES = ("a", "b", "c", "d")
-LABELS = [{"zone": "east"}, {"zone": "west", "role": "cp"}, {"zone": "east", "role": "cp"}, {}]
+ROLE = {"role": "cp", "node-role.kubernetes.io/control-plane": ""}
+LABELS = [{"zone": "east"}, {"zone": "west", **ROLE}, {"zone": "east", **ROLE}, {}]
 # Ten minutes before the clocks in Berlin go forward, and back.
 NIGHTS = [datetime(2026, 3, 29, 0, 50, tzinfo=UTC), datetime(2026, 10, 25, 0, 50, tzinfo=UTC)]
 CONTROL_PLANE = {"name": "cp", "nodeSelector": {"matchLabels": {"role": "cp"}}, "maxParallel": 1}
@@ -27,6 +28,7 @@ SETTINGS = {
     "maintenance": [
         EVERY_STEP,
         EVERY_STEP | {"settleSeconds": 30, "blockedBy": {"matchLabels": {"app": "db"}}},
+        EVERY_STEP | {"maxUnavailable": 3},
         {"drain": {"timeoutSeconds": 60}, "reboot": {"byJob": True}, "verify": COMMAND},
     ],
     "maxParallel": [1, 2],
@@ -43,7 +45,7 @@ SETTINGS = {
     "onSuccess": [None, {"labels": {"patched": "yes"}}],
 }
 EDITS = [{field: value} for field, values in SETTINGS.items() for value in values]
-TROUBLES = ("protected", "unevictable", "busy", "bricked", "up_to_date", "broken")
+TROUBLES = ("protected", "unevictable", "busy", "bricked", "up_to_date", "broken", "uncheckable")
 names, owners = st.sampled_from(NAMES), st.integers(0, 1)
 specs = st.fixed_dictionaries({key: st.sampled_from(each) for key, each in SETTINGS.items()})
 stalls = st.sampled_from([(), (), ("jobs",), ("pods",), ("nodes",), ("owners",), ("controller",)])
@@ -60,6 +62,7 @@ class Anything(RuleBasedStateMachine):
             sim.add_node(name, labels)
         self.sims = [sim, MaintenanceSimulation(beside=sim, **second, **common)]
         self.world, self.ids = sim.world, map(str, itertools.count())
+        self.backups = {}
         for each in self.sims:
             each.trapping = {"a", "c"}
 
@@ -131,6 +134,41 @@ class Anything(RuleBasedStateMachine):
         sim = self.sims[owner]
         sim.delete() if what == "deleted" else sim.lose_status(replaced=what == "replaced")
 
+    @rule(owner=owners)
+    def the_object_is_backed_up(self, owner):
+        if self.sims[owner].is_at_rest:
+            self.backups[owner] = self.sims[owner].back_up()
+
+    @rule(owner=owners, with_status=st.booleans(), with_jobs=st.booleans())
+    def the_backup_is_restored(self, owner, with_status, with_jobs):
+        if backup := self.backups.get(owner):
+            self.sims[owner].restore(backup, with_status=with_status, with_jobs=with_jobs)
+
+    @rule(owner=owners, pick=st.integers(0, 3))
+    def the_kubelet_cuts_a_pod_short(self, owner, pick):
+        sim = self.sims[owner]
+        if pods := [pod for pod in sim.pods.values() if pod.phase == "Running" and not pod.deleted]:
+            sim.cut_short(pods[pick % len(pods)])
+
+    @rule(owner=owners, name=names, trouble=st.sampled_from(["refusing", "cannot_pull"]))
+    def a_node_cannot_start_pods_or_can_again(self, owner, name, trouble):
+        getattr(self.sims[owner], trouble).symmetric_difference_update({name})
+
+    @rule(owner=owners)
+    def the_nodes_that_had_their_turn_die(self, owner):
+        sim = self.sims[owner]
+        for name in [
+            name for name in sim.nodes if self.world.boots[name] and name not in sim.claims
+        ]:
+            sim.set_dead(name)
+
+    @rule(name=names)
+    def an_admin_cordons_a_node(self, name):
+        """By server-side apply, which takes the field over even if the node is cordoned."""
+        if name in self.sims[0].nodes:
+            self.sims[0].set_cordon(name, True)
+            self.world.managers[name]["unschedulable"] = "kubectl"
+
     @rule(owner=owners, pick=st.integers(0, 3), how=st.sampled_from(["job", "background", "pod"]))
     def someone_deletes_a_job_or_evicts_a_pod(self, owner, pick, how):
         sim = self.sims[owner]
@@ -183,7 +221,8 @@ class Anything(RuleBasedStateMachine):
         sim = self.sims[0]
         for name, node in sim.nodes.items():
             claim = node.claim
-            assert not node.unschedulable or (claim and claim.step in CORDONED), name
+            by_admin = self.world.managers[name].get("unschedulable") == "kubectl"
+            assert not node.unschedulable or by_admin or (claim and claim.step in CORDONED), name
             assert bool(self.world.annotations[name]) == bool(claim), name
             if claim:
                 assert claim.reason, f"{name} is still in {claim.step}"
@@ -191,12 +230,17 @@ class Anything(RuleBasedStateMachine):
 
     def _both_runs_end_once_nothing_holds_them(self):
         for _ in range(12):
-            for name in self.sims[0].claims:
-                self.sims[0].release(name)
+            for name, node in list(self.sims[0].nodes.items()):
+                if node.claim:
+                    self.sims[0].release(name)
+                self.sims[0].set_cordon(name, False)
+                if not node.ready:
+                    self.sims[0].boot(name)
             if not self.sims[0].together(1100).claims:
                 break
         for sim in (each for each in self.sims if each.exists):
-            assert sim.status.phase in ("Complete", "Failed"), f"the run never ends: {sim.status}"
+            has_ended = sim.status.phase in ("Complete", "Failed") or sim.verdict[1] == "StatusLost"
+            assert has_ended, f"the run never ends: {sim.status}"
             stored, nodes = sim.status, dict(sim.nodes)
             assert (sim.restart().together(60).status, sim.nodes) == (stored, nodes)
 

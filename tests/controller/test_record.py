@@ -56,6 +56,12 @@ WORDS = [
     ),
     (None, "Ja2r1o1v1", NodeRecord(Phase.RUNNING, 2, run=1, out_of_service=True, vanished=1)),
     (None, "Ta2r1d1", NodeRecord(Phase.TERMINATING, 2, run=1, terminated=1)),
+    (
+        None,
+        "Wz4f33q1",
+        NodeRecord(resumes_at=Step.RUN, earlier_failure="DrainBlocked", goes_last=True),
+    ),
+    (None, "Aa1m4j1", NodeRecord(Phase.STARTING, 1, step=Step.RUN, untouched=True)),
 ]
 REASONS = """
     JobFailed Error OOMKilled Evicted DeadlineExceeded Aborted NodeUnreachable BlockedByOldPod
@@ -64,7 +70,8 @@ REASONS = """
     BackoffLimitExceeded PodFailurePolicy OutOfcpu OutOfmemory OutOfpods
     JobVanished Preempted PodDeleted NodeRebooted Terminated NodeAffinity SysctlForbidden
     UnexpectedAdmissionError DrainBlocked RebootTimedOut VerifyFailed NodeNotReady NodeLost Released
-    OnSuccessRefused
+    OnSuccessRefused GangFailed CreateRefused ResultUnknown CheckFailed Preempting
+    OutOfephemeral-storage NodeShutdown ContainerStatusUnknown
 """
 VERSION_1 = {
     "version": 1,
@@ -86,6 +93,7 @@ VERSION_2 = VERSION_1 | {
     "partlyOutdated": False,
     "nodesLost": 0,
     "nodesLostInARow": 0,
+    "failedInARow": 1,
     "onlyFrom": 0,
     "returnsTo": "",
     "pinned": "",
@@ -122,7 +130,9 @@ def test_record_of_version_2_is_what_a_run_writes():
     assert msgspec.to_builtins(sim.status.record) == VERSION_2
 
 
-@pytest.mark.parametrize("record", [VERSION_1, VERSION_2])
+@pytest.mark.parametrize(
+    "record", [VERSION_1, VERSION_2, {k: v for k, v in VERSION_2.items() if k != "failedInARow"}]
+)
 def test_record_reruns_nothing_even_without_its_jobs(record):
     sim = Simulation(["a", "b"], runId="first")
     sim.store(status={"run": 1, "record": record})
@@ -162,9 +172,10 @@ def test_run_of_the_first_release_goes_on_with_no_node_run_again(sample, starts,
 
 
 @pytest.mark.parametrize("sample", ["aborted", "finished-without-jobs"])
-def test_ended_run_of_the_first_release_is_not_even_written_to(sample):
+def test_ended_run_of_the_first_release_is_only_marked(sample):
     sim = stored_by_version_1(sample).advance(3600, scripts_end=True)
-    assert (sim.requests, sim.status.record.version) == ([], 1)
+    writes = [verb for _, verb in sim.requests if verb != "list events"]
+    assert (writes, sim.status.record.version) == (["mark"], 1)
     sim.edit(abort=False, rerun={"id": "1", "failedOnly": True}).complete()
     assert ("a" in sim.started, sim.counts) == (False, {"succeeded": 3})
 

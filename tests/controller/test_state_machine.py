@@ -36,6 +36,7 @@ EDITS = [
     {"nodeSelector": BROKEN_SELECTOR},
     {"jobTemplate": template("misspelt")},
 ]
+TROUBLES = ("failing", "cannot_pull", "lingering", "endless", "refusing", "probed")
 names = st.sampled_from(NAMES)
 stalls = st.sampled_from(
     [(), ("jobs",), ("pods",), ("jobs", "pods"), ("nodes",), ("owners",), ("controller",), CACHES]
@@ -45,7 +46,7 @@ faults = st.tuples(st.integers(0, 3), st.sampled_from(FAULTS))
 
 
 class Anything(RuleBasedStateMachine):
-    sim, simulation = None, Simulation
+    sim, backup, simulation = None, None, Simulation
 
     @initialize(
         spec=st.fixed_dictionaries({key: st.sampled_from(each) for key, each in SETTINGS.items()}),
@@ -103,7 +104,9 @@ class Anything(RuleBasedStateMachine):
     def the_run_is_held_or_let_go(self, switch):
         self.sim.edit(suspend=switch == "suspend", abort=switch == "abort", nodeSelector=SELECTOR)
 
-    @rule(how=st.sampled_from(["template", "runId", "all", "failed", "node"]), name=names)
+    @rule(
+        how=st.sampled_from(["template", "runId", "all", "failed", "node", "command"]), name=names
+    )
     def another_run_is_asked_for(self, how, name):
         new = next(self.ids)
         fields = {
@@ -113,7 +116,7 @@ class Anything(RuleBasedStateMachine):
             "failed": {"rerun": {"id": new, "failedOnly": True}},
             "node": {"rerun": {"id": new, "nodes": [name]}},
         }
-        self.sim.edit(**fields[how])
+        self.sim.rerun(nodes=(name,)) if how == "command" else self.sim.edit(**fields[how])
 
     @rule(pick=st.integers(0, 3), background=st.booleans())
     def someone_deletes_a_job(self, pick, background):
@@ -131,6 +134,26 @@ class Anything(RuleBasedStateMachine):
             pod = pods[pick % len(pods)]
             sim.remove_node(pod.node) if destroyed else sim.evict(pod)
 
+    @rule(pick=st.integers(0, 3), by_probe=st.booleans())
+    def the_kubelet_cuts_a_pod_short(self, pick, by_probe):
+        if pods := [p for p in self.sim.pods.values() if p.phase == "Running" and not p.deleted]:
+            self.sim.cut_short(pods[pick % len(pods)], by_probe=by_probe)
+
+    @rule(pick=st.integers(0, 3))
+    def a_finished_pod_is_collected(self, pick):
+        counted = {job.uid for job in self.sim.jobs.values() if job.finished}
+        if pods := [pod for pod in self.sim.pods.values() if pod.job_uid in counted]:
+            self.sim.pods.remove(pods[pick % len(pods)])
+
+    @rule()
+    def the_object_is_backed_up(self):
+        self.backup = self.sim.back_up() if self.sim.is_at_rest else self.backup
+
+    @rule(with_status=st.booleans(), with_jobs=st.booleans())
+    def the_backup_is_restored(self, with_status, with_jobs):
+        if self.backup:
+            self.sim.restore(self.backup, with_status=with_status, with_jobs=with_jobs)
+
     @rule(replaced=st.booleans())
     def the_status_is_lost(self, replaced):
         self.sim.lose_status(replaced=replaced)
@@ -139,7 +162,7 @@ class Anything(RuleBasedStateMachine):
     def the_controller_restarts(self):
         self.sim.restart()
 
-    @rule(name=names, trouble=st.sampled_from(["failing", "cannot_pull", "lingering", "endless"]))
+    @rule(name=names, trouble=st.sampled_from(TROUBLES))
     def pods_change_their_ways(self, name, trouble):
         getattr(self.sim, trouble).symmetric_difference_update({name})
 
@@ -192,7 +215,7 @@ class Anything(RuleBasedStateMachine):
     def _the_run_has_ended(self):
         sim = self.sim
         assert sim.status.observed_generation == sim.owner.generation
-        if not sim.owner.spec.suspend:
+        if not (sim.owner.spec.suspend or sim.verdict[1] == "StatusLost"):
             assert sim.status.phase in ("Complete", "Failed", "Scheduled"), "the run never ends"
 
     def _nothing_more_would_happen(self):

@@ -72,15 +72,15 @@ def test_node_that_loses_its_taint_reopens_the_run_unless_new_nodes_are_ignored(
     fleet.start_controller(clock=clock)
     fleet.create()
     fleet.create("closed", newNodes="Ignore")
-    before = fleet.wait(phase="Complete", skipped=1)
-    fleet.wait("closed", phase="Complete")
+    before = fleet.wait(phase="Failed", skipped=1)
+    fleet.wait("closed", phase="Failed")
     clock.shift = timedelta(seconds=2)
     taint(fleet, node)
 
     after = fleet.wait(phase="Complete", succeeded=1, skipped=0)
     assert after["startTime"] > before["startTime"]
     closed = fleet.settle("closed")
-    assert (closed["phase"], closed["desired"], len(fleet.jobs())) == ("Complete", 0, 1)
+    assert (closed["phase"], closed["desired"], len(fleet.jobs())) == ("Failed", 0, 1)
 
 
 def test_late_no_schedule_taint_stops_no_job_and_erases_no_result(fleet):

@@ -70,6 +70,30 @@ def test_expired_version_leads_to_a_relist_that_delivers_what_was_missed(
     assert informer.get(maps.key("same")) is same
 
 
+def test_only_a_deletion_that_a_relist_finds_repeats_the_object_last_seen(
+    kube_sandbox, kube_proxy, proxied, maps
+):
+    added, repeated = {}, {}
+    for name in ("watched", "missed"):
+        maps.put(name)
+    informer = maps.informer(proxied)
+    informer.add_handler(
+        on_add=lambda obj: added.update({obj.name: obj}),
+        on_delete=lambda obj: repeated.update({obj.name: obj is added[obj.name]}),
+    )
+    proxied.start()
+    proxied.wait_for_sync(60)
+    maps.delete("watched")
+    eventually(lambda: repeated)
+
+    cut_off(kube_proxy, informer)
+    maps.delete("missed")
+    kube_sandbox.compact()
+    kube_proxy.heal()
+    eventually(lambda: len(repeated) == 2)
+    assert repeated == {"watched": False, "missed": True}
+
+
 def test_silently_dropped_connection_is_replaced_after_the_idle_timeout(kube_proxy, maps):
     with (
         Client.from_config(kube_proxy.kubeconfig, timeout=2) as client,

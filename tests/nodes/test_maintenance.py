@@ -34,7 +34,7 @@ def test_node_that_never_returns_stops_the_run_and_is_taken_up_once_it_is_back(f
 
     fleet.nodes.power_on(first)
     fleet.catch_up()
-    fleet.edit(rerun={"id": "again", "nodes": [first]})
+    fleet.edit(rerun={"id": "again", "failedOnly": True, "nodes": [first]})
     fleet.wait(phase="Failed", run=2, succeeded=1)
     assert (lines(fleet, first, "/runs"), lines(fleet, first, "/reboots")) == (
         ["patched"],

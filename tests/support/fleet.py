@@ -2,7 +2,9 @@
 
 import uuid
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from api import API_VERSION, KIND
 from api.report import DaemonSetJobReport
@@ -10,6 +12,7 @@ from controller import register
 from kubeclient import Invalid
 from kuberuntime import Manager, evict
 from kubesandbox import Outcome
+from tests.support.commands import invoke
 from tests.support.waiting import eventually
 from workqueue import SystemClock
 
@@ -30,6 +33,22 @@ def condition(status, kind):
     """The condition of this type, if it is true."""
     true = (each for each in status.get("conditions", ()) if each["status"] == "True")
     return next((each for each in true if each["type"] == kind), None)
+
+
+def outcome(status):
+    """The phase of a run that has ended, and its reason."""
+    return status["phase"], condition(status, status["phase"])["reason"]
+
+
+def failed_nodes(status):
+    """The reason of each."""
+    return {each["name"]: each["reason"] for each in status.get("failedNodes", ())}
+
+
+def ticking_in_an_hour():
+    """Fields of a spec whose next tick has come once a test skips an hour ahead."""
+    tick = datetime.now(UTC) + timedelta(hours=1)
+    return {"schedule": f"{tick.minute} {tick.hour} * * *", "stuckTimeoutSeconds": 0}
 
 
 class ShiftedClock(SystemClock):
@@ -81,6 +100,12 @@ class Fleet(ExitStack):
             self.edit(name, metadata={"nudge": uuid.uuid4().hex})
             status = self.wait(name)
         return status
+
+    def skip_ahead(self, name="task", **shift):
+        """Moves the controller's `ShiftedClock` on, and has it look."""
+        self.catch_up()
+        self.manager.clock.shift += timedelta(**shift)
+        return self.settle(name)
 
     def hold_pods(self, **outcome):
         """Pods run until `nodes.finish`."""
@@ -136,6 +161,30 @@ class Fleet(ExitStack):
 
         return eventually(reached, timeout=90)
 
+    def ended(self, name="task", run=1):
+        """Returns the status once this run or a later one is over, whatever its outcome."""
+
+        def over():
+            status = self.wait(name)
+            assert status.get("run", 0) >= run, status
+            assert status["phase"] in ("Complete", "Failed"), status
+            return status
+
+        return eventually(over, timeout=90)
+
+    def held(self, reason, name="task", **expected):
+        """Returns the status once it waits for this reason. Fails at once if the run ends."""
+
+        def waiting():
+            status = self.wait(name)
+            if status.get("completionTime"):
+                pytest.fail(f"the run has ended, and does not wait for {reason}: {status}")
+            assert status.get("waiting", {}).get("reason") == reason, status
+            assert {field: status.get(field) for field in expected} == expected, status
+            return status
+
+        return eventually(waiting)
+
     def failures(self):
         """`failedNodes`, once each has its Pod's reason, which can come later than the Job's."""
 
@@ -177,6 +226,20 @@ class Fleet(ExitStack):
 
     def kubectl(self, *args, **options):
         return self.sandbox.kubectl("--namespace", self.namespace, *args, **options)
+
+    def command(self, *args):
+        """Runs `daemonsetjob` in this namespace, and returns its exit code."""
+        flags = ("--namespace", self.namespace)
+        return invoke(args[0], *flags, *args[1:], kubeconfig=self.sandbox.kubeconfig).returncode
+
+    def rerun(self, *flags):
+        """Waits for the run, and returns the exit code."""
+        return self.command("rerun", "task", *flags, "--wait", "--timeout=90s")
+
+    def remove_jobs(self):
+        """As a cleaner does. Returns once their Pods are gone too."""
+        self.job_api.delete_collection(self.namespace, everything=True)
+        eventually(lambda: not (self.jobs() or self.pods()))
 
     def deny(self, operation, resource, message):
         """Has admission refuse this namespace's writes. Returns a function that lifts the ban."""

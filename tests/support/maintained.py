@@ -32,13 +32,17 @@ def create(fleet, name="task", settings=EVERY_STEP, **spec):
     return fleet.create(name, **{"maxParallel": 1, "maintenance": maintenance, **spec})
 
 
+def step_of(pod):
+    return pod["spec"]["containers"][0]["command"][-1].replace("true", "Run")
+
+
 def simulate(fleet, **outcomes):
     """Has the steps' Pods succeed, but for the steps named, and has `Reboot` reboot."""
 
     def behaviour(pod):
         if pod["spec"]["restartPolicy"] == "Always":
             return Outcome(seconds=None)
-        step = pod["spec"]["containers"][0]["command"][-1].replace("true", "Run")
+        step = step_of(pod)
         if step == "Reboot" and step not in outcomes:
             fleet.nodes.reboot(node_of(pod))
         return outcomes.get(step, Outcome(logs=f"{step} is done\n"))
@@ -64,6 +68,22 @@ def claim_on(fleet, node):
 
 def is_cordoned(fleet, node):
     return fleet.node_api.get(node)["spec"].get("unschedulable", False)
+
+
+def is_in_service(fleet, node):
+    return not (claim_on(fleet, node) or is_cordoned(fleet, node))
+
+
+def note_steps(fleet):
+    """Returns a list that grows by the step of each Pod that the present behaviour is asked for."""
+    steps, behaviour = [], fleet.nodes.behaviour
+
+    def noting(pod):
+        steps.append(step_of(pod))
+        return behaviour(pod)
+
+    fleet.nodes.behaviour = noting
+    return steps
 
 
 def steps_taken(fleet):

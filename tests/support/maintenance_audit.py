@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from api.claim import UNVERIFIED, Step
 from api.labels import approval
+from api.validation import scaled
 from controller import store
 from controller.planner.eligibility import placement
 from controller.planner.pinning import read_pinned
@@ -21,10 +22,7 @@ class MaintenanceAudit:
         #: By node id and run: the steps whose script has succeeded, and how many reboots began.
         self._done, self._reboots = defaultdict(set), Counter()
         #: The nodes that have had a `Run` since they were last verified or released.
-        self.unverified = set()
-
-    def events_lost(self):
-        pass
+        self.unverified, self._verifies = set(), {}
 
     def status_lost(self):
         """Nodes may begin again, and runs may get the numbers of earlier ones."""
@@ -33,6 +31,13 @@ class MaintenanceAudit:
         for key in [key for key in self._done if key[1] != "before"]:
             del self._done[key]
         self._records, self._reboots = {}, Counter()
+
+    def restored(self):
+        """A node that a restored status has in a step goes on with the settings stored there."""
+        self._records = store.decode(self._sim.status.record)
+        for key, record in self._records.items():
+            if record.in_step:
+                self._settings[key] = self._pinned, True
 
     def check(self):
         """What must hold at every instant."""
@@ -56,6 +61,7 @@ class MaintenanceAudit:
         assert (record.phase, record.step) == (Phase.RUNNING, job.step), "not stored first"
         node = sim.nodes.get(job.node)
         if job.step is Step.RUN:
+            sim.runs_once.starts(job)
             assert Step.RUN not in self._done[job.node_id, job.run], "Run follows its own success"
         if job.step not in (Step.RUN, Step.REBOOT) or not node or node.id != job.node_id:
             return
@@ -63,24 +69,30 @@ class MaintenanceAudit:
             assert node.unschedulable, f"{job.step} on a node in service"
             assert (node.claim.owner, node.claim.step) == (sim.owner.key, job.step)
             assert not (self._pinned.drain and job.node in sim.world.workloads), "it is not drained"
-            if self._pinned.verify:
-                self.unverified.add(job.node_id)
+
+    def script_began(self, job):
+        node = self._sim.nodes.get(job.node)
+        is_claimed = node and node.claim and node.claim.step in UNVERIFIED
+        if job.step in (Step.RUN, Step.REBOOT) and is_claimed and self._verifies.get(job.node_id):
+            self.unverified.add(job.node_id)
 
     def reboot(self, job):
         self._done[job.node_id, job.run].add(job.step)
         self._reboots[job.node_id, job.run] += 1
         assert self._reboots[job.node_id, job.run] == 1, f"{job.node} is rebooted twice"
 
-    def script_ended(self, job, code):
-        if job.step is Step.CHECK and code == 1:
+    def script_ended(self, job, code, output):
+        own_code = job.step is Step.CHECK and self._sim.not_needed_code
+        if job.step is Step.CHECK and (code == own_code if own_code else (code, output) == (1, "")):
             self._done[job.node_id, job.run].add("NotNeeded")
         elif not code:
             self._done[job.node_id, job.run].add(job.step)
         if job.step is Step.VERIFY and not code:
             self.unverified.discard(job.node_id)
 
-    def node_write(self, before, after):
+    def node_write(self, before, after, cordoner):
         sim, record = self._sim, self._records.get(after.id, NodeRecord())
+        assert after.unschedulable or cordoner != "kubectl", "an admin's cordon is undone"
         if before.claim and after.claim:
             assert before.claim.owner == after.claim.owner, "another owner's claim is taken"
         if after.claim and not before.claim:
@@ -91,8 +103,19 @@ class MaintenanceAudit:
             )
             lease = sim.world.leases[f"daemonsetjob-lock-{after.claim.lock}"]
             assert lease["spec"]["holderIdentity"] == sim.owner.key, "a cordon without the lock"
+            assert is_open(sim.owner.spec, sim.clock.now()) or self._is_behind, (
+                "a cordon outside the windows"
+            )
+            assert not sim.world.pod_refusal, "a node is cordoned for a Pod that is refused"
             is_blocked = self._pinned.blocked_by and after.name in sim.world.busy
             assert not is_blocked, "a node with a blocking Pod is cordoned"
+        if before.claim and after.claim and not (before.claim.reason or after.claim.reason):
+            made = {job.step for job in sim.history.values() if job.node_id == after.id}
+            is_next = after.claim.step is not before.claim.step and after.claim.step in (
+                Step.RUN,
+                Step.VERIFY,
+            )
+            assert not is_next or after.claim.step in made, "a claim names a step before it begins"
         was_out = before.claim and before.claim.step in UNVERIFIED
         if was_out and not (after.claim and after.claim.step in UNVERIFIED):
             assert after.id not in self.unverified, f"{after.name} is back in service unverified"
@@ -106,6 +129,7 @@ class MaintenanceAudit:
         at_work = {key for key, record in records.items() if record.in_step}
         for key in at_work:
             was, claim = earlier.get(key, NodeRecord()), nodes[key].claim
+            self._verifies[key] = bool(self._pinned.verify)
             if not was.in_step:
                 self._settings[key] = self._pinned, bool(claim)
             if not (was.in_step or claim):
@@ -114,16 +138,18 @@ class MaintenanceAudit:
                 self._may_begin(owner, status, nodes[key], records, nodes)
         for key, record in records.items():
             if record.phase is Phase.SUCCEEDED and earlier.get(key, NodeRecord()).in_step:
-                self._has_succeeded(key, record)
+                self._has_succeeded(key, record, status.record.base)
         assert status.desired == status.pending + status.active + status.succeeded + status.failed
         if status.phase == "Complete" and owner.status.phase != "Complete":
             assert status.succeeded == status.desired, "Complete with nodes that did not succeed"
             assert not any(n.claim and n.claim.owner == owner.key for n in nodes.values())
 
-    def _has_succeeded(self, key, record):
+    def _has_succeeded(self, key, record, base):
         (settings, was_taken_up), done = self._settings[key], self._done[key, record.run]
-        ever = set().union(*(steps for (node, _), steps in self._done.items() if node == key))
-        proof = ever if was_taken_up else done
+        # Only a rerun of the failed nodes may build on an earlier run's script.
+        runs = [run for node, run in self._done if node == key and (run == "before" or run >= base)]
+        ever = set().union(*(self._done[key, run] for run in runs))
+        proof = ever | done if was_taken_up else done
         assert ("NotNeeded" if record.not_needed else Step.RUN) in proof, "a false success"
         is_verified = Step.VERIFY in proof or not settings.verify
         assert is_verified, "a success that is unverified"
@@ -135,6 +161,7 @@ class MaintenanceAudit:
         failed = sum(e.phase is Phase.FAILED and e.run == status.run for e in records.values())
         assert failed <= (spec.max_failed or 0), "a node begins beyond the failure budget"
         assert is_open(spec, self._sim.clock.now()), "a node begins outside the windows"
+        self._leaves_enough_nodes(spec, status, node, records, nodes)
         for key, other in records.items():
             if key not in nodes or key == node.id:
                 continue
@@ -151,6 +178,33 @@ class MaintenanceAudit:
         if 0 < record.stage <= len(spec.stages) and spec.stages[record.stage - 1].approval:
             given = approval(spec.stages[record.stage - 1].name, owner.uid, status.run)
             assert given.items() <= owner.annotations.items(), "a stage begins unapproved"
+
+    def _leaves_enough_nodes(self, spec, status, node, records, nodes):
+        at_work = {key for key, record in records.items() if record.in_step}
+        down = {key for key, each in nodes.items() if not each.ready} - at_work
+        finished = {
+            key
+            for key, record in records.items()
+            if record.phase is Phase.SUCCEEDED and record.step is Step.SETTLE
+            if record.run >= status.record.base
+        }
+        assert len(at_work | (down & finished)) <= spec.max_parallel, "a dead node's slot is taken"
+        out = at_work | down | {key for key, each in nodes.items() if each.unschedulable}
+        # Another owner's claim can be gone from the Node, and not yet from this cache.
+        out -= {k for k, n in nodes.items() if n.claim and n.claim.owner != self._sim.owner.key}
+        matching = {
+            k for k, n in nodes.items() if Selector.from_spec(spec.node_selector).matches(n.labels)
+        }
+        limit = spec.maintenance.max_unavailable or max(len(matching) // 3, spec.max_parallel)
+        limit = max(1, scaled(limit, len(matching), round_up=False))
+        assert len(out & matching) <= limit, "a node begins while too many are unavailable"
+        if node.is_control_plane:
+            assert not any(nodes[key].is_control_plane for key in down), "the quorum is at risk"
+
+    @property
+    def _is_behind(self):
+        """Whether the controller has yet to see an edit."""
+        return bool(self._sim.owners.backlog)
 
     def _is_of_a_past_boot(self, uid):
         sim, job = self._sim, self._sim.history[uid]

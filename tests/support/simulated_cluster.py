@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Taint
+from controller.cache.facts import Disruption, JobFacts, NodeFacts, PodFacts, Taint
 from controller.store.records import node_id
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
@@ -38,12 +38,17 @@ class Store(dict):
     def deliver(self, count=None):
         """Applies the next events to the cache. Yields them as an informer does, as (old, new)."""
         for _ in range(min(len(self.backlog), count or len(self.backlog))):
-            _, name, new = self.backlog.popleft()
+            version, name, new = self.backlog.popleft()
             old = self.cache.pop(name, None)
             if new:
                 self.cache[name] = new
             if old and new and old.uid != new.uid:
                 yield from ((old, None), (None, new))
+            elif old and version and not new:
+                yield (
+                    replace(old),
+                    None,
+                )  # A watch brings a last state of its own. A relist has none.
             elif old or new:
                 yield old, new
 
@@ -78,6 +83,12 @@ class Cluster:
         self.cleaner = None
         #: Every Job there ever was, in order, and the exit code of those whose Pod ended by itself.
         self.history, self.exit_codes = {}, {}
+        #: By name, when each Job last had an Event. The server keeps those for an hour.
+        self.job_events = {}
+        #: By Pod UID, when the kubelet stopped a script with nothing but an Event to show it.
+        self.killings = {}
+        #: The nodes whose kubelet refuses Pods, and those whose scripts have a liveness probe.
+        self.refusing, self.probed = set(), set()
         self.owner_uid = "owner-uid"
         self.home = {"namespace": self.namespace, "label": "task"}
         self._serial = itertools.count()
@@ -118,20 +129,33 @@ class Cluster:
         elif job.deleted is None:
             self.jobs.put(job, deleted=self.stamp)
 
-    def end_pod(self, pod, exit_code):
+    def end_pod(self, pod, exit_code, output=None):
         if pod.deleted is None:
             self.exit_codes[pod.job_uid] = exit_code
-            pod = replace(pod, finished=self.stamp)
+            is_unchecked = pod.node in self.probed and not exit_code
+            pod = replace(
+                pod, finished=self.stamp, unchecked_since=pod.created if is_unchecked else None
+            )
         if exit_code:
             message = f"container main exited with code {exit_code}"
             cause = {"reason": "Error", "message": message, "exit_code": exit_code}
-            self.pods.put(pod, phase="Failed", output=f"last words on {pod.node}", **cause)
+            output = f"last words on {pod.node}" if output is None else output
+            self.pods.put(pod, phase="Failed", output=output, **cause)
         else:
             self.had_a_success.add(pod.job_uid)
             self.pods.put(pod, phase="Succeeded")
 
     def evict(self, pod, reason="Evicted"):
-        self.pods.put(pod, deleted=self.stamp, disruption=(reason, "it had to go"))
+        self.pods.put(pod, deleted=self.stamp, disruption=Disruption(reason, "it had to go"))
+
+    def cut_short(self, pod, *, by_probe=False):
+        """The kubelet stops a script, which exits with 0 on SIGTERM. The Pod is not deleted."""
+        self.had_a_success.add(pod.job_uid)
+        if by_probe:
+            self.killings[pod.uid] = self.stamp
+            self.pods.put(pod, phase="Succeeded", finished=self.stamp, unchecked_since=pod.created)
+        else:
+            self.pods.put(pod, phase="Succeeded", disruption=Disruption("Evicted", "low on memory"))
 
     def alive(self):
         """The unfinished Jobs and the live Pods."""
@@ -171,19 +195,24 @@ class Cluster:
                 return partial(self.end_pod, pod, 0)
             return None if stays else partial(self.pods.remove, pod)
         if job is None or job.deleted is not None:
-            delete = partial(self.pods.put, pod, deleted=self.stamp)
+            delete = partial(self.evict, pod, "PodDeleted")
             return delete if pod.live else partial(self.pods.remove, pod)
         if frozen:
             return None
         if pod.phase == "Pending" and pod.node in self.cannot_pull:
             waiting = {"accepted": True, "reason": "ImagePullBackOff"}
             return None if pod.reason else partial(self.pods.put, pod, **waiting)
+        if pod.phase == "Pending" and pod.node in self.refusing:
+            refusal = {"phase": "Failed", "reason": "Evicted", "message": "DiskPressure"}
+            return partial(self.pods.put, pod, accepted=True, finished=self.stamp, **refusal)
         if pod.phase == "Pending":
-            running = {"phase": "Running", "began": True, "idle_since": None, "reason": ""}
-            return partial(self.pods.put, pod, accepted=True, **running)
+            return partial(self.begin_script, pod)
         if pod.phase == "Running" and scripts_end and pod.node not in self.endless:
             return partial(self.end_script, pod)
         return None
+
+    def begin_script(self, pod):
+        self.pods.put(pod, phase="Running", accepted=True, began=True, idle_since=None, reason="")
 
     def end_script(self, pod):
         self.end_pod(pod, int(pod.node in self.failing))
@@ -195,6 +224,7 @@ class Cluster:
             PodFacts(name=name, uid=name, node=job.node, job_uid=job.uid, **times, **self.home)
         )
         self.jobs.put(job, had_pod=True)
+        self.job_events[job.name] = self.now
 
     def _finish(self, job):
         if job.uid in self.had_a_success:

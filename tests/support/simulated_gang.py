@@ -87,7 +87,7 @@ class GangAudit(Audit):
 
     def _succeeded_jobs(self):
         sim = self._sim
-        good = self._trusted | {uid for uid, code in sim.exit_codes.items() if code == 0}
+        good = {uid for uid, code in sim.exit_codes.items() if code == 0}
         return {sim.history[uid].name for uid in good}
 
 

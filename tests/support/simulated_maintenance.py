@@ -10,7 +10,7 @@ from functools import partial
 
 import msgspec
 
-from api.claim import Step, claim_patch
+from api.claim import Step, claim_patch, field_manager
 from api.labels import CLAIM_ANNOTATION
 from controller.cache.transforms import node_facts
 from kubeclient import AlreadyExists, Conflict, NotFound, Object
@@ -29,6 +29,8 @@ class World:
         self.now, self.owners, self.leases = start.timestamp(), [], {}
         #: By node: the annotations other than the claim.
         self.annotations = {}
+        #: By node, who last changed each annotation and `unschedulable`, as managed fields say.
+        self.managers = {}
         #: The nodes with a Pod to evict, and those where a budget or its kind forbids that.
         self.workloads, self.protected, self.unevictable = set(), set(), set()
         #: The nodes with a Pod that `blockedBy` matches.
@@ -39,6 +41,10 @@ class World:
         self.up_to_date, self.broken = set(), set()
         #: By node name.
         self.boots = Counter()
+        #: The nodes whose `Check` breaks, and says so.
+        self.uncheckable = set()
+        #: Why admission refuses the Pods, if it does.
+        self.pod_refusal = ""
         self.node_events, self.missing_rights = [], []
 
 
@@ -85,13 +91,18 @@ class MaintenanceSimulation(Simulation):
         return {each.name: each.step for each in self.status.active_nodes or ()}
 
     @property
+    def not_needed_code(self):
+        settings = self.owner.spec.maintenance
+        return settings and settings.needed and settings.needed.not_needed_exit_code
+
+    @property
     def waiting(self):
         return self.status.waiting and self.status.waiting.reason
 
     def add_node(self, name, labels=None, taints=()):
         super().add_node(name, labels, taints)
         self.change_node(name, boot_id=f"boot-{next(self._serial)}")
-        self.world.annotations[name] = {}
+        self.world.annotations[name], self.world.managers[name] = {}, {}
         self.world.workloads.add(name)
         self.world.rebooting.discard(name)
 
@@ -99,16 +110,10 @@ class MaintenanceSimulation(Simulation):
         super().set_dead(name, dead)
         self.change_node(name, ready_since=None if dead else self.stamp)
 
-    def annotate(self, annotations):
-        metadata = self._body["metadata"]
-        metadata["annotations"] = metadata.get("annotations", {}) | annotations
-        self.store()
-        return self
-
     def release(self, name):
         for owner in self.world.owners:
             owner.audit.unverified.discard(self.nodes[name].id)
-        self.patch_node(name, claim_patch(self.claims[name], None))
+        self.patch_node(name, claim_patch(self.node_object(name), None))
         return self
 
     def set_cordon(self, name, unschedulable):
@@ -173,23 +178,30 @@ class MaintenanceSimulation(Simulation):
         is_down = pod.node in self.world.rebooting and pod.node in self.nodes
         return None if is_down else super()._pod_step(pod, job, scripts_end)
 
+    def begin_script(self, pod):
+        self.audit.script_began(self.history[pod.job_uid])
+        super().begin_script(pod)
+
     def end_script(self, pod):
         job, world = self.history[pod.job_uid], self.world
         [container] = self.bodies[job.name]["spec"]["template"]["spec"]["containers"]
         boot_id = next((each["value"] for each in container.get("env", ())), None)
         failing = {Step.CHECK: world.up_to_date, Step.VERIFY: world.broken, Step.REBOOT: ()}
         code = int(pod.node in failing.get(job.step, self.failing))
+        if job.step is Step.CHECK:
+            is_broken = pod.node in world.uncheckable
+            return self.end_pod(pod, int(code or is_broken), "nsenter: denied" * is_broken)
         if boot_id == self.nodes[pod.node].boot_id and not code:
             self.audit.reboot(job)
             world.rebooting.add(pod.node)
             if pod.node in self.trapping:
-                return  # The reboot cuts it off.
-        self.end_pod(pod, code)
+                return None  # The reboot cuts it off.
+        return self.end_pod(pod, code)
 
-    def end_pod(self, pod, exit_code):
+    def end_pod(self, pod, exit_code, output=None):
         if pod.deleted is None:
-            self.audit.script_ended(self.history[pod.job_uid], exit_code)
-        super().end_pod(pod, exit_code)
+            self.audit.script_ended(self.history[pod.job_uid], exit_code, output)
+        super().end_pod(pod, exit_code, output)
 
     def boot(self, name):
         self.world.rebooting.discard(name)
@@ -213,6 +225,10 @@ class MaintenanceSimulation(Simulation):
             "creationTimestamp": datetime.fromtimestamp(node.created, UTC),
             "labels": node.labels,
             "annotations": self.world.annotations[name] | claim,
+            "managedFields": [
+                {"manager": manager, "fieldsV1": _field_set(field)}
+                for field, manager in self.world.managers[name].items()
+            ],
         }
         status = {
             "conditions": [ready | {"lastTransitionTime": datetime.fromtimestamp(since, UTC)}],
@@ -221,8 +237,16 @@ class MaintenanceSimulation(Simulation):
         spec = {"unschedulable": node.unschedulable, "taints": msgspec.to_builtins(node.taints)}
         return Object.from_dict({"metadata": metadata, "spec": spec, "status": status})
 
-    def patch_node(self, name, patch):
+    def patch_node(self, name, patch, manager="kubectl"):
         body = self.node_object(name).to_dict()
+        before = body["metadata"]["annotations"] | body["spec"]
+        for field, value in (
+            patch["metadata"].get("annotations", {}) | patch.get("spec", {})
+        ).items():
+            if not value:
+                self.world.managers[name].pop(field, None)
+            elif value != before.get(field):
+                self.world.managers[name][field] = manager
         for field, changes in patch["metadata"].items():
             merged = body["metadata"][field] | changes
             body["metadata"][field] = {k: v for k, v in merged.items() if v is not None}
@@ -232,6 +256,12 @@ class MaintenanceSimulation(Simulation):
         self.nodes.put(node_facts(Object.from_dict(body)))
         if not self.nodes[name].unschedulable:
             self.world.workloads.add(name)
+
+
+def _field_set(field):
+    if field in ("unschedulable", "taints"):
+        return {"f:spec": {f"f:{field}": {}}}
+    return {"f:metadata": {"f:annotations": {f"f:{field}": {}}}}
 
 
 class NodeControl(Writer):
@@ -246,8 +276,9 @@ class NodeControl(Writer):
     def patch(self, node, patch):
         def effect():
             before = self.sim.nodes[node.name]
-            self.sim.patch_node(node.name, patch)
-            self.sim.audit.node_write(before, self.sim.nodes[node.name])
+            cordoner = self.sim.world.managers[node.name].get("unschedulable")
+            self.sim.patch_node(node.name, patch, field_manager(node))
+            self.sim.audit.node_write(before, self.sim.nodes[node.name], cordoner)
 
         self.request("patch node", effect)
 
@@ -288,10 +319,16 @@ class NodeControl(Writer):
                 return ["Pod default/web is still terminating"]
             return []
 
-        return lambda name: self.request("evict", partial(evict_pods, name))
+        return lambda name, since: self.request("evict", partial(evict_pods, name))
 
-    def blockers(self, owner, selector):
-        return self.request("list pods", lambda: dict.fromkeys(self.sim.world.busy, "default/db"))
+    def blockers(self, owner, settings):
+        if not settings.blocked_by:
+            return {}
+        why = "has the Pod default/db, which matches blockedBy"
+        return self.request("list pods", lambda: dict.fromkeys(self.sim.world.busy, why))
+
+    def refusal_of(self, job):
+        return self.sim.world.pod_refusal
 
     def missing_rights(self, owner, settings):
         return self.sim.world.missing_rights

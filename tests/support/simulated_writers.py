@@ -2,7 +2,9 @@
 
 import msgspec
 
+from api.labels import SEEN_ANNOTATION
 from api.types import read
+from controller.actions.job_control import Killing
 from controller.cache.transforms import job_facts
 from kubeclient import AlreadyExists, Conflict, Forbidden, NotFound, Object, TransportError
 
@@ -92,6 +94,14 @@ class JobControl(Writer):
         self.sim.live_read = lambda: all(store.has_shown(version) for store, version in versions)
         return self.sim.live_read
 
+    def jobs_with_events(self, namespace):
+        recent = {name: at for name, at in self.sim.job_events.items() if self.sim.now - at <= 3600}
+        return self.request("list events", lambda: recent)
+
+    def killings(self, namespace):
+        found = [Killing(uid, at, "failed its probe") for uid, at in self.sim.killings.items()]
+        return self.request("list events", lambda: found)
+
     def _find(self, job):
         live = self.sim.jobs.get(job.name)
         return live if live and live.uid == job.uid else None
@@ -108,6 +118,14 @@ class StatusWriter(Writer):
             return self.sim.owners["task"]
 
         return self.request("write", effect)
+
+    def mark(self, obj):
+        def effect():
+            if obj.resource_version != self.sim.owners["task"].resource_version:
+                raise Conflict("the object has been modified", code=409)
+            return self.sim.annotate({SEEN_ANNOTATION: obj.uid}).owners["task"]
+
+        return self.request("mark", effect)
 
     def read(self, obj):
         return self.request("get", lambda: self.sim.owners["task"])

@@ -4,6 +4,7 @@ Nothing but a cache event, an error or a timer brings a pass. `Audit` checks the
 write.
 """
 
+import copy
 import math
 from concurrent.futures import Executor
 from datetime import UTC, datetime
@@ -11,11 +12,14 @@ from datetime import UTC, datetime
 import msgspec
 
 from api.defaults import with_defaults
+from api.labels import SEEN_ANNOTATION
+from api.rerun import RerunRequest
 from api.spec import Spec
 from api.types import DaemonSetJob, read
 from controller.cache import cluster
 from controller.sync import Context, Handler
 from kubeclient import KubeError, Object
+from tests.support.runs_once import RunsOnce
 from tests.support.simulated_cluster import EPOCH, Cluster, Store
 from tests.support.simulated_writers import (
     Crash,
@@ -86,7 +90,7 @@ class Simulation(Cluster):
         self.objects, self.missing_rights = {}, []
         #: With a number, a quota admits only so many Jobs.
         self.job_quota = math.inf
-        self.process = 0
+        self.process, self.runs_once = 0, RunsOnce()
         self.restart()
 
     @property
@@ -98,6 +102,16 @@ class Simulation(Cluster):
         """The phase, and the reason of its condition."""
         conditions = self.status.conditions
         return self.status.phase, conditions[0].reason if conditions else ""
+
+    @property
+    def is_at_rest(self):
+        """Whether the object is marked, and its status has taken up every trigger."""
+        spec, record = self.owner.spec, self.status.record
+        if not record or SEEN_ANNOTATION not in self.owner.annotations:
+            return False
+        rerun_id = spec.rerun.id if spec.rerun else record.rerun_id
+        asked = spec.revision, spec.run_id, rerun_id
+        return asked == (record.revision, record.run_id, record.rerun_id)
 
     @property
     def counts(self):
@@ -147,16 +161,57 @@ class Simulation(Cluster):
             self.store(spec=spec)
         return self
 
+    def annotate(self, annotations):
+        metadata = self._body["metadata"]
+        metadata["annotations"] = metadata.get("annotations", {}) | annotations
+        self.store()
+        return self
+
+    def rerun(self, **choice):
+        """As the command does."""
+        request = RerunRequest(uid=self.owner_uid, after_run=self.status.run, **choice)
+        self.runs_once.forgive(self.history)
+        return self.annotate(request.annotation)
+
     def lose_status(self, *, replaced=False):
-        """With `replaced`, as `kubectl replace --force --cascade=orphan` does."""
+        """With `replaced`, as `kubectl replace --force --cascade=orphan` of its manifest does."""
         if replaced:
-            self.owner_uid += "'"
-            self._body["metadata"]["creationTimestamp"] = self.clock.now().replace(microsecond=0)
-            for job in list(self.jobs.values()):
-                self.jobs.put(job, owner_uid="", owner_key="", labels={})
+            self._replace()
+            self._body["metadata"].pop("annotations", None)
+        if SEEN_ANNOTATION not in self._body["metadata"].get("annotations", {}):
+            self.runs_once.forgive(self.history)
         self.store(status={})
         self.audit.status_lost()
         return self
+
+    def back_up(self):
+        return copy.deepcopy(self._body)
+
+    def restore(self, backup, *, with_status=True, with_jobs=True):
+        """Creates a copy. Its status comes once the controller has had time to see it without."""
+        self._body = copy.deepcopy(backup)
+        for job in [] if with_jobs else list(self.jobs.values()):
+            self.jobs.remove(job)
+        self._replace()
+        self._body["metadata"]["generation"] = 1
+        self.store(status={})
+        self.audit.status_lost()
+        if with_status:
+            self.settle().store(status=backup["status"])
+            self.audit.restored()
+        return self
+
+    def _replace(self):
+        self.owner_uid += "'"
+        self._body["metadata"]["creationTimestamp"] = self.clock.now().replace(microsecond=0)
+        for job in list(self.jobs.values()):
+            self.jobs.put(job, owner_uid="", owner_key="", labels={})
+
+    def end_pod(self, pod, exit_code, output=None):
+        job = self.history.get(pod.job_uid)
+        if job and not (exit_code or pod.deleted or job.member) and job.step in (None, "Run"):
+            self.runs_once.succeeded(job, self.owner)
+        super().end_pod(pod, exit_code, output)
 
     def finish(self, *nodes, exit_code=0):
         """Ends the scripts that are running on these nodes, and lets the rest follow."""
@@ -195,7 +250,6 @@ class Simulation(Cluster):
 
     def restart(self):
         """A new process lists everything, and has no memory."""
-        self.audit.events_lost()
         self.handler, self.live_read, self.process = None, None, self.process + 1
         self.timer, self.queued, self.backing_off = math.inf, True, False
         self.cluster = cluster.Cluster(self.nodes.cache, self.clock, enqueue=self._enqueue)
@@ -208,8 +262,6 @@ class Simulation(Cluster):
         return self
 
     def relist(self, cache):
-        if cache in ("jobs", "pods"):
-            self.audit.events_lost()
         getattr(self, cache).relist()
         self.deliver(cache)
 

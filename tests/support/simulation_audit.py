@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from api.rerun import open_request
 from controller import store
 from controller.planner.eligibility import ELIGIBLE, placement
 from controller.planner.rollout import Rollout
@@ -19,26 +20,20 @@ class Audit:
         #: The only nodes that may start, after a rerun of named nodes.
         self._only, self._before_first_tick, self._ignores_late_nodes = None, False, False
         self._records, self._inherited = {}, set()
-        #: The Jobs whose end the controller cannot know, and those that count for nothing.
+        #: The Jobs from before a status was lost, and those that count for nothing.
         self._unknowable, self._lapsed = set(), set()
-        #: The Jobs that are taken at their word, since their Pod's eviction may have gone unseen.
-        self._trusted = set()
         self._last_create = -math.inf
-
-    def events_lost(self):
-        """After a restart or a relist, only a finished Job that still exists tells its result."""
-        there = {job.uid for job in self._sim.jobs.values() if job.deleted is None}
-        self._unknowable |= self._sim.history.keys() - there
-        self._trusted |= self._sim.had_a_success - {pod.job_uid for pod in self._sim.pods.values()}
-        # Until its Job has finished, the Pod's event may be the only evidence.
-        self._unknowable |= self._sim.exit_codes.keys() - {
-            job.uid for job in self._sim.jobs.values() if job.finished is not None
-        }
 
     def status_lost(self):
         self._unknowable |= self._sim.history.keys()
         self._honoured, self._asked_all, self._asked, self._only = None, 0, {}, None
         self._records, self._last_create = {}, -math.inf
+
+    def restored(self):
+        """The results of a restored status are taken to be true."""
+        record = self._sim.status.record
+        self._honoured, self._records = record, store.decode(record)
+        self._inherited |= {k for k, each in self._records.items() if each.phase is Phase.SUCCEEDED}
 
     def take_over(self):
         """Takes the stored status and Jobs, which an earlier release made, to be true."""
@@ -56,6 +51,7 @@ class Audit:
     def create(self, job):
         sim, spec = self._sim, self._sim.owner.spec
         assert all(each.node != job.node for each in sim.alive()), f"two at a time on {job.node}"
+        sim.runs_once.starts(job)
         assert sim.status.phase == "Running", f"a start in the phase {sim.status.phase}"
         assert self._only is None or job.node in self._only, "a rerun starts another node"
         record = self._records[job.node_id]
@@ -73,6 +69,8 @@ class Audit:
             failed = sum(e.phase is Phase.FAILED and e.run == sim.status.run for e in failing)
             at_stake = failed + (0 if record.reason else retrying)
             assert at_stake <= self._scaled(spec.max_failed), "a start beyond the failure budget"
+        if spec.failure_budget is None and not record.reason:
+            assert (sim.status.record.failed_in_a_row or 0) < 10, "a start after ten failures"
         if spec.start_interval_seconds:
             gap = sim.now - self._last_create
             assert gap >= spec.start_interval_seconds - 1e-6, "a start within the interval"
@@ -94,8 +92,13 @@ class Audit:
 
         parts = status.pending, status.active, status.succeeded, status.failed
         assert status.desired == sum(parts), "the counts do not add up"
-        recorded = phases[Phase.SUCCEEDED], phases[Phase.FAILED] + gone
-        assert (status.succeeded, status.failed) == recorded, "the counts differ from the record"
+        standing = sum(
+            bool(e.earlier_failure) for e in records.values() if e.phase is Phase.PENDING
+        )
+        assert status.succeeded == phases[Phase.SUCCEEDED], "the counts differ from the record"
+        assert 0 <= status.failed - phases[Phase.FAILED] - gone <= standing, (
+            "failures are miscounted"
+        )
         assert status.desired + status.skipped - gone <= len(nodes), "a node is counted twice"
         if status.phase == "Running":
             assert status.desired >= len(eligible), "a node is not counted"
@@ -107,6 +110,10 @@ class Audit:
         if complete and (status.run != before.run or not (before.record and before.record.outcome)):
             owed = eligible & records.keys() if self._ignores_late_nodes else eligible
             assert all(map(self._succeeded, owed)), "Complete before every node succeeded"
+            assert not standing, "Complete while a failure stands"
+            assert status.succeeded or not (status.skipped or status.lost), (
+                "Complete with no success"
+            )
             assert not self._still_running(), "Complete while a Job of the run is running"
         for key, record in records.items():
             assert record.phase is not Phase.SUCCEEDED or self._succeeded(key), "a false success"
@@ -146,6 +153,7 @@ class Audit:
         ticked = status.last_schedule_time != before.last_schedule_time
         revised = (spec.revision != was.revision or was.partly_outdated) and not spec.schedule
         rerun = spec.rerun if spec.rerun and spec.rerun.id != was.rerun_id else None
+        rerun = open_request(owner, before.run) or rerun
         if ticked or revised or spec.run_id != was.run_id:
             rerun = None
         elif rerun is None:
@@ -168,9 +176,12 @@ class Audit:
                 self._asked[key] = made
             if key in named and not (rerun.failed_only and had_succeeded):
                 self._records.pop(key, None)
+        if before.record.returns_to == "StatusLost":
+            self._only, self._ignores_late_nodes = None, False
+            return
         outcome = before.record.outcome or ("Scheduled" if before.run == 0 else "")
         self._ignores_late_nodes = bool(rerun.nodes) and (bool(outcome) or self._ignores_late_nodes)
-        if not rerun.nodes or outcome in ("Complete", "NodesFailed"):
+        if not rerun.nodes or outcome in ("Complete", "NodesFailed", "NodesSkipped", "NodesLost"):
             self._only = None
         elif outcome:
             self._only, self._before_first_tick = set(rerun.nodes), outcome == "Scheduled"
@@ -189,8 +200,7 @@ class Audit:
         return [(job.uid, codes[job.uid]) for job in self._jobs_for(key) if job.uid in codes]
 
     def _succeeded(self, key):
-        trusted = any(job.uid in self._trusted for job in self._jobs_for(key))
-        return trusted or key in self._inherited or any(code == 0 for _, code in self._ends(key))
+        return key in self._inherited or any(code == 0 for _, code in self._ends(key))
 
     def _still_running(self):
         running = {job.uid for job in self._sim.jobs.values() if job.running}

@@ -1,3 +1,4 @@
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -191,7 +192,8 @@ spec:
                   message: must be a number from 1, or a percentage from 1% to 100%
               maxFailed:
                 description: Nothing new starts once more nodes than this have failed. A number or a percentage
-                  (rounded down). 0 by default with maintenance.
+                  (rounded down). By default 0 with maintenance or stages, and otherwise a run stops after
+                  10 failures in a row.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
@@ -283,8 +285,8 @@ spec:
                 type: object
                 properties:
                   needed:
-                    description: Runs first. With exit code 0 the node goes on, and with 1 it is left
-                      in service.
+                    description: Runs first. With exit code 0 the node goes on. A silent 1 leaves it in
+                      service.
                     type: object
                     properties:
                       command:
@@ -293,6 +295,13 @@ spec:
                         items:
                           type: string
                         minItems: 1
+                      notNeededExitCode:
+                        description: The exit code that means not needed. By default 1, if the command
+                          printed nothing.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 255
                     required:
                     - command
                   drain:
@@ -417,6 +426,14 @@ spec:
                               items:
                                 type: string
                     x-kubernetes-map-type: atomic
+                  maxUnavailable:
+                    description: No node begins if more matching nodes than this would then be unready
+                      or cordoned. A number or a percentage (rounded down). By default a third, and at
+                      least maxParallel.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self >= 1 : self.matches(''^(100|[1-9][0-9]?)%$'')'
+                      message: must be a number from 1, or a percentage from 1% to 100%
                 x-kubernetes-validations:
                 - rule: '!has(self.reboot) || !has(self.reboot.byJob) || !self.reboot.byJob || has(self.verify)'
                   fieldPath: .verify
@@ -634,7 +651,7 @@ spec:
                 type: object
                 properties:
                   reason:
-                    description: Window, Approval, Lock or Blocked.
+                    description: Window, Approval, Lock, Blocked, NodesUnavailable or StatusLost.
                     type: string
                   message:
                     type: string

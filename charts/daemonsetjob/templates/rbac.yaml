@@ -1,8 +1,9 @@
 {{- define "daemonsetjob.rules.work" -}}
-# Delete serves ttlSecondsAfterFinished and --remove-invalid. The spec is never written.
+# Delete serves ttlSecondsAfterFinished and --remove-invalid. Patch sets one annotation, and the
+# spec is never written.
 - apiGroups: [workflow.k8s.io]
   resources: [daemonsetjobs]
-  verbs: [get, list, watch, delete]
+  verbs: [get, list, watch, patch, delete]
 - apiGroups: [workflow.k8s.io]
   resources: [daemonsetjobs/status]
   verbs: [patch]
@@ -20,9 +21,17 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [list, watch]
+# Only an Event tells of a Job that is gone, or that the kubelet has stopped a script.
 - apiGroups: [""]
   resources: [events]
-  verbs: [create, patch]
+  verbs: [list, create, patch]
+{{- end }}
+
+{{- define "daemonsetjob.rules.dryRun" -}}
+# A Pod must pass a dry run before its node is cordoned. None is ever created.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [create]
 {{- end }}
 
 {{- define "daemonsetjob.rules.nodes" -}}
@@ -66,10 +75,6 @@
 - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
   resources: [podgroups]
   verbs: [get, create, delete]
-# Only an Event says that a quota has refused a member's Pod.
-- apiGroups: [""]
-  resources: [events]
-  verbs: [list]
 {{- end }}
 
 {{- define "daemonsetjob.rules.locks" -}}
@@ -93,6 +98,7 @@
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":gang") "rules" "daemonsetjob.rules.gang" "namespace" .Values.controller.namespace) }}
 {{- end }}
 {{- if (.Values.maintenance).namespaces }}
+{{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":dry-run") "rules" "daemonsetjob.rules.dryRun" "namespace" .Values.controller.namespace) }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":maintenance") "rules" "daemonsetjob.rules.maintenance") }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":locks") "rules" "daemonsetjob.rules.locks" "namespace" "kube-public") }}
 {{- include "daemonsetjob.grant" (dict "root" . "name" (print $name ":node-events") "rules" "daemonsetjob.rules.nodeEvents" "namespace" "default") }}

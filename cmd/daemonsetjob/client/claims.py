@@ -5,36 +5,36 @@ from contextlib import suppress
 from functools import partial
 
 from api import labels
-from api.claim import UNVERIFIED, Step, claim_patch, read_claim
+from api.claim import OWNER_DELETED, UNVERIFIED, Step, claim_patch, read_claim
 from controller.cache.facts import NodeFacts
 from controller.cache.transforms import node_facts, pod_facts
-from controller.planner.steps import OWNER_DELETED
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find_node
-from kubeclient import Client, NotFound, UnknownKind
+from kubeclient import Client, NotFound, Object, UnknownKind
 from kuberuntime import EventRecorder, retry_on_conflict
 
 
 def release(
     client: Client, namespace: str, name: str, nodes: Sequence[str], *, force: bool
 ) -> Iterator[NodeFacts]:
-    """Yields each node as it was. Without `force`, it releases none if any is still at work."""
+    """Yields each node as it is then. Without `force`, it releases none if any is still at work."""
     key, api = f"{namespace}/{name}", client.resource("v1", "Node")
 
-    def claimed(node: str) -> tuple[str, NodeFacts]:
+    def claimed(node: str) -> Object:
         obj = find_node(client, node)
         if not (facts := node_facts(obj)).claim or facts.claim.owner != key:
             holder = f"; {facts.claim.owner} has" if facts.claim else ""
             raise CommandError(f"{key} has not claimed the node {node!r}{holder}")
         if not force and (why := _still_at_work(client, namespace, name, facts)):
             raise CommandError(f"the node {node!r} {why}; --force releases it all the same")
-        return obj.resource_version, facts
+        return obj
 
     def put_back(node: str) -> NodeFacts:
-        version, facts = claimed(node)
-        patch = claim_patch(facts.claim, None)
-        patch["metadata"]["resourceVersion"] = version
-        recorder.normal(api.patch(node, patch), "Released", f"Released from the DaemonSetJob {key}")
-        return facts
+        obj = claimed(node)
+        patch = claim_patch(obj, None)
+        patch["metadata"]["resourceVersion"] = obj.resource_version
+        released = api.patch(node, patch)
+        recorder.normal(released, "Released", f"Released from the DaemonSetJob {key}")
+        return node_facts(released)
 
     if not nodes:
         claims = {each.name: read_claim(each.annotations) for each in api.list(metadata_only=True)}

@@ -12,7 +12,7 @@ from api.fields import DAYS
 from api.spec import Spec
 from api.types import describe
 from api.validation import validate
-from daemonsetjob.client.pod import literal
+from daemonsetjob.client.pod import shell_command
 from kubeclient import Selector
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -69,14 +69,16 @@ def whole_seconds(seconds: float | None) -> int | None:
     return None if seconds is None else math.ceil(seconds)
 
 
-def maintenance(drain: bool, reboot: str | None, verify: str | None) -> dict[str, Any] | None:
-    """The two commands are lines for a shell."""
+def maintenance(
+    drain: bool, reboot: str | None, verify: str | None, *, host: bool
+) -> dict[str, Any] | None:
+    """Returns `spec.maintenance`. Its two lines for a shell run where the command does."""
     steps: dict[str, Any] = {"drain": {}} if drain else {}
-    for step, text in (("reboot", reboot), ("verify", verify)):
-        if text is not None and not text.strip():
-            raise ValueError(f"spec.maintenance.{step}.command: must name a program")
-        if text:
-            steps[step] = {"command": ["sh", "-c", literal(text)]}
+    for step, line in (("reboot", reboot), ("verify", verify)):
+        if line:
+            # A line that enters the node by itself does so with the image's nsenter.
+            enters = line.split()[:1] == ["nsenter"]
+            steps[step] = {"command": shell_command(line, host=host and not enters)}
     return steps or None
 
 
@@ -95,12 +97,25 @@ def window(text: str) -> dict[str, Any]:
     return ({"days": days} if days else {}) | {"start": parts["start"], "end": parts["end"]}
 
 
+def parse_selector(text: str) -> Selector:
+    """Reads a `--selector`. It raises `ValueError` for `pool!=`, which excludes next to nothing."""
+    selector = Selector.parse(text)
+    for term in selector.to_spec().get("matchExpressions", ()):
+        if term["operator"] == "NotIn" and "" in term["values"]:
+            key = term["key"]
+            raise ValueError(
+                f"--selector excludes an empty value of {key!r}, and '!{key}' would exclude "
+                "the label; is a shell variable unset?"
+            )
+    return selector
+
+
 def _number_or_percentage(text: str | None) -> int | str | None:
     return int(text) if text and re.fullmatch(r"-?[0-9]{1,9}", text) else text
 
 
 def _node_selector(text: str) -> dict[str, Any] | None:
-    spec = Selector.parse(text).to_spec()
+    spec = parse_selector(text).to_spec()
     if any(term["operator"] in ("Gt", "Lt") for term in spec.get("matchExpressions", ())):
         raise ValueError("spec.nodeSelector: a label selector has no < and no >")
     return spec or None

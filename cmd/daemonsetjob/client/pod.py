@@ -17,11 +17,17 @@ _NSENTER = ["nsenter", "-t", "1", "-m", "-u", "-i", "--"]
 # Among the node's mounts, the file is reached by a descriptor. So nothing is written to the node.
 _OPEN_SCRIPT = ["sh", "-c", f'exec "$@" 9<{_SCRIPT_PATH}', "sh"]
 _OPENED_SCRIPT = "/proc/self/fd/9"
+_SHELL_SYNTAX = re.compile(r"[\s|&;<>$`]")
 
 
-def literal(text: str) -> str:
+def _literal(text: str) -> str:
     """A kubelet turns `$$` into `$`, and would otherwise expand `$(NAME)`."""
     return text.replace("$", "$$")
+
+
+def shell_command(line: str, *, host: bool) -> list[str]:
+    """Returns the command that hands a line to the container's `sh`, or to the node's."""
+    return [*_launcher(None, host), "sh", "-c", _literal(line)]
 
 
 def pod_template(
@@ -42,7 +48,7 @@ def pod_template(
         raise ValueError("--host needs a command or --script")
     container: dict[str, Any] = {"name": CONTAINER, "image": image}
     spec: dict[str, Any] = {"containers": [container]}
-    if words := [*_launcher(script, host), *command]:
+    if words := _command(command, script, host):
         container["command"] = words
     if env:
         container["env"] = [_variable(each) for each in env]
@@ -65,11 +71,21 @@ def pod_template(
     return {"metadata": {"annotations": {_SCRIPT_ANNOTATION: script}}, "spec": spec}
 
 
+def _command(words: Sequence[str], script: str | None, host: bool) -> list[str]:
+    """Returns the container's command. As with ssh, a lone word may be a line for a shell."""
+    if script is None and words:
+        if not words[0].strip():
+            raise ValueError("the command is empty; is a shell variable unset?")
+        if len(words) == 1 and _SHELL_SYNTAX.search(words[0]):
+            return shell_command(words[0], host=host)
+    return [*_launcher(script, host), *map(_literal, words)]
+
+
 def _launcher(script: str | None, host: bool) -> list[str]:
     """The words before the user's own."""
     if script is None:
         return _NSENTER if host else []
-    program = [literal(word) for word in interpreter(script)]
+    program = [_literal(word) for word in interpreter(script)]
     if host:
         return [*_OPEN_SCRIPT, *_NSENTER, *program, _OPENED_SCRIPT]
     return [*program, _SCRIPT_PATH]
@@ -89,4 +105,4 @@ def _variable(text: str) -> dict[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise ValueError(f"env: {text!r} is not NAME=VALUE")
-    return {"name": name, "value": value}
+    return {"name": name, "value": _literal(value)}

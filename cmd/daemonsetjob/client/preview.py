@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from api.claim import Step
 from api.defaults import with_defaults
+from api.rerun import open_request
 from api.status import Status
 from api.types import DaemonSetJob, read
 from api.validation import scaled, validate
 from api.windows import next_opening
 from controller.actions.dry_run import check_template
-from controller.actions.node_control import blocking_pods, is_pod_of, new_drainer
+from controller.actions.node_control import blocking_pods, is_script, new_drainer
 from controller.cache.cluster import Cluster
 from controller.cache.facts import NodeFacts
 from controller.cache.transforms import node_facts
@@ -22,7 +24,7 @@ from controller.planner.eligibility import placement
 from controller.planner.load import load
 from controller.planner.node_state import SKIPPED
 from controller.planner.rollout import Rollout
-from controller.planner.run import Inputs
+from controller.planner.run import STATUS_LOST, Inputs
 from controller.planner.stages import assign_stages
 from controller.planner.steps import DRAIN_BLOCKED, steps_of
 from controller.planner.triggers import begin_run
@@ -37,6 +39,7 @@ from kubeclient import (
     Invalid,
     NotFound,
     Object,
+    Selector,
     UnknownKind,
 )
 
@@ -77,6 +80,11 @@ class Preview(msgspec.Struct, frozen=True, rename="camel"):
     #: None while one is open, and without `windows`.
     next_window: datetime | None
 
+    @property
+    def has_blocked_drain(self) -> bool:
+        """Says whether the drain of a node that would run would be blocked."""
+        return any((row.action, row.reason) == (RUN, DRAIN_BLOCKED) for row in self.nodes)
+
 
 def list_nodes(client: Client) -> dict[str, NodeFacts]:
     pages = client.resource("v1", "Node").pages(managed_fields=False)
@@ -105,8 +113,9 @@ def preview(
     except ApiError as error:
         warnings.append(f"the server did not accept a dry run of the Job: {error}")
 
-    rollout = _next_run(replace(owner, status=stored), nodes, now)
-    obstacles = _obstacles(client, owner, warnings)
+    rollout = _next_run(_as_edit_of(owner, stored) if stored else owner, nodes, now)
+    to_drain = {name for name, node in nodes.items() if _would_be_drained(rollout, node)}
+    obstacles = _obstacles(client, owner, to_drain, warnings)
     rows = [_placement(rollout, node, obstacles.get(node.name)) for node in nodes.values()]
     groups = {name: judged.state.group for name, judged in rollout.nodes.items()}
     rows.sort(key=lambda row: (_ORDER.index(row.action), groups.get(row.node, ())))
@@ -131,8 +140,8 @@ def preview(
     )
 
 
-def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> Status:
-    """Has the CRD's schema judge it. Returns the status of the object that it would update."""
+def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> DaemonSetJob | None:
+    """Has the CRD's schema judge it. Returns the object that it would update."""
     metadata = body["metadata"]
     fresh = {key: value for key, value in metadata.items() if key != "resourceVersion"}
     try:
@@ -140,14 +149,21 @@ def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> Statu
         try:
             api.create(body | {"metadata": fresh}, dry_run=True, field_validation="Strict")
         except AlreadyExists:  # Validation comes before the store.
-            return read(api.get(metadata["name"], metadata["namespace"])).status
+            return read(api.get(metadata["name"], metadata["namespace"]))
     except (BadRequest, Invalid) as error:
         raise CommandError(
             str(error).rpartition("cannot be handled as a DaemonSetJob: ")[2]
         ) from None
     except (Forbidden, NotFound, UnknownKind) as error:
         warnings.append(f"the server did not check the DaemonSetJob: {error}")
-    return Status()
+    return None
+
+
+def _as_edit_of(owner: DaemonSetJob, stored: DaemonSetJob) -> DaemonSetJob:
+    """Gives a manifest the stored object's status, and a rerun that was asked of that."""
+    request = open_request(stored, stored.status.run)
+    annotations = request.annotation if request else {}
+    return replace(owner, uid=stored.uid, annotations=annotations, status=stored.status)
 
 
 def _next_run(owner: DaemonSetJob, nodes: dict[str, NodeFacts], now: datetime) -> Rollout:
@@ -163,19 +179,36 @@ def _next_run(owner: DaemonSetJob, nodes: dict[str, NodeFacts], now: datetime) -
     return rollout
 
 
+def _would_be_drained(rollout: Rollout, node: NodeFacts) -> bool:
+    row = _placement(rollout, node, None)
+    if row.reason == "Claimed" and node.claim:
+        is_resumed = bool(node.claim.reason) and node.claim.step in (Step.RUN, Step.REBOOT)
+        return is_resumed or node.claim.step in (Step.CORDON, Step.DRAIN)
+    return row.action == RUN
+
+
 def _obstacles(
-    client: Client, owner: DaemonSetJob, warnings: list[str]
+    client: Client, owner: DaemonSetJob, to_drain: set[str], warnings: list[str]
 ) -> dict[str, tuple[str, str]]:
     """By node, the reason and the message of what would hold its maintenance up today."""
     settings = owner.spec.maintenance
     found: dict[str, tuple[str, str]] = {}
+    if settings is None:
+        return found
+    awaited = Selector.from_spec(settings.blocked_by) if settings.blocked_by else None
+
+    def is_not_evicted(pod: Object) -> bool:
+        # The controller spares its own Pods, and no drain begins while `blockedBy` matches one.
+        is_controller = pod.labels.get("app.kubernetes.io/name") == "daemonsetjob"
+        is_awaited = awaited is not None and awaited.matches(pod.labels)
+        return is_controller or is_awaited or is_script(pod)
+
     try:
-        if settings and settings.drain:
-            blockers = new_drainer(client, settings.drain, partial(is_pod_of, owner)).blockers()
+        for node, why in blocking_pods(client, owner, settings).items():
+            found[node] = "Blocked", why
+        if settings.drain:
+            blockers = new_drainer(client, settings.drain, is_not_evicted).blockers(to_drain)
             found |= {node: (DRAIN_BLOCKED, "; ".join(why)) for node, why in blockers.items()}
-        if settings and settings.blocked_by:
-            for node, pod in blocking_pods(client, owner, settings.blocked_by).items():
-                found[node] = "Blocked", f"has the Pod {pod}, which matches blockedBy"
     except Forbidden as error:
         warnings.append(f"cannot tell which Pods would block a node: {error}")
     return found
@@ -191,10 +224,14 @@ def _placement(rollout: Rollout, node: NodeFacts, obstacle: tuple[str, str] | No
     row = partial(Placement, node.name, stage=stage, domain=state.group.domain)
     if state.record.phase in FINISHED:
         return row(DONE, state.status, "has already run this template")
+    if state.excluded and rollout.run.status_lost:
+        return row(SKIP, STATUS_LOST, "may have run already, so it waits for a rerun")
     if state.excluded and rollout.run.gang:
         return row(SKIP, "CameLate", "waits for the gang's next run")
     if state.status == SKIPPED or (found.reason and not state.is_claimed):
         return row(SKIP, state.reason, state.message)
+    if obstacle and obstacle[0] == DRAIN_BLOCKED:  # It fails the node, and the rest only delay it.
+        return row(RUN, *obstacle)
     if state.is_claimed and node.claim:
         return row(RUN, "Claimed", f"is out of service in the step {node.claim.step}")
     if state.passed_over:

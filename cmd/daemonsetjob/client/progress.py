@@ -5,9 +5,10 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
+from api.rerun import open_request
 from api.status import ActiveNode, Condition, FailedNode, GangStatus, Waiting
 from api.types import DaemonSetJob, UnreadableStatus, read
-from controller.planner.run import NOT_ALLOWED
+from controller.planner.run import NOT_ALLOWED, STATUS_LOST
 from kubeclient import Object
 
 COMPLETE, FAILED = "Complete", "Failed"
@@ -40,6 +41,8 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
     waiting: Waiting | None = None
     active_nodes: tuple[ActiveNode, ...] = ()
     gang: GangStatus | None = None
+    #: The evidence that no controller is at work on it, if there is any. No status holds this.
+    no_controller: str = ""
 
     @property
     def finished(self) -> bool:
@@ -51,6 +54,10 @@ def progress(owner: DaemonSetJob) -> Progress:
     status = owner.status
     current = status.observed_generation >= owner.generation
     headline = next(iter(status.conditions or ()), Condition())
+    # A request that cannot act yet has changed the phase, unless the spec lets nothing begin.
+    is_at_rest = status.phase in (COMPLETE, FAILED, "Scheduled") or headline.reason == STATUS_LOST
+    if is_at_rest and not (owner.spec.abort or headline.reason in REFUSED):
+        current = current and not open_request(owner, status.run)
     if not current:
         headline = Condition(reason="NotObserved", message="Waiting for the controller")
     return Progress(
@@ -93,19 +100,22 @@ class Awaited:
 
     def __init__(self, first: DaemonSetJob, now: datetime, *, next_run: bool = False) -> None:
         over = first.status.run == 0 or first.status.completion_time is not None
-        superseded = next_run or (over and _tick_is_owed(first, now))
+        is_asked = open_request(first, first.status.run) is not None
+        superseded = next_run or is_asked or (over and _tick_is_owed(first, now))
         self._least_run = first.status.run + 1 if superseded else 0
         rerun, record = first.spec.rerun, first.status.record
-        self._is_rerun = bool(rerun and record and rerun.id != record.rerun_id)
+        self._is_rerun = is_asked or bool(rerun and record and rerun.id != record.rerun_id)
 
     def progress(self, owner: DaemonSetJob) -> Progress:
         """It is `finished` only if the awaited run is, or if the spec lets none begin."""
         seen = progress(owner)
-        if self._is_rerun and seen.phase == "Scheduled" and seen.run >= self._least_run:
-            # A rerun of named nodes before the first tick, which leaves the object waiting for it.
+        others_wait = seen.phase == "Scheduled" or seen.reason == STATUS_LOST
+        if self._is_rerun and others_wait and seen.run >= self._least_run:
+            # After a rerun of some nodes, the object waits again for its first tick or its status.
             if seen.failed:
                 return replace(seen, phase=FAILED, message="A node that was rerun failed")
-            return replace(seen, phase=COMPLETE, message="The other nodes wait for the schedule")
+            what = "status" if seen.reason == STATUS_LOST else "schedule"
+            return replace(seen, phase=COMPLETE, message=f"The other nodes wait for the {what}")
         blocked = seen.reason in REFUSED or (owner.spec.abort and seen.finished)
         if blocked or seen.run >= self._least_run or not seen.current:
             return seen

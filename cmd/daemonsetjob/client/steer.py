@@ -1,20 +1,23 @@
 """The edits behind `rerun`, `suspend`, `resume`, `abort` and `approve`."""
 
-import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from api.labels import approval
+from api.rerun import RerunRequest, open_request
 from api.types import DaemonSetJob, read
 from controller.cache.transforms import node_facts
 from controller.planner.eligibility import placement
+from controller.planner.run import STATUS_LOST
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find, find_node
-from daemonsetjob.client.progress import progress
+from daemonsetjob.client.progress import FAILED, progress
 from kubeclient import Client, Object
 
 FIRST_SIGHT_SECONDS = 10.0
+_TAKE_UP_SECONDS = 3.0
 
 
 class Edit(NamedTuple):
@@ -48,7 +51,7 @@ def rerun(client: Client, obj: Object, *, failed: bool = False, nodes: Sequence[
     if failed and _has_nothing_to_repeat(owner):
         return Edit(obj, False, ["no node has failed"])
     spec, record, notes = owner.spec, owner.status.record, []
-    if spec.rerun and record and spec.rerun.id != record.rerun_id:
+    if open_request(owner, owner.status.run):
         notes.append("this replaces an earlier rerun that had not begun")
     if spec.suspend:
         notes.append("it is suspended, so nothing starts until it is resumed")
@@ -56,13 +59,26 @@ def rerun(client: Client, obj: Object, *, failed: bool = False, nodes: Sequence[
         notes.append("the template has changed, so every node runs again")
     elif spec.gang and (failed or nodes):
         notes.append("it is a gang, so every node runs again")
-    # None removes what an earlier rerun chose.
-    request = {
-        "id": uuid.uuid4().hex[:12],
-        "failedOnly": failed or None,
-        "nodes": list(dict.fromkeys(nodes)) or None,
-    }
-    return _edit(client, obj, {"rerun": request, "abort": None}, notes)
+    if failed and record and record.returns_to == STATUS_LOST:
+        notes.append("its status was lost, so nodes that have no result do not run")
+    request = RerunRequest(failed_only=failed, nodes=tuple(dict.fromkeys(nodes)), uid=owner.uid)
+    return Edit(_ask(client, obj, request), True, notes)
+
+
+def _ask(client: Client, obj: Object, request: RerunRequest) -> Object:
+    """Returns the object as it was with the request, before its run began."""
+    while True:
+        owner = read(obj)
+        request = replace(request, after_run=owner.status.run)
+        patch: dict[str, Any] = {"metadata": {"uid": obj.uid, "annotations": request.annotation}}
+        if owner.spec.abort:
+            patch["spec"] = {"abort": None}
+        obj = daemonset_jobs(client).patch(obj.name, patch, obj.namespace)
+        if read(obj).status.run == request.after_run:  # Or another run has just made it lapse.
+            break
+    # No new generation tells `kubectl wait` that the last result is out of date.
+    _poll(client, obj, lambda now: not progress(now).current, _TAKE_UP_SECONDS)
+    return obj
 
 
 def approve(client: Client, obj: Object, stage: str) -> int:
@@ -94,20 +110,27 @@ def _edit(client: Client, obj: Object, spec: dict[str, Any], notes: Sequence[str
 def _once_seen(client: Client, obj: Object, *, latest: bool = False) -> Object:
     """What an object holds when the controller first sees it is no trigger."""
 
-    def is_unseen(candidate: Object) -> bool:
-        owner = read(candidate)
+    def is_unseen(owner: DaemonSetJob) -> bool:
         return owner.status.record is None or (latest and not progress(owner).current)
 
-    if is_unseen(obj):
-        obj = Retrying(
-            retry=retry_if_result(is_unseen),
-            wait=wait_fixed(0.2),
-            stop=stop_after_delay(FIRST_SIGHT_SECONDS),
-            retry_error_callback=lambda _: obj,
-        )(find, client, obj.name, obj.namespace)
-    if is_unseen(obj):
+    obj = _poll(client, obj, is_unseen, FIRST_SIGHT_SECONDS)
+    if is_unseen(read(obj)):
         raise CommandError(f"no controller has seen {obj.name!r} yet; is one running?")
     return obj
+
+
+def _poll(
+    client: Client, obj: Object, is_pending: Callable[[DaemonSetJob], bool], seconds: float
+) -> Object:
+    """Returns the first state that is not pending or, once the time is up, `obj` itself."""
+    if not is_pending(read(obj)):
+        return obj
+    return Retrying(
+        retry=retry_if_result(lambda found: is_pending(read(found))),
+        wait=wait_fixed(0.1),
+        stop=stop_after_delay(seconds),
+        retry_error_callback=lambda _: obj,
+    )(find, client, obj.name, obj.namespace)
 
 
 def _require_eligible(client: Client, owner: DaemonSetJob, names: Sequence[str]) -> None:
@@ -122,4 +145,4 @@ def _has_nothing_to_repeat(owner: DaemonSetJob) -> bool:
     """A rerun also goes on with the nodes that a stopped run never started."""
     seen = progress(owner)
     has_failed = seen.failed or (seen.gang and seen.gang.failed_first)  # Its node may be gone.
-    return seen.current and not has_failed and not (seen.finished and seen.pending)
+    return seen.current and not has_failed and seen.phase != FAILED and seen.reason != STATUS_LOST

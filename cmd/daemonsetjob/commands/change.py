@@ -17,9 +17,13 @@ from daemonsetjob.commands.options import (
     connect,
 )
 from daemonsetjob.render.output import Format, note, print_document, say
+from daemonsetjob.render.unattended import warn_unattended
 
 if TYPE_CHECKING:
     from daemonsetjob.client.steer import Edit
+    from kubeclient import Client
+
+UNTIL_ONE_IS_BACK = "until one is back, no Job is started or stopped"
 
 Wait = Annotated[bool, typer.Option("--wait", help="Then wait for the run, as `wait` does.")]
 
@@ -47,7 +51,7 @@ def rerun(
         raise Failure("give either --failed or --node", ExitCode.USAGE)
     with connect(kubeconfig, context) as client:
         edit = steer.rerun(client, find(client, name, namespace), failed=failed, nodes=nodes or ())
-        announce(edit, "rerun requested", output, quiet=wait and output is not None)
+        announce(client, edit, "rerun requested", output, waits=wait)
         if wait:
             wait_and_conclude(client, edit.obj, timeout=timeout, output=output)
 
@@ -64,7 +68,8 @@ def suspend(
     from daemonsetjob.client.lookup import find
 
     with connect(kubeconfig, context) as client:
-        announce(steer.suspend(client, find(client, name, namespace)), "suspended", output)
+        edit = steer.suspend(client, find(client, name, namespace))
+        announce(client, edit, "suspended", output, unattended="suspension requested")
 
 
 def resume(
@@ -79,7 +84,8 @@ def resume(
     from daemonsetjob.client.lookup import find
 
     with connect(kubeconfig, context) as client:
-        announce(steer.resume(client, find(client, name, namespace)), "resumed", output)
+        edit = steer.resume(client, find(client, name, namespace))
+        announce(client, edit, "resumed", output, unattended="resumption requested")
 
 
 def abort(
@@ -94,7 +100,8 @@ def abort(
     from daemonsetjob.client.lookup import find
 
     with connect(kubeconfig, context) as client:
-        announce(steer.abort(client, find(client, name, namespace)), "aborted", output)
+        edit = steer.abort(client, find(client, name, namespace))
+        announce(client, edit, "aborted", output, unattended="abort requested")
 
 
 def delete(
@@ -108,28 +115,53 @@ def delete(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Delete DaemonSetJobs, with their Jobs, Pods and reports."""
+    """Delete DaemonSetJobs, with their Jobs, Pods and reports. Names the nodes left cordoned."""
     from daemonsetjob.client.lookup import daemonset_jobs, find
+    from daemonsetjob.client.presence import Presence
+    from daemonsetjob.commands.claimed_nodes import report_nodes_left
 
     with connect(kubeconfig, context) as client:
         # A misspelt name stops it before anything is deleted.
         found = {obj.uid: obj for obj in (find(client, name, namespace) for name in names)}
-        for obj in found.values():
-            daemonset_jobs(client).delete(obj.name, obj.namespace, uid=obj.uid)
-            say(f"daemonsetjob.workflow.k8s.io/{obj.name} deleted")
-            if obj.get("spec", {}).get("maintenance") is not None:
-                note(f"note: a node that it left cordoned needs: daemonsetjob release {obj.name}")
+        presence, deleted = Presence(client), []
+        try:
+            for obj in found.values():
+                daemonset_jobs(client).delete(obj.name, obj.namespace, uid=obj.uid)
+                deleted.append(obj)
+                say(f"daemonsetjob.workflow.k8s.io/{obj.name} deleted")
+        finally:  # A refusal of one must not hide what the others leave.
+            if deleted:
+                absences = {obj.key: presence.absence(obj) for obj in deleted}
+                warn_unattended(absences)
+                report_nodes_left(client, deleted, {key for key in absences if not absences[key]})
 
 
-def announce(edit: "Edit", verb: str, output: Format | None, *, quiet: bool = False) -> None:
+def announce(
+    client: "Client",
+    edit: "Edit",
+    verb: str,
+    output: Format | None,
+    *,
+    unattended: str = "",
+    waits: bool = False,
+) -> None:
+    """Prints what an edit did. `unattended` replaces a verb that only a controller makes true.
+
+    A command that `waits` leaves its document, and the word on the controller, to that wait.
+    """
+    from daemonsetjob.client.presence import Presence
+
+    absence = "" if waits else Presence(client).absence(edit.obj)
     if output is None:
+        verb = unattended if absence and unattended else verb
         say(f"daemonsetjob.workflow.k8s.io/{edit.obj.name} {verb if edit.changed else 'unchanged'}")
-    elif not quiet:
+    elif not waits:
         stored = edit.obj.to_dict()
         stored["metadata"].pop("managedFields", None)
         print_document(stored, output)
     for text in edit.notes:
         note(f"note: {text}")
+    warn_unattended({edit.obj.key: absence}, UNTIL_ONE_IS_BACK)
 
 
 def check_waiting(wait: bool, timeout: float | None) -> None:

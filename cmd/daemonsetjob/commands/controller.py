@@ -113,11 +113,14 @@ def controller(
         import structlog
 
         from controller import register
+        from daemonsetjob.client.compose import parse_selector
+        from daemonsetjob.client.heartbeat import keep_own_lease, mark_election_lease
         from daemonsetjob.client.install import (
             ensure_crd,
             require_maintenance_fields,
             require_server,
         )
+        from daemonsetjob.client.presence import Scope
         from daemonsetjob.render.logs import configure_logs
         from kuberuntime import LeaderElection, Manager
 
@@ -127,6 +130,7 @@ def controller(
             raise Failure("--qps must be a finite number; 0 lifts the limit", ExitCode.USAGE)
         with connect(kubeconfig, context, qps=qps or None, burst=burst) as client:
             try:
+                scope = Scope(namespace or "", parse_selector(selector or ""))
                 election = None
                 if leader_elect:
                     election = LeaderElection(
@@ -141,7 +145,7 @@ def controller(
                     "daemonsetjob",
                     listen=listen,
                     leader_election=election,
-                    namespace=namespace or None,
+                    namespace=namespace,
                     gather=0.05,  # A rollout sends thousands of events, and a pass takes many.
                 )
                 register(
@@ -153,6 +157,11 @@ def controller(
                 )
             except ValueError as error:
                 raise Failure(str(error), ExitCode.USAGE) from None
+            if election:
+                mark_election_lease(manager, scope, election)
+            else:
+                home = leader_elect_namespace or namespace or client.namespace
+                keep_own_lease(manager, scope, home)
             require_server(client)
             if install_crd:
                 ensure_crd(client)

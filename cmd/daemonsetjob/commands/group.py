@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from daemonsetjob._errors import ExitCode, Failure, as_failure
+from daemonsetjob.commands.values import CheckedCommand
 from daemonsetjob.render.output import note
 
 _CONNECTION_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
@@ -32,8 +33,16 @@ class Commands(TyperGroup):
             raise typer.Exit(int(failure.code)) from None
 
 
+class _App(typer.Typer):
+    """An app whose commands all check their values."""
+
+    def command(self, name: str | None = None, **options: Any) -> Any:
+        options.setdefault("cls", CheckedCommand)
+        return super().command(name, **options)
+
+
 def new_app(help: str, *, completion: bool = False) -> typer.Typer:
-    return typer.Typer(
+    return _App(
         cls=Commands,
         help=help,
         no_args_is_help=True,

@@ -19,6 +19,7 @@ from daemonsetjob.commands.options import (
     connect,
 )
 from daemonsetjob.render.output import note, print_document, print_lines, say
+from daemonsetjob.render.unattended import warn_unattended
 
 if TYPE_CHECKING:
     from kubeinstall import Manifest
@@ -36,16 +37,24 @@ def list_all(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the DaemonSetJobs, with their progress."""
+    from msgspec.structs import replace
+
     from daemonsetjob.client.lookup import daemonset_jobs
+    from daemonsetjob.client.presence import Presence
     from daemonsetjob.client.progress import stored_progress
     from daemonsetjob.render.live import document
     from daemonsetjob.render.views import list_table
 
     with connect(kubeconfig, context) as client:
         home = None if everywhere else namespace or client.namespace
-        objects = daemonset_jobs(client).list(home, managed_fields=False)
+        objects = daemonset_jobs(client).list(home)
+        presence = Presence(client)
+        absences = {obj.key: presence.absence(obj) for obj in objects}
     items = [
-        (stored_progress(obj), datetime.fromisoformat(obj["metadata"]["creationTimestamp"]))
+        (
+            replace(stored_progress(obj), no_controller=absences[obj.key]),
+            datetime.fromisoformat(obj["metadata"]["creationTimestamp"]),
+        )
         for obj in objects
     ]
     if output:
@@ -54,6 +63,7 @@ def list_all(
         print_lines(list_table(items, namespaces=everywhere))
     else:
         note(f"no DaemonSetJobs in the namespace {home!r}" if home else "no DaemonSetJobs")
+    warn_unattended(absences, "a status may be out of date")
 
 
 def plan(
@@ -66,7 +76,8 @@ def plan(
 ) -> None:
     """Show which nodes would get a Job, and why others would not.
 
-    Changes nothing. Exits with 1 if the manifest is invalid, and with 5 if no node is eligible.
+    Changes nothing. Exits with 1 if the manifest is invalid, and with 5 if no node is eligible or
+    a drain would be blocked.
     """
     import msgspec
 
@@ -101,6 +112,8 @@ def plan(
     if output:
         print_document({"items": msgspec.to_builtins(previews)}, output)
     if not all(any(row.action in (RUN, DONE) for row in each.nodes) for each in previews):
+        raise typer.Exit(int(ExitCode.NO))
+    if any(each.has_blocked_drain for each in previews):
         raise typer.Exit(int(ExitCode.NO))
 
 
@@ -145,7 +158,7 @@ def wait(
         bool, typer.Option("--next", help="Wait for a run that has not begun yet.")
     ] = False,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Fail if a node was skipped or lost, or none matched.")
+        bool, typer.Option("--strict", help="Fail too if a node was skipped or lost.")
     ] = False,
     output: Output = None,
     namespace: Namespace = None,
@@ -154,7 +167,8 @@ def wait(
 ) -> None:
     """Wait until the run has finished.
 
-    Exits with 0 if it is complete, 3 if it failed, 4 on a timeout, and 1 if it was deleted.
+    Exits with 0 if it is complete, 3 if it failed or no node matched, 4 on a timeout, and 1 if it
+    was deleted.
     """
     from daemonsetjob.client.lookup import find
     from daemonsetjob.render.live import wait_and_conclude
@@ -193,6 +207,7 @@ def logs(
     """Print the Pods' logs, each line behind its node's name."""
     from daemonsetjob.client.logs import Wanted
     from daemonsetjob.client.lookup import find
+    from daemonsetjob.client.presence import Presence
     from daemonsetjob.commands.logs import print_logs
 
     if follow and output:
@@ -201,6 +216,8 @@ def logs(
     # The reader bounds its own concurrency, and a rate limit would take minutes over a large fleet.
     with connect(kubeconfig, context, qps=None) as client:
         obj = find(client, name, namespace)
+        if follow:
+            warn_unattended({obj.key: Presence(client).absence(obj)}, "no new Pod will come")
         with interruptible() as stop, stop.at_once():
             print_logs(client, obj, wanted, stop, output)
 

@@ -25,6 +25,7 @@ from daemonsetjob.render.output import Format, note, print_document
 
 # Only for a client that was killed. One that lives has read the answers long before.
 _RUN_TTL_SECONDS = 3600
+_MAX_FAILED_HELP = "Stop once more nodes than this fail."
 
 
 def run(
@@ -37,7 +38,9 @@ def run(
     nodes: Nodes = None,
     tolerate_all: flags.TolerateAll = False,
     max_parallel: flags.MaxParallel = None,
-    max_failed: flags.MaxFailed = None,
+    max_failed: Annotated[
+        str, typer.Option("--max-failed", metavar="N|N%", help=_MAX_FAILED_HELP)
+    ] = "100%",
     start_interval: flags.StartInterval = None,
     deadline: flags.Deadline = None,
     gang: flags.Gang = False,
@@ -68,21 +71,18 @@ def run(
     lost, or if none matched.
     """
     from daemonsetjob.client.compose import compose, limits
-    from daemonsetjob.client.pod import literal, pod_template
+    from daemonsetjob.client.pod import pod_template
     from daemonsetjob.client.script import read_script
     from daemonsetjob.commands.run import Options, run_everywhere
 
-    words = command or []
-    if script is None and not "".join(words).strip():
+    if script is None and not command:
         raise Failure("give a command after --, or --script", ExitCode.USAGE)
-    if script is None and len(words) == 1 and len(words[0].split()) > 1:
-        words = ["sh", "-c", words[0]]  # As with ssh.
     with _usage_errors():
         template = pod_template(
             image=flags.DEFAULT_IMAGE if image is None else image,
-            command=[literal(word) for word in words],
+            command=command or (),
             script=None if script is None else read_script(script),
-            env=[literal(each) for each in env or ()],
+            env=env or (),
             nodes=nodes or (),
             tolerate_all=tolerate_all,
             host=host,
@@ -114,7 +114,15 @@ def create(
     nodes: Nodes = None,
     tolerate_all: flags.TolerateAll = False,
     max_parallel: flags.MaxParallel = None,
-    max_failed: flags.MaxFailed = None,
+    max_failed: Annotated[
+        str | None,
+        typer.Option(
+            "--max-failed",
+            metavar="N|N%",
+            help=f"{_MAX_FAILED_HELP} It is 0 by default with --drain, --reboot or --verify. "
+            "Otherwise a run stops after 10 failures with no success between them.",
+        ),
+    ] = None,
     start_interval: flags.StartInterval = None,
     deadline: flags.Deadline = None,
     gang: flags.Gang = False,
@@ -183,7 +191,7 @@ def create(
     if image is None and script is None and not command:
         raise Failure("give --image, a command after --, or --script", ExitCode.USAGE)
     with _usage_errors():
-        steps = maintenance(drain, reboot, verify)
+        steps = maintenance(drain, reboot, verify, host=host)
         if steps and max_parallel is None:
             max_parallel = "1"
         template = pod_template(
@@ -216,8 +224,7 @@ def create(
         if host:
             submit.check_pod_security(client, manifest, namespace or client.namespace)
         created = daemonset_jobs(client).create(manifest, field_validation="Strict")
-        if not (wait and output):
-            announce(Edit(created, True), "created", output)
+        announce(client, Edit(created, True), "created", output, waits=wait)
         if wait:
             wait_and_conclude(client, created, timeout=timeout, output=output)
 

@@ -1,23 +1,17 @@
 """The flags that `create` and `run` share, and how their command is told from those flags."""
 
-import re
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperOption
 
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob.commands.options import duration_option
-from daemonsetjob.render.output import note
+from daemonsetjob.commands.values import CheckedCommand
 
 DEFAULT_IMAGE = "busybox:1.37"
 DEFAULT_REBOOT = "nsenter -t 1 -m -- reboot"
-# Programs rely on `create` taking these after the command too. No flag is ever added here.
-_AFTER_COMMAND = re.compile(
-    r"--|-[lno].*|--(context|deadline|dry-run|env|image|kubeconfig|max-failed|max-parallel"
-    r"|max-retries|namespace|output|schedule|selector|start-interval|time-zone|timeout"
-    r"|tolerate-all|ttl|wait)(=.*)?"
-)
+_ORDER = "put the flags first, then --, then the command"
 
 Command = Annotated[
     list[str] | None,
@@ -46,10 +40,6 @@ TolerateAll = Annotated[bool, typer.Option("--tolerate-all", help="Run on tainte
 MaxParallel = Annotated[
     str | None, typer.Option("--max-parallel", metavar="N|N%", help="The most nodes at once.")
 ]
-MaxFailed = Annotated[
-    str | None,
-    typer.Option("--max-failed", metavar="N|N%", help="Stop once more nodes than this fail."),
-]
 StartInterval = Annotated[
     float | None, duration_option("--start-interval", "The least time between two starts.")
 ]
@@ -64,7 +54,7 @@ DryRun = Annotated[
 ]
 
 
-class WithCommand(TyperCommand):
+class WithCommand(CheckedCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """The value of `--reboot` is optional, which typer cannot express."""
         flags = args[: args.index("--")] if "--" in args else args
@@ -93,17 +83,12 @@ class WithCommand(TyperCommand):
                 doubtful = [each for each in rest if _is_flag(each)]
                 if position >= 2 and args[position - 2] == "--reboot":
                     doubtful.insert(0, args[position - 1])
-                return self._object_to(doubtful)
-        return None
-
-    def _object_to(self, words: list[str]) -> None:
-        advice = "put the flags first, then --, then the command"
-        for word in words:
-            if self.name != "create" or not _AFTER_COMMAND.fullmatch(word):
-                message = f"cannot tell whether {word!r} is part of the command; {advice}"
-                raise Failure(message, ExitCode.USAGE)
-        for word in words:
-            note(f"warning: {word!r} is taken as our flag, not the command's; {advice}", "yellow")
+                if doubtful:
+                    message = f"cannot tell whether {doubtful[0]!r} is part of the command"
+                    raise Failure(f"{message}; {_ORDER}", ExitCode.USAGE)
+                return
+        if names_left and position + 1 < len(args):  # The command's first word would be the name.
+            raise Failure("give NAME before --, and the command after it", ExitCode.USAGE)
 
 
 def _is_flag(word: str) -> bool:

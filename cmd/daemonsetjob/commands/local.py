@@ -11,6 +11,8 @@ from api.crd import definitions
 from api.labels import BOOT_ID_VARIABLE
 from controller import register
 from daemonsetjob._signals import Interruption
+from daemonsetjob.client.heartbeat import keep_own_lease
+from daemonsetjob.client.presence import Scope
 from daemonsetjob.render.logs import log_warnings_by_default
 from daemonsetjob.render.output import note
 from kubeclient import Client, Object
@@ -82,6 +84,7 @@ def controller(client: Client, namespace: str | None, *, in_sandbox: bool) -> Ma
     """Only a sandbox's nodes may be drained and rebooted, from its default namespace."""
     manager = Manager(client, "daemonsetjob", namespace=namespace)
     register(manager, maintenance_namespaces=["default"] if in_sandbox else [])
+    keep_own_lease(manager, Scope(namespace or ""), namespace or client.namespace)
     return manager
 
 

@@ -13,7 +13,15 @@ from daemonsetjob.client.history import present_results
 from daemonsetjob.client.snapshot import Snapshot, observing, status_snapshot
 from daemonsetjob.client.tracker import Tracker
 from daemonsetjob.render import views
-from daemonsetjob.render.live import Pace, Screen, document, is_live, print_snapshot, screen
+from daemonsetjob.render.live import (
+    Attendance,
+    Pace,
+    Screen,
+    document,
+    is_live,
+    print_snapshot,
+    screen,
+)
 from daemonsetjob.render.output import Format, console, note, print_document, say
 from kubeclient import Client, Forbidden, Object
 
@@ -47,7 +55,8 @@ def show_status(
 ) -> None:
     with _snapshots(client, read(obj), stop) as observed, ExitStack() as stack:
         snapshot_of = _with_reported_output(client, observed)
-        snapshot = snapshot_of(read(obj))
+        attendance = Attendance(client)
+        snapshot = attendance.mark_snapshot(obj, snapshot_of(read(obj)))
         if output:
             display: Screen = _Documents(output)
             display.show(snapshot)
@@ -67,7 +76,8 @@ def show_status(
             tracker.step(_POLL_SECONDS)
             if pace.due or tracker.deleted:
                 with pace.frame():
-                    snapshot = snapshot_of(read(tracker.latest))
+                    latest = tracker.latest
+                    snapshot = attendance.mark_snapshot(latest, snapshot_of(read(latest)))
                     display.show(snapshot)
     note(f"{obj.key} was deleted")
 

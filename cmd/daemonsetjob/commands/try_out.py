@@ -78,7 +78,7 @@ def demo(
     if nodes and real_nodes:
         raise Failure("give --nodes or --real-nodes, not both", ExitCode.USAGE)
     _check_archives(archives, real_nodes)
-    if kubeconfig == "" or (context is not None and kubeconfig is None):
+    if context is not None and kubeconfig is None:
         raise Failure("name the cluster's file with --kubeconfig", ExitCode.USAGE)
     with interruptible() as stop:
         from daemonsetjob.commands import demo, local

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
@@ -15,11 +16,13 @@ from api.types import read
 from controller.planner.status import duration
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._signals import Interruption, interruptible
+from daemonsetjob.client.presence import Presence
 from daemonsetjob.client.progress import Awaited, Progress
 from daemonsetjob.client.snapshot import NodeRow, Observer, Snapshot, active_rows, status_snapshot
 from daemonsetjob.client.tracker import Tracker
 from daemonsetjob.render import views
 from daemonsetjob.render.output import Format, console, print_document, print_lines
+from daemonsetjob.render.unattended import warn_unattended
 from kubeclient import Client, Object
 
 _POLL_SECONDS = 0.1
@@ -134,6 +137,25 @@ class Pace:
         self._next = ended + max(_FRAME_SECONDS, min(20 * cost, _STALE_SECONDS), 5 * cost)
 
 
+class Attendance:
+    """Follows whether a controller is at work on one object, and warns when none is."""
+
+    def __init__(self, client: Client) -> None:
+        self._presence = Presence(client)
+        self._evidence = ""
+
+    def mark(self, obj: Object, seen: Progress) -> Progress:
+        """Returns `seen` with the evidence that no controller is at work, if there is any."""
+        evidence = self._presence.absence(obj)
+        if evidence and not self._evidence:
+            warn_unattended({obj.key: evidence}, "its status may be out of date")
+        self._evidence = evidence
+        return replace(seen, no_controller=evidence)
+
+    def mark_snapshot(self, obj: Object, snapshot: Snapshot) -> Snapshot:
+        return replace(snapshot, progress=self.mark(obj, snapshot.progress))
+
+
 def await_run(
     client: Client,
     obj: Object,
@@ -148,16 +170,19 @@ def await_run(
     deadline = None if timeout is None else time.monotonic() + timeout
     owner = read(obj)
     awaited, pace = Awaited(owner, datetime.now(UTC), next_run=next_run), Pace()
+    attendance = Attendance(client)
     with Tracker(client, obj) as tracker:
         while not (seen := awaited.progress(owner)).finished:
             stop.check()
             if tracker.deleted:
                 raise Failure(f"{obj.key} was deleted before it finished")
+            seen = attendance.mark(tracker.latest, seen)  # A slow server must not slow the pace.
             if pace.due:
                 with pace.frame():
                     now = datetime.now(UTC)
                     brief = Snapshot(seen, active_rows(seen))
-                    display.show(observer.snapshot(owner, now) if observer else brief)
+                    snapshot = observer.snapshot(owner, now) if observer else brief
+                    display.show(attendance.mark_snapshot(tracker.latest, snapshot))
             if deadline is not None and time.monotonic() >= deadline:
                 break
             if tracker.step(_POLL_SECONDS):
@@ -172,8 +197,12 @@ def conclude(seen: Progress, timeout: float | None, *, strict: bool = False) -> 
         raise Failure(f"{key} failed: {why}", ExitCode.FAILED)
     if not seen.finished:
         message = f"{key} is still {seen.phase} after {duration(timeout or 0)}"
+        why = "no controller is at work" if seen.no_controller else why
         raise Failure(f"{message}: {why}" if why else message, ExitCode.TIMED_OUT)
-    if strict and (seen.skipped or seen.lost or not seen.desired):
+    if not seen.succeeded:
+        hint = "" if seen.skipped or seen.lost else "; no node matches its nodeSelector"
+        raise Failure(f"{key} succeeded on no node: {why}{hint}", ExitCode.FAILED)
+    if strict and (seen.skipped or seen.lost):
         raise Failure(f"{key} did not run on every node: {why}", ExitCode.FAILED)
 
 
@@ -192,7 +221,8 @@ def wait_and_conclude(
         print_document(document(seen), output)
     elif seen.finished or is_live(console()):
         # Why it failed or is not done yet is for the error to say.
-        lines = views.summary(seen, width=terminal_width(), explained=seen.phase == "Complete")
+        is_success = seen.phase == "Complete" and seen.succeeded > 0
+        lines = views.summary(seen, width=terminal_width(), explained=is_success)
         failures = status_snapshot(read(last)).nodes if seen.failed and seen.current else []
         print_lines(lines + [views.node_line(row) for row in failures])
     conclude(seen, timeout, strict=strict)

@@ -47,6 +47,8 @@ def headline(seen: Progress, *, timed: bool = True) -> Text:
     if timed and seen.start_time and seen.current:
         end = seen.completion_time or datetime.now(UTC)
         details.append(duration((end - seen.start_time).total_seconds()))
+    if seen.no_controller:
+        details.insert(0, "no controller is at work")
     if seen.stage and seen.current:
         details.append(f"stage {seen.stage}")
     if seen.next_schedule_time:

@@ -1,0 +1,83 @@
+"""Which nodes a new run is for, and what their records keep of the run before."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from api.claim import Claim, Step
+from api.spec import Rerun
+from controller.planner.rollout import Rollout
+from controller.planner.run import GANG_FAILED, TEARDOWNS
+from controller.planner.step_state import ON_SUCCESS_REFUSED
+from controller.planner.steps import RELEASED
+from controller.store.records import NodePhase as Phase
+from controller.store.records import NodeRecord
+
+
+def reset_nodes(rollout: Rollout, rerun: Rerun | None, **fields: Any) -> None:
+    """Makes the nodes that `rerun` chooses, or all, pending again in a run with these fields."""
+    nodes = [each.observed.node for each in rollout.nodes.values() if each.observed.node]
+    claims = {n.id: n.claim for n in nodes if n.claim and n.claim.owner == rollout.owner.key}
+    if rerun is None or rerun.is_for_all:
+        ids, run = rollout.records.keys() | claims.keys(), 0
+        # The spec is no longer for these, so they could never make up for a failure.
+        left_out = {node.id for node in nodes if not rollout.placement(node).matches}
+    else:
+        ids, run = _chosen(rollout, rerun, claims), fields.get("number", rollout.run.number)
+        left_out = set()
+    resumes = bool(rerun and rerun.failed_only) and rollout.revision == rollout.run.revision
+    records, ready = {}, {node.id for node in nodes if node.ready}
+    for key in sorted(ids):
+        old, claim = rollout.records.get(key, NodeRecord()), claims.get(key)
+        if resumes and not claim and _has_done_its_work(old):
+            done = {"phase": Phase.SUCCEEDED, "reason": "", "awaits_on_success": True}
+            records[key] = replace(old, run=run, **done) if key in ready else old
+            continue
+        step = None
+        if claim:
+            step = _failed_step(rollout, old, claim) if resumes else Step.RUN
+        failure = "" if key in left_out else _failure(old)
+        goes_last = bool(failure) and (old.goes_last or _was_put_back(old, claim))
+        records[key] = NodeRecord(
+            run=run, resumes_at=step, earlier_failure=failure, goes_last=goes_last
+        )
+    rollout.put_all(records, **fields)
+
+
+def _chosen(rollout: Rollout, rerun: Rerun, claims: dict[str, Claim]) -> set[str]:
+    nodes = (rollout.children.observe(name).node for name in rerun.nodes)
+    named = {node.id for node in nodes if node}
+    if not rerun.failed_only:
+        return named
+    failed = {
+        key
+        for key, record in rollout.records.items()
+        if record.phase is Phase.FAILED
+        or (record.phase is Phase.PENDING and record.earlier_failure)
+    }
+    if rollout.run.status_lost:  # Only the claims tell of the failures.
+        failed |= claims.keys()
+    return failed & named if rerun.nodes else failed
+
+
+def _failure(old: NodeRecord) -> str:
+    """The node's own failure, which stands until it has run again."""
+    return old.earlier_failure if old.reason in ("", GANG_FAILED) else old.reason
+
+
+def _was_put_back(old: NodeRecord, claim: Claim | None) -> bool:
+    """Whether a node failed before any script began on it."""
+    return bool(old.step and not (claim or Step.RUN.is_before(old.step)))
+
+
+def _failed_step(rollout: Rollout, old: NodeRecord, claim: Claim) -> Step | None:
+    """Where a rerun of the failed nodes goes on. A script that is still owed comes first."""
+    if Step.RUN in (old.step, old.resumes_at):
+        return Step.RUN
+    return claim.step if old.phase is Phase.FAILED or rollout.run.status_lost else old.resumes_at
+
+
+def _has_done_its_work(old: NodeRecord) -> bool:
+    """Whether a node failed only after it was verified and back in service."""
+    was_cut_short = old.step is Step.SETTLE and old.reason in (*TEARDOWNS, RELEASED)
+    return old.phase is Phase.FAILED and (was_cut_short or old.reason == ON_SUCCESS_REFUSED)
