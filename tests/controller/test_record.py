@@ -62,7 +62,22 @@ WORDS = [
         NodeRecord(resumes_at=Step.RUN, earlier_failure="DrainBlocked", goes_last=True),
     ),
     (None, "Aa1m4j1", NodeRecord(Phase.STARTING, 1, step=Step.RUN, untouched=True)),
+    (
+        None,
+        "Aa2r1p654321e1h3",
+        NodeRecord(Phase.STARTING, 2, run=1, process=654321, repeated=True, member=3),
+    ),
 ]
+STEPS = {
+    1: "Check",
+    2: "Cordon",
+    3: "Drain",
+    4: "Run",
+    5: "Reboot",
+    6: "Verify",
+    7: "Uncordon",
+    8: "Settle",
+}
 REASONS = """
     JobFailed Error OOMKilled Evicted DeadlineExceeded Aborted NodeUnreachable BlockedByOldPod
     PodNotStarted PodNotCreated Unschedulable ImagePullBackOff ErrImagePull InvalidImageName
@@ -119,9 +134,29 @@ def test_words_are_pinned(first, second, record):
     assert (decode(2, second), store.Encoder({ID: record}).encode()) == (record, ID + second)
 
 
-def test_positions_of_the_reasons_are_pinned_and_an_unknown_one_is_job_failed():
-    for position, reason in [*enumerate(REASONS.split(), 1), (999, "JobFailed")]:
-        assert decode(1, f"F1,,,{position}").reason == decode(2, f"Fc{position}").reason == reason
+def test_every_field_and_every_stored_phase_is_in_a_pinned_word():
+    records = [record for *_, record in WORDS]
+    unused = [f for f in NodeRecord.__struct_fields__ if not any(getattr(r, f) for r in records)]
+    assert (unused, set(Phase) - {record.phase for record in records}) == ([], {Phase.LOST})
+
+
+@pytest.mark.parametrize(("code", "name"), STEPS.items())
+def test_codes_of_the_steps_are_pinned(code, name):
+    word, record = f"Jm{code}z{code}", NodeRecord(Phase.RUNNING, step=Step(name))
+    record = msgspec.structs.replace(record, resumes_at=record.step)
+    assert (decode(2, word), store.Encoder({ID: record}).encode()) == (record, ID + word)
+
+
+@pytest.mark.parametrize(("code", "reason"), enumerate(REASONS.split(), 1))
+def test_codes_of_the_reasons_are_pinned(code, reason):
+    word, record = f"Fc{code}f{code}", NodeRecord(Phase.FAILED, reason=reason)
+    assert decode(1, f"F,,,{code}") == record
+    record = msgspec.structs.replace(record, earlier_failure=reason)
+    assert (decode(2, word), store.Encoder({ID: record}).encode()) == (record, ID + word)
+
+
+def test_unknown_reason_is_job_failed():
+    assert decode(1, "F1,,,999").reason == decode(2, "Fc999").reason == "JobFailed"
     assert storable("Novel") == "JobFailed"
 
 
@@ -201,7 +236,7 @@ def test_any_records_survive_being_stored(nodes):
     ("version", "word"),
     [
         *((1, word) for word in ("", "X1", "J1", "S1,x", "S1,1,1,1,1,1,1,1,1,1")),
-        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1y2", "Fk7")),
+        *((2, word) for word in ("", "Xa1", "Sa", "S1", "Sa1y2", "Fk7", "Jm99", "Jz-1")),
     ],
 )
 def test_damaged_or_later_word_is_not_taken_for_a_node_that_never_ran(version, word):
