@@ -4,13 +4,14 @@ It outlives its DaemonSetJob, so it holds all that is needed to put the node bac
 """
 
 from collections.abc import Mapping
-from enum import StrEnum
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from api.labels import CLAIM_ANNOTATION
+from api.reasons import Reason
+from api.steps import Step
 from kubeclient import Object
 
 # These keep the cluster autoscaler and Karpenter from consolidating a drained, empty node away.
@@ -19,30 +20,6 @@ _PROTECTIONS = (
     "karpenter.sh/do-not-disrupt",
 )
 _FIELD_MANAGER = "daemonsetjob"
-
-
-class Step(StrEnum):
-    """In their order. A node's record stores the position."""
-
-    CHECK = "Check"
-    CORDON = "Cordon"
-    DRAIN = "Drain"
-    RUN = "Run"
-    REBOOT = "Reboot"
-    VERIFY = "Verify"
-    UNCORDON = "Uncordon"
-    SETTLE = "Settle"
-
-    def is_before(self, other: "Step") -> bool:
-        steps = list(Step)
-        return steps.index(self) < steps.index(other)
-
-
-#: A node that ends in one of these may be broken, and stays cordoned.
-UNVERIFIED = (Step.RUN, Step.REBOOT, Step.VERIFY)
-CORDONED = (Step.CORDON, Step.DRAIN, *UNVERIFIED)
-#: The reasons of a claim whose owner, or its status, went in the middle of a step.
-OWNER_DELETED, INTERRUPTED = "OwnerDeleted", "Interrupted"
 
 
 class Before(msgspec.Struct, frozen=True):
@@ -73,7 +50,7 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
     @property
     def has_failed(self) -> bool:
         """False while the steps go on, and if only the loss of the owner has stopped them."""
-        return self.reason not in ("", OWNER_DELETED, INTERRUPTED)
+        return self.reason not in ("", Reason.OWNER_DELETED, Reason.INTERRUPTED)
 
     def says(self, other: "Claim") -> bool:
         """Whether both are about the same step, whatever each has noted of the Node."""
@@ -82,7 +59,7 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
 
 
 #: Stands for an annotation that is damaged, or of a later release. It is nobody's to change.
-UNREADABLE = Claim("an unknown owner", reason="UnreadableClaim")
+UNREADABLE = Claim("an unknown owner", reason=Reason.UNREADABLE_CLAIM)
 
 
 def read_claim(annotations: Mapping[str, str]) -> Claim | None:
@@ -108,9 +85,9 @@ def claim_patch(node: Object, new: Claim | None) -> dict[str, Any]:
         elif not new and key in node.annotations and _is_ours(node, "metadata", "annotations", key):
             notes[key] = old.before.annotations.get(key)
     spec = {}
-    if new and new.step in CORDONED:
+    if new and new.step.is_cordoned:
         spec = {"unschedulable": True}
-    elif old and old.step in CORDONED and not old.before.unschedulable and has_our_cordon(node):
+    elif old and old.step.is_cordoned and not old.before.unschedulable and has_our_cordon(node):
         spec = {"unschedulable": False}
     return {"metadata": {"annotations": notes}, "spec": spec}
 

@@ -7,7 +7,7 @@ from prometheus_client import Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from api.claim import Step
+from api.steps import Step
 from api.types import UnreadableStatus, read
 from controller import store
 from controller.cache.cluster import Cluster

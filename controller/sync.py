@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from api.claim import Step
 from api.defaults import with_defaults
 from api.labels import SEEN_ANNOTATION
+from api.steps import Step
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
 from controller.actions.evidence import Evidence

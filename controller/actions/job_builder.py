@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from api import labels
-from api.claim import Step
 from api.defaults import containers_of
 from api.spec import Maintenance
+from api.steps import Step
 from api.template import read_template
 from api.types import DaemonSetJob
 from controller.actions.gang_builder import join_gang

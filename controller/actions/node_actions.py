@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
-from api.claim import Step
 from api.spec import Drain, Maintenance
 from api.status import Waiting
+from api.steps import Step
 from controller.actions import node_writes
 from controller.actions.job_builder import JobBuilder
 from controller.actions.lock import Lock

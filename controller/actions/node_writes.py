@@ -6,16 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from api.claim import (
-    CORDONED,
-    OWNER_DELETED,
-    UNVERIFIED,
-    Claim,
-    Step,
-    claim_patch,
-    found_on,
-    has_our_cordon,
-)
+from api.claim import Claim, claim_patch, found_on, has_our_cordon
+from api.reasons import Reason
+from api.steps import Step
 from controller.actions.node_control import NodeControl
 from controller.cache.cluster import Cluster
 from controller.cache.facts import NodeFacts
@@ -36,14 +29,14 @@ def write_claim(control: NodeControl, action: WriteClaim) -> None:
             new = replace(new, cordons=1, before=found_on(obj.annotations, node.unschedulable))
         elif old and old.owner == new.owner:
             # A node that is past `Uncordon` may have been cordoned by someone else since.
-            theirs = node.unschedulable and (old.before.unschedulable or old.step not in CORDONED)
+            theirs = node.unschedulable and (old.before.unschedulable or not old.step.is_cordoned)
             # If someone has replaced our cordon, the node was schedulable in between.
             was_open = not (theirs or has_our_cordon(obj))
-            cordons = old.cordons + (1 if new.step in CORDONED and was_open else 0)
+            cordons = old.cordons + (1 if new.step.is_cordoned and was_open else 0)
             new = replace(new, cordons=cordons, before=replace(old.before, unschedulable=theirs))
         else:
             return  # It was released, or someone else was quicker. The watch will show that.
-        if old and old.says(new) and (node.unschedulable or new.step not in CORDONED):
+        if old and old.says(new) and (node.unschedulable or not new.step.is_cordoned):
             return
         new = _with_boot_id(new, node, action.reboots_by_job, action.awaits_job)
         control.patch(obj, claim_patch(obj, new))
@@ -58,7 +51,7 @@ def end_claim(control: NodeControl, action: EndClaim) -> None:
         old, seen = node.claim, action.node.claim
         if not (old and seen) or old.reason or (old.owner, old.uid) != (seen.owner, seen.uid):
             return
-        if action.untouched or (old.step not in UNVERIFIED and action.reason != NOT_READY):
+        if action.untouched or (not old.step.is_unverified and action.reason != NOT_READY):
             control.patch(obj, claim_patch(obj, None))
             control.emit(
                 obj, Event("BackInService", f"The DaemonSetJob {old.owner} is done with it")
@@ -108,7 +101,7 @@ def end_abandoned_claims(
         if node.claim and node.claim.settles_at > now:
             waits.append(node.claim.settles_at - now)
         else:
-            end_claim(control, EndClaim(node, OWNER_DELETED, "the DaemonSetJob was deleted"))
+            end_claim(control, EndClaim(node, Reason.OWNER_DELETED, "the DaemonSetJob was deleted"))
     return min(waits, default=None)
 
 

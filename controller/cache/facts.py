@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from api.claim import Claim, Step
+from api.claim import Claim
+from api.steps import Step
 
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 

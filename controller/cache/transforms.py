@@ -5,8 +5,9 @@ from datetime import datetime
 from functools import lru_cache
 
 from api import labels
-from api.claim import Step, read_claim
+from api.claim import read_claim
 from api.report import LONGEST_MESSAGE
+from api.steps import Step
 from controller.cache import pod_status
 from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Trigger
 from controller.cache.wire import AnyObject, Condition, ContainerState, PodLimits, Status

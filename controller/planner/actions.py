@@ -2,8 +2,9 @@
 
 import msgspec
 
-from api.claim import Claim, Step
+from api.claim import Claim
 from api.spec import OnSuccess
+from api.steps import Step
 from controller.cache.facts import JobFacts, NodeFacts
 
 

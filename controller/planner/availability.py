@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from api.claim import Step
+from api.steps import Step
 from controller.cache.facts import NodeFacts
 from controller.planner.node_view import NodeView
 from controller.store.records import FINISHED, NodeRecord

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from api.claim import Step
 from api.spec import Maintenance
 from api.status import GangObjects, Waiting
+from api.steps import Step
 from controller.cache.facts import JobFacts, NodeFacts
 from controller.planner import steps
 from controller.planner.actions import Action, NodeAction, Resume, Start, WriteClaim

@@ -1,7 +1,7 @@
 """What a run's report says."""
 
-from api.claim import Step
 from api.report import LONGEST_MESSAGE, LOST, SUPERSEDED, NodeReport
+from api.steps import Step
 from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED
 from controller.planner.rollout import Result, Rollout
 from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED, GangPhase, RunReport

@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from api.claim import Claim, Step
+from api.claim import Claim
 from api.spec import Rerun
+from api.steps import Step
 from controller.planner.rollout import Rollout
 from controller.planner.run import GANG_FAILED, TEARDOWNS
 from controller.planner.step_state import ON_SUCCESS_REFUSED

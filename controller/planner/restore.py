@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from api import labels
-from api.claim import Step
+from api.steps import Step
 from api.types import DaemonSetJob
 from controller import store
 from controller.cache.facts import JobFacts

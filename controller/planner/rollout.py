@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from api.claim import Step
 from api.spec import Spec
 from api.status import FailedNode, Waiting
+from api.steps import Step
 from api.validation import scaled
 from controller.cache.cluster import Children
 from controller.cache.facts import JobFacts, NodeFacts, Observed

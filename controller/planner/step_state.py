@@ -4,8 +4,9 @@ import math
 
 from msgspec.structs import replace
 
-from api.claim import INTERRUPTED, UNVERIFIED, Step
+from api.reasons import Reason
 from api.spec import OnSuccess
+from api.steps import Step
 from controller.cache.facts import JobFacts, Observed
 from controller.planner import causes, steps
 from controller.planner.actions import (
@@ -66,10 +67,10 @@ def closing_actions(record: NodeRecord, node: NodeView, cause: Cause) -> tuple[A
         actions.append(ApplyOnSuccess(facts, changes))
     if facts and node.claim and not node.claim.reason and policy.caught_up:
         if not (record.phase is Phase.FAILED and record.step):
-            actions.append(EndClaim(facts, INTERRUPTED, "its owner's status was lost"))
+            actions.append(EndClaim(facts, Reason.INTERRUPTED, "its owner's status was lost"))
         elif not awaits_old_pod(record, node):
             by_job = StepView(record, node).reboot.by_job
-            step = record.step if record.step in UNVERIFIED else None
+            step = record.step if record.step.is_unverified else None
             untouched = record.untouched and not causes.leftover(node.observed)
             actions.append(EndClaim(facts, record.reason, cause.message, step, by_job, untouched))
     return tuple(actions)

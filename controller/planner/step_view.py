@@ -1,7 +1,8 @@
 """A node in one step of its maintenance, and the questions that the step asks of it."""
 
-from api.claim import CORDONED, Claim, Step
+from api.claim import Claim
 from api.spec import Check, Drain, Maintenance, Reboot
+from api.steps import Step
 from controller.planner import causes
 from controller.planner.causes import Cause
 from controller.planner.node_view import POD_GRACE, NodeView
@@ -41,7 +42,7 @@ class StepView:
         awaits_job = record.phase is Phase.STARTING or record.resumes_at is not None
         if awaits_job and old and not old.reason and old.step.is_before(step):
             step = old.step
-        settles_at = 0 if step in CORDONED else record.since + self.settings.settle_seconds
+        settles_at = 0 if step.is_cordoned else record.since + self.settings.settle_seconds
         owner = policy.owner, policy.uid, record.run
         return Claim(*owner, step, policy.revision, self.settings.lock, settles_at=settles_at)
 
@@ -53,7 +54,7 @@ class StepView:
             return True
         if not (node and claim and claim.says(self.claim)):
             return False
-        return node.unschedulable or self.step not in CORDONED
+        return node.unschedulable or not self.step.is_cordoned
 
     @property
     def has_rebooted(self) -> bool:

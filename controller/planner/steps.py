@@ -7,8 +7,9 @@ import math
 
 from msgspec.structs import replace
 
-from api.claim import CORDONED, Claim, Step
+from api.claim import Claim
 from api.spec import Maintenance
+from api.steps import Step
 from controller.planner import causes
 from controller.planner.causes import Cause
 from controller.planner.node_view import NodeView
@@ -76,7 +77,7 @@ def _recover(record: NodeRecord, node: NodeView) -> NodeRecord:
         return record
     # A new object runs every script. It spares only a node that awaits the steps after that.
     is_past_run = Step.RUN.is_before(claim.step) and claim.uid != policy.uid
-    is_drained = facts.unschedulable or claim.step not in CORDONED
+    is_drained = facts.unschedulable or not claim.step.is_cordoned
     if not (policy.status_lost or (is_past_run and is_drained)):
         return record
     runs = [job.attempt for job in node.jobs if (job.step, job.run) == (Step.RUN, claim.run)]

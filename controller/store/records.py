@@ -6,7 +6,8 @@ from enum import Enum
 
 import msgspec
 
-from api.claim import Step
+from api.reasons import Reason
+from api.steps import Step
 
 ID_LENGTH = 11
 
@@ -34,58 +35,13 @@ class NodePhase(Enum):
 UNDER_WAY = (NodePhase.STARTING, NodePhase.RUNNING, NodePhase.TERMINATING)
 FINISHED = (NodePhase.SUCCEEDED, NodePhase.FAILED)
 
-#: Stored by position: append only. Any other reason is stored as `JobFailed`.
-REASONS = (
-    "",
-    "JobFailed",
-    "Error",
-    "OOMKilled",
-    "Evicted",
-    "DeadlineExceeded",
-    "Aborted",
-    "NodeUnreachable",
-    "BlockedByOldPod",
-    "PodNotStarted",
-    "PodNotCreated",
-    "Unschedulable",
-    "ImagePullBackOff",
-    "ErrImagePull",
-    "InvalidImageName",
-    "ErrImageNeverPull",
-    "CreateContainerConfigError",
-    "CreateContainerError",
-    "StartError",
-    "ContainerCannotRun",
-    "BackoffLimitExceeded",
-    "PodFailurePolicy",
-    "OutOfcpu",
-    "OutOfmemory",
-    "OutOfpods",
-    "JobVanished",
-    "Preempted",
-    "PodDeleted",
-    "NodeRebooted",
-    "Terminated",
-    "NodeAffinity",
-    "SysctlForbidden",
-    "UnexpectedAdmissionError",
-    "DrainBlocked",
-    "RebootTimedOut",
-    "VerifyFailed",
-    "NodeNotReady",
-    "NodeLost",
-    "Released",
-    "OnSuccessRefused",
-    "GangFailed",
-    "CreateRefused",
-    "ResultUnknown",
-    "CheckFailed",
-    "Preempting",
-    "OutOfephemeral-storage",
-    "NodeShutdown",
-    "ContainerStatusUnknown",
-)
-STEPS = (None, *Step)
+#: By name, the code that a record stores for a failure. Every step has one for its command's.
+REASON_CODES: dict[str, int] = {
+    "": 0,
+    **{step.failure_reason: 100 + step.code for step in Step},
+    **{reason: reason.code for reason in Reason if reason.code},
+}
+_REASONS = {code: reason for reason, code in REASON_CODES.items()}
 
 
 class NodeRecord(msgspec.Struct, frozen=True, gc=False):
@@ -147,9 +103,10 @@ def node_id(uid: str) -> str:
     return base64.urlsafe_b64encode(digest[:9]).decode()[:ID_LENGTH]
 
 
-def reason_at(position: int) -> str:
-    return REASONS[position if 0 <= position < len(REASONS) else 1]
+def reason_of(code: int) -> str:
+    return _REASONS.get(code, Reason.JOB_FAILED)
 
 
 def storable(reason: str) -> str:
-    return reason if reason in REASONS[1:] else REASONS[1]
+    """Returns the reason of a failure if it has a code, and otherwise `JobFailed`."""
+    return reason if REASON_CODES.get(reason) else Reason.JOB_FAILED

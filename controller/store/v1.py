@@ -1,6 +1,6 @@
 """Version 1, which is only read: a letter and up to nine numbers between commas."""
 
-from controller.store.records import NodePhase, NodeRecord, reason_at
+from controller.store.records import NodePhase, NodeRecord, reason_of
 
 _NUMBERS = 9
 
@@ -13,5 +13,5 @@ def parse(text: str) -> NodeRecord:
     attempts, seconds, run, reason, code, stuck, retry_at, since, *_ = numbers + [0] * _NUMBERS
     phase = NodePhase.PENDING if text[0] == "D" else NodePhase(text[0])
     return NodeRecord(
-        phase, attempts, seconds, run, reason_at(reason), code, bool(stuck), retry_at, since
+        phase, attempts, seconds, run, reason_of(reason), code, bool(stuck), retry_at, since
     )

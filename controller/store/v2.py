@@ -4,11 +4,13 @@ import re
 
 import msgspec
 
-from controller.store.records import REASONS, STEPS, NodeRecord, reason_at
+from api.steps import Step
+from controller.store.records import REASON_CODES, NodeRecord, reason_of
 
 # One for each field of `NodeRecord` after the phase.
 _TAGS = "asrcxktwovdpegmbunlizhfqj"
 _CAUSE_TAGS, _STEP_TAGS = "cf", "mz"
+_STEPS = {0: None} | {step.code: step for step in Step}
 _FIELD = re.compile(rf"([{_TAGS}])(-?[0-9]+)")
 
 
@@ -17,10 +19,10 @@ def parse(text: str) -> NodeRecord:
     if _FIELD.sub("", text[1:]):
         raise ValueError(text)
     numbers = dict.fromkeys(_TAGS, 0) | {tag: int(n) for tag, n in _FIELD.findall(text[1:])}
-    if any(numbers[tag] not in range(len(STEPS)) for tag in _STEP_TAGS):
+    if any(numbers[tag] not in _STEPS for tag in _STEP_TAGS):
         raise ValueError(text)
-    causes = {tag: reason_at(numbers[tag]) for tag in _CAUSE_TAGS}
-    steps = {tag: STEPS[numbers[tag]] for tag in _STEP_TAGS}
+    causes = {tag: reason_of(numbers[tag]) for tag in _CAUSE_TAGS}
+    steps = {tag: _STEPS[numbers[tag]] for tag in _STEP_TAGS}
     fields = [text[:1], *(numbers | causes | steps).values()]
     named = dict(zip(NodeRecord.__struct_fields__, fields, strict=True))
     return msgspec.convert(named, NodeRecord, strict=False)
@@ -28,8 +30,8 @@ def parse(text: str) -> NodeRecord:
 
 def spell(record: NodeRecord) -> str:
     numbers = dict(zip(_TAGS, msgspec.structs.astuple(record)[1:], strict=True))
-    numbers |= {tag: REASONS.index(numbers[tag]) for tag in _CAUSE_TAGS}
-    numbers |= {tag: STEPS.index(numbers[tag]) for tag in _STEP_TAGS}
+    numbers |= {tag: REASON_CODES[numbers[tag]] for tag in _CAUSE_TAGS}
+    numbers |= {tag: numbers[tag].code for tag in _STEP_TAGS if numbers[tag]}
     return record.phase.value + "".join(
         f"{tag}{number:d}" for tag, number in numbers.items() if number
     )

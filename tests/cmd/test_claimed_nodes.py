@@ -2,8 +2,9 @@
 
 import yaml
 
-from api.claim import Claim, Step, claim_patch
+from api.claim import Claim, claim_patch
 from api.labels import CLAIM_ANNOTATION
+from api.steps import Step
 from daemonsetjob.client import claimed_nodes
 from kubesandbox import Outcome
 from tests.support import maintained

@@ -4,7 +4,8 @@ import copy
 
 import pytest
 
-from api.claim import Claim, Step
+from api.claim import Claim
+from api.steps import Step
 from controller.actions.job_builder import JobBuilder
 from controller.cache.facts import NodeFacts, Trigger
 from controller.cache.transforms import job_facts

@@ -10,7 +10,6 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from api.claim import CORDONED, UNVERIFIED
 from api.labels import approval
 from controller.cache.facts import Taint
 from tests.support.simulated_maintenance import COMMAND, EVERY_STEP, MaintenanceSimulation
@@ -222,11 +221,11 @@ class Anything(RuleBasedStateMachine):
         for name, node in sim.nodes.items():
             claim = node.claim
             by_admin = self.world.managers[name].get("unschedulable") == "kubectl"
-            assert not node.unschedulable or by_admin or (claim and claim.step in CORDONED), name
+            assert not node.unschedulable or by_admin or (claim and claim.step.is_cordoned), name
             assert bool(self.world.annotations[name]) == bool(claim), name
             if claim:
                 assert claim.reason, f"{name} is still in {claim.step}"
-                assert claim.step in UNVERIFIED or claim.reason == "NodeNotReady"
+                assert claim.step.is_unverified or claim.reason == "NodeNotReady"
 
     def _both_runs_end_once_nothing_holds_them(self):
         for _ in range(12):

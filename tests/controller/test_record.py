@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from api.claim import Step
 from api.status import Record
+from api.steps import Step
 from api.types import UnreadableStatus
 from controller import store
 from controller.cache.transforms import job_facts, node_facts, pod_facts
+from controller.store.records import REASON_CODES, NodeRecord, node_id, storable
 from controller.store.records import NodePhase as Phase
-from controller.store.records import NodeRecord, node_id, storable
 from kubeclient import Object
 from tests.support.simulated_cluster import EPOCH
 from tests.support.simulation import Simulation
@@ -153,6 +153,11 @@ def test_codes_of_the_reasons_are_pinned(code, reason):
     assert decode(1, f"F,,,{code}") == record
     record = msgspec.structs.replace(record, earlier_failure=reason)
     assert (decode(2, word), store.Encoder({ID: record}).encode()) == (record, ID + word)
+
+
+def test_no_two_steps_and_no_two_reasons_share_a_code():
+    assert len({step.code for step in Step} - {0}) == len(Step)
+    assert len(set(REASON_CODES.values())) == len(REASON_CODES)
 
 
 def test_unknown_reason_is_job_failed():

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from api.claim import Step
 from api.labels import CLAIM_ANNOTATION, approval
+from api.steps import Step
 from controller.cache.transforms import job_facts, node_facts, pod_facts
 from kubeclient import Object
 from tests.support.simulated_maintenance import MaintenanceSimulation

@@ -12,7 +12,7 @@ import yaml
 from packaging.utils import canonicalize_name
 
 from api import crd_yaml
-from api.claim import Step
+from api.steps import Step
 from controller.cache.transforms import node_facts
 from informers import InformerFactory
 from kubesandbox import RealNodes, Sandbox

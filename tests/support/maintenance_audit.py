@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from api.claim import UNVERIFIED, Step
 from api.labels import approval
+from api.steps import Step
 from api.validation import scaled
 from controller import store
 from controller.planner.eligibility import placement
@@ -72,7 +72,7 @@ class MaintenanceAudit:
 
     def script_began(self, job):
         node = self._sim.nodes.get(job.node)
-        is_claimed = node and node.claim and node.claim.step in UNVERIFIED
+        is_claimed = node and node.claim and node.claim.step.is_unverified
         if job.step in (Step.RUN, Step.REBOOT) and is_claimed and self._verifies.get(job.node_id):
             self.unverified.add(job.node_id)
 
@@ -116,8 +116,8 @@ class MaintenanceAudit:
                 Step.VERIFY,
             )
             assert not is_next or after.claim.step in made, "a claim names a step before it begins"
-        was_out = before.claim and before.claim.step in UNVERIFIED
-        if was_out and not (after.claim and after.claim.step in UNVERIFIED):
+        was_out = before.claim and before.claim.step.is_unverified
+        if was_out and not (after.claim and after.claim.step.is_unverified):
             assert after.id not in self.unverified, f"{after.name} is back in service unverified"
 
     def status_write(self, owner, status):

@@ -10,8 +10,9 @@ from functools import partial
 
 import msgspec
 
-from api.claim import Step, claim_patch, field_manager
+from api.claim import claim_patch, field_manager
 from api.labels import CLAIM_ANNOTATION
+from api.steps import Step
 from controller.cache.transforms import node_facts
 from kubeclient import AlreadyExists, Conflict, NotFound, Object
 from kuberuntime import DrainBlocked

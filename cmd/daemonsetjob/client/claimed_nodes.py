@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Collection
+from typing import Literal
 
 import msgspec
 
-from api.claim import CORDONED, UNREADABLE, UNVERIFIED, Claim, read_claim
+from api.claim import UNREADABLE, Claim, read_claim
 from api.labels import CLAIM_ANNOTATION
+from api.steps import Step
 from kubeclient import Client
 
 #: How long `delete` gives the controller to put back the nodes on which nothing has run.
@@ -23,19 +25,19 @@ class ClaimedNode(msgspec.Struct, frozen=True, rename="camel"):
     owner: str = ""
     #: None if that is not known.
     owner_exists: bool | None = None
-    step: str = ""
+    step: Step | Literal[""] = ""
     reason: str = ""
     message: str = ""
 
     @property
     def out_of_service(self) -> bool:
         """Whether the claim keeps it cordoned. In a later step, a cordon is someone else's."""
-        return self.cordoned and self.step in CORDONED
+        return bool(self.cordoned and self.step and self.step.is_cordoned)
 
     @property
     def stays(self) -> bool:
         """Whether the claim outlasts its owner, even with a controller at work."""
-        return bool(self.reason) or self.step in UNVERIFIED
+        return bool(self.reason or (self.step and self.step.is_unverified))
 
 
 def claimed_nodes(client: Client) -> list[ClaimedNode]:

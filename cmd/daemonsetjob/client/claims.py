@@ -5,7 +5,9 @@ from contextlib import suppress
 from functools import partial
 
 from api import labels
-from api.claim import OWNER_DELETED, UNVERIFIED, Step, claim_patch, read_claim
+from api.claim import claim_patch, read_claim
+from api.reasons import Reason
+from api.steps import Step
 from controller.cache.facts import NodeFacts
 from controller.cache.transforms import node_facts, pod_facts
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find_node
@@ -51,7 +53,7 @@ def release(
 
 def _still_at_work(client: Client, namespace: str, name: str, node: NodeFacts) -> str:
     claim = node.claim
-    if claim is None or claim.step not in UNVERIFIED:
+    if claim is None or not claim.step.is_unverified:
         return ""
     selector = f"{labels.OWNER_LABEL}={labels.owner_label(name)}"
     for pod in map(
@@ -61,7 +63,7 @@ def _still_at_work(client: Client, namespace: str, name: str, node: NodeFacts) -
         if pod.live and not had_ended and pod.node == node.name:
             return f"still has the Pod {pod.name}"
     is_back = node.ready and node.boot_id != claim.boot_id
-    if claim.step is Step.REBOOT and claim.reason in ("", OWNER_DELETED) and not is_back:
+    if claim.step is Step.REBOOT and claim.reason in ("", Reason.OWNER_DELETED) and not is_back:
         return "has not come back from its reboot"
     if not claim.reason:  # Its next Job may be made at any moment.
         with suppress(NotFound, UnknownKind):

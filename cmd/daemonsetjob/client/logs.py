@@ -14,14 +14,14 @@ from typing import NamedTuple, Self
 import msgspec
 
 from api import labels as names
-from api.claim import Step
 from api.report import NodeReport
+from api.steps import Step
 from api.types import read
 from controller import store
 from controller.cache.facts import JobFacts, PodFacts
 from controller.cache.transforms import job_facts, pod_facts
 from controller.planner.node_state import FAILED
-from controller.store.records import STEPS, NodeRecord
+from controller.store.records import NodeRecord
 from daemonsetjob.client.history import present_results
 from daemonsetjob.client.lookup import CommandError, find_node
 from daemonsetjob.client.progress import Awaited
@@ -119,6 +119,10 @@ def _pod(obj: Object) -> _Pod:
     )
 
 
+def _position(step: Step | None) -> int:
+    return step.position if step else -1
+
+
 class LogReader:
     """Gives the logs of each node's latest Job, or of its steps of maintenance, node by node.
 
@@ -201,7 +205,7 @@ class LogReader:
         }
         return sorted(
             (p._replace(step=steps[p.facts.job_uid]) for p in pods if p.facts.job_uid in steps),
-            key=lambda p: (p.facts.node, STEPS.index(p.step), p.facts.created, p.facts.name),
+            key=lambda p: (p.facts.node, _position(p.step), p.facts.created, p.facts.name),
         )
 
     def _has_failed(self, job: JobFacts) -> bool:

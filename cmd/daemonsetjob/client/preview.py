@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from api.claim import Step
 from api.defaults import with_defaults
 from api.rerun import open_request
 from api.status import Status
+from api.steps import Step
 from api.types import DaemonSetJob, read
 from api.validation import scaled, validate
 from api.windows import next_opening

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from api.claim import Step
+from api.steps import Step
 from api.types import read
 from controller.planner.status import duration
 from daemonsetjob._errors import ExitCode, Failure
