@@ -135,3 +135,7 @@ class Reason(StrEnum):
     FAILED_MARK = "FailedMark"
     FAILED_REPORT = "FailedReport"
     UNREADABLE_STATUS = "UnreadableStatus"
+
+
+#: The outcomes of a run that delete its unfinished Jobs.
+TEARDOWNS = (Reason.ABORTED, Reason.DEADLINE_EXCEEDED)

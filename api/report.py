@@ -16,11 +16,6 @@ LONGEST_OUTPUT = 2048
 #: Stands where the beginning of a longer output was.
 CUT_MARK = "[...]"
 
-#: The outcome of a run that the next one replaced before it had ended.
-SUPERSEDED = "Superseded"
-#: The outcome of a node that was deleted while its Pod ran.
-LOST = "Lost"
-
 
 class NodeReport(Struct, frozen=True, omit_defaults=True):
     name: Annotated[str, doc("Empty for a deleted node whose name is no longer known.")] = ""

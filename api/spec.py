@@ -118,6 +118,10 @@ class Maintenance(Struct, frozen=True):
         _FROM_ONE,
     ] = None
 
+    @property
+    def reboots_by_job(self) -> bool:
+        return self.reboot is not None and self.reboot.by_job
+
 
 class Stage(Struct, frozen=True):
     name: Annotated[str, only_in_crd(pattern=DNS_LABEL)] = ""

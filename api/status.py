@@ -1,6 +1,7 @@
 """The status. Docstrings here are the CRD's descriptions."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Annotated
 
 import msgspec
@@ -9,6 +10,43 @@ from api.fields import Struct, doc
 from kubeclient import schema
 
 RECORD_VERSION = 2
+
+
+class Phase(StrEnum):
+    """The phase of a DaemonSetJob."""
+
+    PENDING = "Pending"
+    SCHEDULED = "Scheduled"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    COMPLETE = "Complete"
+    FAILED = "Failed"
+
+
+class NodeStatus(StrEnum):
+    """The count of the status that a node is in, which is also its outcome in a report."""
+
+    PENDING = "Pending"
+    ACTIVE = "Active"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+    #: It was deleted while its Pod ran.
+    LOST = "Lost"
+
+
+class GangPhase(StrEnum):
+    #: The attempt was given up before it had a Job.
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RETRYING = "Retrying"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+    @staticmethod
+    def has_members(phase: "GangPhase | None") -> bool:
+        """Says whether the members are chosen. Before and between attempts they are not."""
+        return phase not in (None, GangPhase.PENDING, GangPhase.RETRYING)
 
 
 class Condition(Struct, frozen=True):
@@ -48,7 +86,9 @@ class Waiting(Struct, frozen=True):
 class GangStatus(Struct, frozen=True):
     """The gang's latest attempt."""
 
-    phase: Annotated[str, doc("Pending, Running, Retrying, Succeeded or Failed.")] = ""
+    phase: Annotated[
+        GangPhase, doc("Pending, Running, Retrying, Succeeded or Failed."), schema(like=str)
+    ] = GangPhase.PENDING
     attempt: int = 0
     size: int = 0
     start_time: datetime | None = None

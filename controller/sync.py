@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from api.defaults import with_defaults
 from api.labels import SEEN_ANNOTATION
+from api.status import GangPhase
 from api.steps import Step
 from api.types import DaemonSetJob, UnreadableStatus, read
 from api.validation import validate
@@ -27,15 +28,15 @@ from controller.actions.reports import Reports
 from controller.actions.status_writer import StatusWriter
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import ANY_NODE, Children, Cluster
+from controller.nodes.actions import Start
+from controller.nodes.eligibility import placement
 from controller.planner import restore
-from controller.planner.actions import Start
 from controller.planner.deadline import enforce_deadline
-from controller.planner.eligibility import placement
 from controller.planner.gang import follow_gang
 from controller.planner.load import load
 from controller.planner.plan import Plan, plan
 from controller.planner.rollout import Rollout
-from controller.planner.run import Event, GangPhase, Inputs
+from controller.planner.run import Event, Inputs
 from controller.planner.status import events_of, status_of
 from controller.planner.triggers import begin_run
 from kubeclient import BadRequest, Cancelled, Forbidden, Invalid, KubeError, NotFound, Object

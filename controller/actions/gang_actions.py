@@ -3,14 +3,14 @@
 import random
 from collections.abc import Callable, Sequence
 
-from api.status import GangObjects, GangStatus
+from api.reasons import Reason
+from api.status import GangObjects, GangPhase, GangStatus
 from controller.actions.gang_builder import build_objects, kinds_of
 from controller.actions.gang_control import GangControl
 from controller.actions.poll import Poll
-from controller.planner.causes import POD_NOT_CREATED
 from controller.planner.gang import members_of
 from controller.planner.rollout import Rollout
-from controller.planner.run import BETWEEN_ATTEMPTS, Denial
+from controller.planner.run import Denial
 from kubeclient import KubeError, UnknownKind
 from workqueue import Clock
 
@@ -38,7 +38,7 @@ class GangActions:
     def obstacle(self, rollout: Rollout) -> str:
         """The missing CRD or rights that keep the next attempt from beginning."""
         run, settings = rollout.run, rollout.spec.gang
-        awaits_attempt = run.gang_phase in BETWEEN_ATTEMPTS
+        awaits_attempt = not GangPhase.has_members(run.gang_phase)
         if not (settings and awaits_attempt and run.is_open and rollout.may_start):
             return ""
         if self._checked != (asked := (run.number, run.retries, settings)):
@@ -87,7 +87,9 @@ class GangActions:
     def look_for_refused_pods(self, rollout: Rollout) -> None:
         """A quota on Pods admits every Job, and so is seen only here."""
         members = members_of(rollout).values()
-        jobs = [m.state.job for m in members if m.state.reason == POD_NOT_CREATED and m.state.job]
+        jobs = [
+            m.state.job for m in members if m.state.reason == Reason.POD_NOT_CREATED and m.state.job
+        ]
         pods = (pod for m in members if m.state.job for pod in m.observed.pods_of(m.state.job))
         # Nobody waits until some member has a Pod, and a refusal from before then may be over.
         if not jobs or (since := min((pod.created for pod in pods), default=None)) is None:
@@ -98,7 +100,9 @@ class GangActions:
             old = [job for job in jobs if job.created + _POD_SECONDS <= rollout.now]
             for job in random.sample(old, min(len(old), _MOST_ASKED)):
                 if why := self._control.why_no_pod(job, since):
-                    self.denial = Denial(job.node, job.run, job.attempt, POD_NOT_CREATED, why)
+                    self.denial = Denial(
+                        job.node, job.run, job.attempt, Reason.POD_NOT_CREATED, why
+                    )
                     due = rollout.now
                     break
         self._look_again(due - rollout.now)

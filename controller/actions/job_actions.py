@@ -9,14 +9,15 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from api.defaults import with_defaults
+from api.reasons import Reason
 from controller.actions.job_builder import JobBuilder
 from controller.actions.job_control import JobControl
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import Children, Cluster
 from controller.cache.facts import JobFacts
-from controller.planner.actions import Resume, Start
+from controller.nodes.actions import Resume, Start
 from controller.planner.rollout import Rollout
-from controller.planner.run import CREATE_REFUSED, Denial
+from controller.planner.run import Denial
 from kubeclient import (
     AlreadyExists,
     ApiError,
@@ -85,7 +86,9 @@ class JobActions:
                 elif _may_be_about_the_node(error):
                     rollout.children.note_refusal(start.node.name)
                 if isinstance(error, BadRequest | Forbidden | Invalid | AlreadyExists):
-                    self.denial = Denial(start.node.name, *place[1:], CREATE_REFUSED, str(error))
+                    self.denial = Denial(
+                        start.node.name, *place[1:], Reason.CREATE_REFUSED, str(error)
+                    )
                 raise
             if not start.step:
                 self.last_create = self._clock.now()

@@ -6,20 +6,13 @@ from typing import Any
 import msgspec
 
 from api import labels
-from api.defaults import containers_of
 from api.spec import Maintenance
 from api.steps import Step
 from api.template import read_template
 from api.types import DaemonSetJob
 from controller.actions.gang_builder import join_gang
 from controller.cache.facts import NodeFacts, Trigger
-
-# A kubelet can start a Pod again after a reboot, whatever its restart policy.
-_ONCE_A_BOOT = (
-    "read -r boot </proc/sys/kernel/random/boot_id || exit; "
-    f'[ "$boot" != "${labels.BOOT_ID_VARIABLE}" ] || exec "$@"'
-)
-_SHELLS = ("sh", "ash", "bash", "dash")
+from controller.maintenance.step import definition_of
 
 
 class JobBuilder:
@@ -84,19 +77,7 @@ class JobBuilder:
         settings, pod = owner.spec.maintenance or Maintenance(), job["spec"]["template"]["spec"]
         pod.pop("nodeSelector", None)
         pod["tolerations"] = [{"operator": "Exists"}]
-        if step is not Step.RUN:
-            job["spec"] = _command_job(job["spec"], _command(step, settings))
-        if step is Step.CHECK and settings.needed and not settings.needed.not_needed_exit_code:
-            _expose_output(job["spec"]["template"])
-        by_job = step is Step.RUN and settings.reboot and settings.reboot.by_job
-        if node.claim and (by_job or step is Step.REBOOT):
-            # The claim notes the boot when it comes to name the step.
-            value = node.claim.boot_id if node.claim.step is step else node.boot_id
-            boot_id = {"name": labels.BOOT_ID_VARIABLE, "value": value}
-            for container in containers_of(pod):
-                container["env"] = [*(container.get("env") or ()), boot_id]
-                if by_job:
-                    _run_once_a_boot(container)
+        definition_of(step).adapt_job(job, node, settings)
         name = labels.job_name(owner.name, owner.uid, node.name, node.uid, run, attempt, step)
         job["metadata"]["name"] = name
         job["metadata"]["annotations"][labels.STEP_ANNOTATION] = step.value
@@ -126,40 +107,6 @@ class JobBuilder:
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
         return {**affinity, "nodeAffinity": {**(affinity.get("nodeAffinity") or {}), **required}}
-
-
-def _command(step: Step, settings: Maintenance) -> list[str]:
-    if step is Step.REBOOT and settings.reboot:
-        return ["sh", "-c", _ONCE_A_BOOT, "reboot", *settings.reboot.command]
-    given = settings.needed if step is Step.CHECK else settings.verify
-    return list(given.command if given else ())
-
-
-def _command_job(spec: dict[str, Any], command: list[str]) -> dict[str, Any]:
-    """One try of the first container alone. The template's Pod is changed in place."""
-    pod = spec["template"]["spec"]
-    dropped = "args", "restartPolicy", "restartPolicyRules"
-    first = {key: value for key, value in pod["containers"][0].items() if key not in dropped}
-    pod.pop("initContainers", None)
-    pod |= {"containers": [first | {"command": command}], "restartPolicy": "Never"}
-    kept = {key: spec[key] for key in ("template", "activeDeadlineSeconds") if key in spec}
-    once = {"completions": 1, "parallelism": 1, "backoffLimit": 0}
-    return kept | once | {"podReplacementPolicy": "Failed"}
-
-
-def _run_once_a_boot(container: dict[str, Any]) -> None:
-    """Wraps a command that is a shell. No other command shows that the image has one."""
-    command = container.get("command") or [""]
-    if command[0].rpartition("/")[2] in _SHELLS:
-        container["command"] = [command[0], "-c", _ONCE_A_BOOT, "script", *command]
-
-
-def _expose_output(pod: dict[str, Any]) -> None:
-    """Has a `Check` that fails leave its output in its Pod's status, to tell if it printed any."""
-    container = pod["spec"]["containers"][0]
-    if container["terminationMessagePolicy"] == "File":
-        container["terminationMessagePolicy"] = "FallbackToLogsOnError"
-        pod["metadata"]["annotations"][labels.PRIVATE_OUTPUT_ANNOTATION] = "true"
 
 
 def _tolerations(template: dict[str, Any]) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from controller.actions.poll import Poll
 from controller.actions.stored_object import StoredObject
 from controller.cache.cluster import Cluster
 from controller.cache.facts import DrainProgress
-from controller.planner.actions import ApplyOnSuccess, EndClaim, Evict, NodeAction, WriteClaim
+from controller.nodes.actions import ApplyOnSuccess, EndClaim, Evict, NodeAction, WriteClaim
 from controller.planner.limits import next_in_line
 from controller.planner.rollout import Rollout
 from kubeclient import ApiError, KubeError

@@ -13,9 +13,8 @@ from controller.actions.node_control import NodeControl
 from controller.cache.cluster import Cluster
 from controller.cache.facts import NodeFacts
 from controller.cache.transforms import node_facts
-from controller.planner.actions import ApplyOnSuccess, EndClaim, WriteClaim
+from controller.nodes.actions import ApplyOnSuccess, EndClaim, WriteClaim
 from controller.planner.run import Event
-from controller.planner.step_view import NOT_READY
 from kubeclient import NotFound, Object
 from kuberuntime import retry_on_conflict
 
@@ -51,7 +50,9 @@ def end_claim(control: NodeControl, action: EndClaim) -> None:
         old, seen = node.claim, action.node.claim
         if not (old and seen) or old.reason or (old.owner, old.uid) != (seen.owner, seen.uid):
             return
-        if action.untouched or (not old.step.is_unverified and action.reason != NOT_READY):
+        if action.untouched or (
+            not old.step.is_unverified and action.reason != Reason.NODE_NOT_READY
+        ):
             control.patch(obj, claim_patch(obj, None))
             control.emit(
                 obj, Event("BackInService", f"The DaemonSetJob {old.owner} is done with it")

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from api.reasons import Reason
 from api.report import NODES_PER_PIECE, DaemonSetJobReport, NodeReport
-from controller.planner.causes import BACKOFF_LIMIT
 from controller.planner.run import RunReport
 
 
@@ -20,7 +20,12 @@ class _Gist(NamedTuple):
 
     @classmethod
     def of(cls, node: NodeReport) -> "_Gist":
-        return cls(node.outcome, node.attempts, node.reason != BACKOFF_LIMIT, bool(node.output))
+        return cls(
+            node.outcome,
+            node.attempts,
+            node.reason != Reason.BACKOFF_LIMIT_EXCEEDED,
+            bool(node.output),
+        )
 
     def says_more_than(self, old: "_Gist") -> bool:
         """A Pod's event can come after its Job's, and a result says less once both are gone."""

@@ -41,9 +41,12 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
     def ready(self) -> bool:
         return self.ready_since is not None
 
+    def is_claimed_by(self, owner_key: str) -> bool:
+        return self.claim is not None and self.claim.owner == owner_key
+
     @property
     def is_in_maintenance(self) -> bool:
-        """Whether some DaemonSetJob is taking it through the steps."""
+        """Says whether some DaemonSetJob is taking it through the steps."""
         return self.claim is not None and not self.claim.reason
 
     @property
@@ -173,7 +176,7 @@ class DrainProgress(msgspec.Struct, frozen=True, gc=False):
     #: Empty once the Pods are gone.
     remaining: str = ""
     #: Waiting will not help.
-    refused: bool = False
+    is_blocked: bool = False
 
 
 class Observed(msgspec.Struct, frozen=True, gc=False):

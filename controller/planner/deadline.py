@@ -1,7 +1,7 @@
 """What cuts a run short: `activeDeadlineSeconds` and `abort`. Neither waits for a watch."""
 
+from api.reasons import Reason
 from controller.planner.rollout import Rollout
-from controller.planner.run import ABORTED, DEADLINE_EXCEEDED
 
 
 def enforce_deadline(rollout: Rollout) -> None:
@@ -10,9 +10,9 @@ def enforce_deadline(rollout: Rollout) -> None:
         return
     nothing_to_show = rollout.inputs.problems or not rollout.desired
     if rollout.spec.abort and (rollout.unfinished or nothing_to_show):
-        rollout.end(ABORTED)
+        rollout.end(Reason.ABORTED)
     elif is_overdue(rollout):
-        rollout.end(DEADLINE_EXCEEDED)
+        rollout.end(Reason.DEADLINE_EXCEEDED)
 
 
 def deadline(rollout: Rollout) -> float | None:

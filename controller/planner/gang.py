@@ -13,18 +13,19 @@ import math
 from msgspec.structs import replace
 
 from api.labels import gang_name
-from api.status import FailedNode, GangObjects, GangStatus
+from api.reasons import Reason
+from api.status import FailedNode, GangObjects, GangPhase, GangStatus
 from api.types import DaemonSetJob
 from controller.cache.facts import JobFacts
-from controller.planner import causes
+from controller.nodes import causes
+from controller.nodes.machine import retry_time
 from controller.planner.gates import awaited_by_gang, leftovers_time_out, why_stopped
 from controller.planner.limits import (
     next_in_line,
 )
 from controller.planner.rollout import Judged, Rollout
-from controller.planner.run import BETWEEN_ATTEMPTS, CREATE_REFUSED, GANG_FAILED, Event, GangPhase
+from controller.planner.run import Event
 from controller.planner.status import timestamp
-from controller.planner.transitions import retry_time
 from controller.store.records import FINISHED, NodeRecord, storable
 from controller.store.records import NodePhase as Phase
 
@@ -40,9 +41,9 @@ def follow_gang(rollout: Rollout) -> None:
     if (gang := rollout.run.gang) and gang.phase == GangPhase.RETRYING:
         _await_retry(rollout, gang)
     gang = rollout.run.gang
-    if gang and gang.failed_first and gang.failed_first.reason == causes.BACKOFF_LIMIT:
+    if gang and gang.failed_first and gang.failed_first.reason == Reason.BACKOFF_LIMIT_EXCEEDED:
         first = _first_failure(rollout, gang)  # The Pod's event can come after the Job's.
-        if first and first.reason != causes.BACKOFF_LIMIT:
+        if first and first.reason != Reason.BACKOFF_LIMIT_EXCEEDED:
             rollout.update(gang=replace(gang, failed_first=first))
 
 
@@ -59,7 +60,7 @@ def begin_attempt(rollout: Rollout) -> list[JobFacts]:
     records = {each.id: replace(started, member=number) for number, each in enumerate(members, 1)}
     for each in members:
         # A member's own failure stands until it has run again, as that of any node does.
-        if (old := each.state.record).reason != GANG_FAILED:
+        if (old := each.state.record).reason != Reason.GANG_FAILED:
             failure = {"reason": old.reason, "earlier_failure": old.earlier_failure}
             records[each.id] = replace(records[each.id], exit_code=old.exit_code, **failure)
     objects = objects_of(rollout.owner, run.number, attempt)
@@ -81,7 +82,7 @@ def objects_of(owner: DaemonSetJob, run: int, attempt: int) -> GangObjects:
 def unused_objects(rollout: Rollout) -> list[GangObjects]:
     """The last attempt's stay until the run has ended."""
     run, objects = rollout.run, rollout.run.gang_objects or ()
-    is_over = run.gang_phase in BETWEEN_ATTEMPTS or not run.is_open
+    is_over = not GangPhase.has_members(run.gang_phase) or not run.is_open
     return list(objects if is_over else objects[:-1])
 
 
@@ -149,7 +150,7 @@ def _refused(rollout: Rollout, gang: GangStatus, members: dict[str, Judged]) -> 
     for denial in inputs.denials:
         member = members.get(denial.node)
         if member and (denial.run, denial.attempt) == (rollout.run.number, gang.attempt):
-            is_without = member.state.ready or member.state.reason == causes.POD_NOT_CREATED
+            is_without = member.state.ready or member.state.reason == Reason.POD_NOT_CREATED
             if is_without:
                 return FailedNode(denial.node, denial.reason, denial.message, member.id)
     # Any other error, such as a webhook's outage, is retried for a while.
@@ -157,7 +158,7 @@ def _refused(rollout: Rollout, gang: GangStatus, members: dict[str, Judged]) -> 
     if inputs.refusal and timeout and began + timeout <= rollout.now:
         for name, member in members.items():
             if member.state.ready:
-                return FailedNode(name, CREATE_REFUSED, inputs.refusal, member.id)
+                return FailedNode(name, Reason.CREATE_REFUSED, inputs.refusal, member.id)
     return None
 
 
@@ -170,7 +171,7 @@ def _first_failure(rollout: Rollout, gang: GangStatus) -> FailedNode | None:
         pods = [pod for job in jobs for pod in observed.pods_of(job)]
         ends = [pod.finished for pod in pods if pod.finished and pod.phase == "Failed"]
         cause = causes.failure_of(jobs[0], observed) if ends else state
-        if ends or (state.record.phase is Phase.FAILED and state.reason != GANG_FAILED):
+        if ends or (state.record.phase is Phase.FAILED and state.reason != Reason.GANG_FAILED):
             when = 0 if cause.reason in causes.DISRUPTIONS else min(ends, default=math.inf)
             failure = FailedNode(name, cause.reason, cause.message, each.id)
             failures.append(((when, state.under_way, name), failure))
@@ -180,11 +181,11 @@ def _first_failure(rollout: Rollout, gang: GangStatus) -> FailedNode | None:
 def _fail(rollout: Rollout, gang: GangStatus, first: FailedNode) -> None:
     """The members' own transitions then tear them down."""
     message = f"Attempt {gang.attempt} failed on {first.name or 'a node'}: {first.message}"
-    rollout.events.append(Event(GANG_FAILED, message, warning=True))
+    rollout.events.append(Event(Reason.GANG_FAILED, message, warning=True))
     failed = replace(gang, phase=GangPhase.FAILED, failed_first=first)
     reasons = {each.state.record.reason for each in members_of(rollout).values()}
     has_retries = rollout.spec.gang and rollout.run.retries < rollout.spec.max_retries
-    if has_retries and causes.RESULT_UNKNOWN not in reasons:
+    if has_retries and Reason.RESULT_UNKNOWN not in reasons:
         due = retry_time(rollout.run.retries + 1, rollout.now)
         waiting = {
             each.id: _waiting(each.state.record, due)
@@ -209,11 +210,13 @@ def _await_retry(rollout: Rollout, gang: GangStatus) -> None:
         is_ruled_out = node and not rollout.inputs.problems and rollout.placement(node).reason
         if record.phase is Phase.SUCCEEDED:
             rollout.put(name, _waiting(record, due))
-        elif record.reason == GANG_FAILED and is_ruled_out:  # It is no part of the next attempt.
+        elif (
+            record.reason == Reason.GANG_FAILED and is_ruled_out
+        ):  # It is no part of the next attempt.
             rollout.put(name, NodeRecord(attempts=record.attempts))
 
 
 def _waiting(record: NodeRecord, due: int) -> NodeRecord:
     """Of a member whose attempt is to be repeated, even if its own part succeeded."""
-    reason = record.reason or GANG_FAILED
+    reason = record.reason or Reason.GANG_FAILED
     return replace(record, phase=Phase.RETRYING, reason=reason, stuck=False, retry_at=due)

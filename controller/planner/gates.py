@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from api.labels import approval
+from api.reasons import Reason
+from api.status import GangPhase
 from api.windows import next_opening
-from controller.planner.causes import leftover
+from controller.nodes.causes import leftover
 from controller.planner.limits import (
     failures_left,
     max_parallel,
@@ -18,16 +20,6 @@ from controller.planner.limits import (
     stage_number,
 )
 from controller.planner.rollout import Judged, Rollout
-from controller.planner.run import (
-    BETWEEN_ATTEMPTS,
-    BUDGET_EXCEEDED,
-    CREATE_REFUSED,
-    GANG_FAILED,
-    NODES_UNAVAILABLE,
-    OUT_OF_SERVICE,
-    TEMPLATE_CHANGED,
-    GangPhase,
-)
 from controller.store.records import FINISHED
 
 
@@ -67,15 +59,15 @@ def may_cordon(rollout: Rollout) -> bool:
 def why_stopped(rollout: Rollout) -> str:
     """The outcome of a run that will start no more nodes, once its Jobs have finished."""
     if failures_left(rollout) < 0 or rollout.lost_too_many or rollout.failed_too_often:
-        return BUDGET_EXCEEDED
+        return Reason.FAILURE_BUDGET_EXCEEDED
     if rollout.pending and rollout.summary.out_of_service >= max_parallel(rollout):
-        return OUT_OF_SERVICE
-    awaits_gang = rollout.spec.gang and rollout.run.gang_phase in BETWEEN_ATTEMPTS
+        return Reason.NODES_OUT_OF_SERVICE
+    awaits_gang = rollout.spec.gang and not GangPhase.has_members(rollout.run.gang_phase)
     if rollout.pending and awaits_gang and rollout.failed_in_run:
-        return GANG_FAILED
+        return Reason.GANG_FAILED
     # The run's own template is gone, and the new one must wait for the next tick.
     outdated = rollout.spec.schedule and rollout.revision != rollout.run.revision
-    return TEMPLATE_CHANGED if rollout.pending and outdated else ""
+    return Reason.TEMPLATE_CHANGED if rollout.pending and outdated else ""
 
 
 def awaited_by_gang(rollout: Rollout) -> dict[str, Judged]:
@@ -140,7 +132,9 @@ def _blocked(rollout: Rollout) -> Hold | None:
     if named := present_stage(rollout):
         message = f"Stage {named.name} waits for its nodes: {message}"
     reason = blocked[first[0]].reason
-    return Hold(reason if reason in ("Lock", NODES_UNAVAILABLE) else "Blocked", message=message)
+    return Hold(
+        reason if reason in ("Lock", Reason.NODES_UNAVAILABLE) else "Blocked", message=message
+    )
 
 
 def _window(rollout: Rollout) -> Hold | None:
@@ -181,7 +175,7 @@ def _live_read(rollout: Rollout) -> Hold | None:
 
 def _refusal(rollout: Rollout) -> Hold | None:
     wait = rollout.inputs.retry_in
-    return Hold(CREATE_REFUSED, until=rollout.now + wait) if wait > 0 else None
+    return Hold(Reason.CREATE_REFUSED, until=rollout.now + wait) if wait > 0 else None
 
 
 def _budget(rollout: Rollout) -> Hold | None:
@@ -202,7 +196,7 @@ def _limit(rollout: Rollout) -> Hold:
     is_idle = down and not (next_in_line(rollout) or rollout.summary.under_way)
     if down and (room <= 0 or is_idle) and rollout.pending:
         message = f"Nodes that are not Ready after their turn hold slots again: {_first(down)}"
-        return Hold(NODES_UNAVAILABLE, message=message)
+        return Hold(Reason.NODES_UNAVAILABLE, message=message)
     return Hold("MaxParallel", room=max(0, room))
 
 
@@ -219,7 +213,7 @@ def _unavailable(rollout: Rollout) -> Hold | None:
                 f"maintenance.maxUnavailable is {limit}, and these nodes are unready or cordoned: "
                 f"{_first(unavailable)}"
             )
-            return Hold(NODES_UNAVAILABLE, room, message=message)
+            return Hold(Reason.NODES_UNAVAILABLE, room, message=message)
     return None
 
 

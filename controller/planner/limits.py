@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from api.spec import Stage
-from controller.planner.node_state import Group
+from controller.nodes.state import Group
+from controller.nodes.totals import Turn
 from controller.planner.rollout import Rollout
-from controller.planner.summary import Turn
 
 
 def stage_number(rollout: Rollout) -> int:

@@ -4,18 +4,19 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from api.reasons import Reason
 from api.rerun import last_request
-from api.status import GangStatus
+from api.status import GangPhase, GangStatus
 from api.types import DaemonSetJob
 from controller import store
 from controller.cache.cluster import Children
 from controller.cache.facts import JobFacts, Trigger
-from controller.planner.eligibility import Placement
+from controller.nodes.eligibility import Placement
 from controller.planner.gang import members_of, objects_of
 from controller.planner.reruns import reset_nodes
 from controller.planner.restore import has_lost_status, has_stale_trigger, lost_status
 from controller.planner.rollout import Rollout
-from controller.planner.run import CREATE_REFUSED, Event, GangPhase, Inputs, Run
+from controller.planner.run import Event, Inputs, Run
 from controller.store.records import NodePhase, NodeRecord
 
 
@@ -26,7 +27,7 @@ def load(children: Children, placement: Placement, inputs: Inputs, now: datetime
         run, records = Run.stored_in(owner.status, record), store.decode(record)
     else:
         run, records = _first_run(owner, children.newest_job()), {}
-    if any(each.reason == CREATE_REFUSED for each in owner.status.conditions or ()):
+    if any(each.reason == Reason.CREATE_REFUSED for each in owner.status.conditions or ()):
         # These starts are known to have made no Job, so they are as good as this process's own.
         records |= {
             key: replace(each, process=inputs.process)

@@ -5,32 +5,21 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
+from api.reasons import Reason
 from api.spec import Maintenance
-from api.status import GangObjects, Waiting
+from api.status import GangObjects, GangPhase, NodeStatus, Waiting
 from api.steps import Step
 from controller.cache.facts import JobFacts, NodeFacts
-from controller.planner import steps
-from controller.planner.actions import Action, NodeAction, Resume, Start, WriteClaim
+from controller.maintenance.pinning import pin
+from controller.maintenance.resume import begin
+from controller.nodes.actions import Action, NodeAction, Resume, Start, WriteClaim
 from controller.planner.deadline import deadline
 from controller.planner.gang import begin_attempt, unused_objects
 from controller.planner.gates import Hold, lock_hold, may_cordon, strictest_hold, why_stopped
 from controller.planner.limits import (
     next_in_line,
 )
-from controller.planner.node_state import SKIPPED, SUCCEEDED
-from controller.planner.pinning import pin
 from controller.planner.rollout import Rollout
-from controller.planner.run import (
-    BETWEEN_ATTEMPTS,
-    COMPLETE,
-    NODES_FAILED,
-    NODES_LOST,
-    NODES_SKIPPED,
-    OUT_OF_SERVICE,
-    SCHEDULED,
-    STATUS_LOST,
-    GangPhase,
-)
 from controller.planner.stages import assign_stages
 from controller.planner.status import status_lost_message, timestamp
 from controller.planner.triggers import next_tick_due
@@ -133,14 +122,14 @@ def _end_if_finished(rollout: Rollout) -> None:
         return
     counts = rollout.summary.counts
     if stopped := why_stopped(rollout):
-        waits_on = run.returns_to == SCHEDULED or (run.status_lost and not rollout.pending)
+        waits_on = run.returns_to == Reason.SCHEDULED or (run.status_lost and not rollout.pending)
         rollout.end(run.returns_to if waits_on else stopped)
     elif rollout.pending:
         return
-    elif run.status_lost and 0 < counts[SUCCEEDED] == counts.total():
+    elif run.status_lost and 0 < counts[NodeStatus.SUCCEEDED] == counts.total():
         rollout.update(only_from=0, returns_to="")  # Nothing is unknown any more.
         rollout.end(_outcome(rollout))
-    elif run.status_lost or (run.returns_to and counts[SUCCEEDED] < rollout.desired):
+    elif run.status_lost or (run.returns_to and counts[NodeStatus.SUCCEEDED] < rollout.desired):
         rollout.end(run.returns_to)
     elif rollout.summary.excluded and rollout.takes_late_nodes:
         rollout.update(only_from=0)  # These came late, and would reopen the run at once.
@@ -151,16 +140,16 @@ def _end_if_finished(rollout: Rollout) -> None:
 def _outcome(rollout: Rollout) -> str:
     """How a run ends that has no more nodes to start."""
     run, summary = rollout.run, rollout.summary
-    gang_failed = run.gang_phase not in ("", GangPhase.PENDING, GangPhase.SUCCEEDED)
+    gang_failed = run.gang_phase not in (None, GangPhase.PENDING, GangPhase.SUCCEEDED)
     if rollout.failed or summary.failed_before or gang_failed:
-        return NODES_FAILED
+        return Reason.NODES_FAILED
     if summary.claimed:
-        return OUT_OF_SERVICE
-    if summary.counts[SUCCEEDED]:
-        return COMPLETE
+        return Reason.NODES_OUT_OF_SERVICE
+    if summary.counts[NodeStatus.SUCCEEDED]:
+        return Reason.COMPLETE
     if run.nodes_lost:
-        return NODES_LOST
-    return NODES_SKIPPED if summary.counts[SKIPPED] else COMPLETE
+        return Reason.NODES_LOST
+    return Reason.NODES_SKIPPED if summary.counts[NodeStatus.SKIPPED] else Reason.COMPLETE
 
 
 def _keep_settings(rollout: Rollout) -> None:
@@ -178,7 +167,11 @@ def _keep_settings(rollout: Rollout) -> None:
 def _waiting(rollout: Rollout, hold: Hold) -> Waiting | None:
     if hold.message and not hold.room:
         return Waiting(hold.reason, hold.message, timestamp(hold.until))
-    return Waiting(STATUS_LOST, status_lost_message(rollout)) if rollout.run.status_lost else None
+    return (
+        Waiting(Reason.STATUS_LOST, status_lost_message(rollout))
+        if rollout.run.status_lost
+        else None
+    )
 
 
 def _is_cordon(action: Action) -> bool:
@@ -188,7 +181,7 @@ def _is_cordon(action: Action) -> bool:
 def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFacts]]:
     """Gives each slot to a node, which starts or first loses its finished Jobs."""
     starts, finished = [], []
-    awaits_attempt = rollout.spec.gang and rollout.run.gang_phase in BETWEEN_ATTEMPTS
+    awaits_attempt = rollout.spec.gang and not GangPhase.has_members(rollout.run.gang_phase)
     if (
         awaits_attempt
         and slots
@@ -214,8 +207,9 @@ def _fill_slots(rollout: Rollout, slots: int) -> tuple[list[Start], list[JobFact
 def _begin_maintenance(rollout: Rollout, node: NodeFacts, settings: Maintenance) -> None:
     record, run = rollout.nodes[node.name].state.record, rollout.run
     rollout.update(last_start=rollout.time, pinned=run.pinned or pin(rollout.settings))
-    work = rollout.owner.uid, run.revision, run.number
-    rollout.put(node.name, steps.begin(record, node.claim, settings, *work, rollout.now))
+    rollout.put(
+        node.name, begin(record, node.claim, settings, rollout.current_policy(), rollout.now)
+    )
 
 
 def _start(rollout: Rollout, node: NodeFacts) -> Start:

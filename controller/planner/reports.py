@@ -1,16 +1,20 @@
 """What a run's report says."""
 
-from api.report import LONGEST_MESSAGE, LOST, SUPERSEDED, NodeReport
+from api.reasons import Reason
+from api.report import LONGEST_MESSAGE, NodeReport
+from api.status import GangPhase, NodeStatus
 from api.steps import Step
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED
 from controller.planner.rollout import Result, Rollout
-from controller.planner.run import COMPLETE, NODES_FAILED, SCHEDULED, GangPhase, RunReport
+from controller.planner.run import RunReport
 from controller.planner.status import timestamp
 from controller.store.records import FINISHED
 from controller.store.records import NodePhase as Phase
 
 # The next run waits for a gang, and begins in the pass that would have ended the gang's own.
-_GANG_OUTCOMES: dict[str, str] = {GangPhase.SUCCEEDED: COMPLETE, GangPhase.FAILED: NODES_FAILED}
+_GANG_OUTCOMES: dict[GangPhase | None, str] = {
+    GangPhase.SUCCEEDED: Reason.COMPLETE,
+    GangPhase.FAILED: Reason.NODES_FAILED,
+}
 
 
 def take_report(rollout: Rollout, *, superseded: bool = False, whole: bool = True) -> RunReport:
@@ -18,9 +22,9 @@ def take_report(rollout: Rollout, *, superseded: bool = False, whole: bool = Tru
     run, results, rollout.results = rollout.run, rollout.results, {}
     outcome, ended = run.outcome, run.completion_time
     if superseded and not outcome:
-        outcome, ended = _GANG_OUTCOMES.get(run.gang_phase, SUPERSEDED), rollout.stamp
-    elif outcome == SCHEDULED:
-        outcome = NODES_FAILED if rollout.summary.failed_in_run else COMPLETE
+        outcome, ended = _GANG_OUTCOMES.get(run.gang_phase, Reason.SUPERSEDED), rollout.stamp
+    elif outcome == Reason.SCHEDULED:
+        outcome = Reason.NODES_FAILED if rollout.summary.failed_in_run else Reason.COMPLETE
     ours = {key: each for key, each in results.items() if _is_of_this_run(rollout, each)}
     nodes = [_finished(rollout, key, each) for key, each in ours.items()]
     others = _unfinished(rollout) if outcome and whole else []
@@ -47,7 +51,7 @@ def _finished(rollout: Rollout, key: str, result: Result) -> NodeReport:
     message = named.message if named and named.reason == state.reason else state.message
     return NodeReport(
         name=result.name,
-        outcome=LOST if is_lost else state.status,
+        outcome=NodeStatus.LOST if is_lost else state.status or "",
         reason="NodeLost" if is_lost else state.reason,
         message="deleted while its Pod ran" if is_lost else message[:LONGEST_MESSAGE],
         exit_code=0 if succeeded and record.attempts else record.exit_code or None,
@@ -62,11 +66,15 @@ def _finished(rollout: Rollout, key: str, result: Result) -> NodeReport:
 
 def _unfinished(rollout: Rollout) -> list[NodeReport]:
     # A node that is pending after a run that ran to its end came late.
-    wanted = (SKIPPED, FAILED) if rollout.run.ran_to_its_end else (SKIPPED, FAILED, PENDING, ACTIVE)
+    wanted = (
+        (NodeStatus.SKIPPED, NodeStatus.FAILED)
+        if rollout.run.ran_to_its_end
+        else (NodeStatus.SKIPPED, NodeStatus.FAILED, NodeStatus.PENDING, NodeStatus.ACTIVE)
+    )
     return [
         NodeReport(
             name=name,
-            outcome=state.status,
+            outcome=state.status or "",
             reason=state.reason,
             message=state.message[:LONGEST_MESSAGE],
             attempts=state.record.attempts,

@@ -5,12 +5,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from api.claim import Claim
+from api.reasons import Reason
 from api.spec import Rerun
 from api.steps import Step
+from controller.maintenance.resume import failed_step, has_done_its_work, was_put_back
 from controller.planner.rollout import Rollout
-from controller.planner.run import GANG_FAILED, TEARDOWNS
-from controller.planner.step_state import ON_SUCCESS_REFUSED
-from controller.planner.steps import RELEASED
 from controller.store.records import NodePhase as Phase
 from controller.store.records import NodeRecord
 
@@ -30,15 +29,15 @@ def reset_nodes(rollout: Rollout, rerun: Rerun | None, **fields: Any) -> None:
     records, ready = {}, {node.id for node in nodes if node.ready}
     for key in sorted(ids):
         old, claim = rollout.records.get(key, NodeRecord()), claims.get(key)
-        if resumes and not claim and _has_done_its_work(old):
+        if resumes and not claim and has_done_its_work(old):
             done = {"phase": Phase.SUCCEEDED, "reason": "", "awaits_on_success": True}
             records[key] = replace(old, run=run, **done) if key in ready else old
             continue
         step = None
         if claim:
-            step = _failed_step(rollout, old, claim) if resumes else Step.RUN
+            step = failed_step(old, claim, rollout.run.status_lost) if resumes else Step.RUN
         failure = "" if key in left_out else _failure(old)
-        goes_last = bool(failure) and (old.goes_last or _was_put_back(old, claim))
+        goes_last = bool(failure) and (old.goes_last or was_put_back(old, claim))
         records[key] = NodeRecord(
             run=run, resumes_at=step, earlier_failure=failure, goes_last=goes_last
         )
@@ -63,22 +62,4 @@ def _chosen(rollout: Rollout, rerun: Rerun, claims: dict[str, Claim]) -> set[str
 
 def _failure(old: NodeRecord) -> str:
     """The node's own failure, which stands until it has run again."""
-    return old.earlier_failure if old.reason in ("", GANG_FAILED) else old.reason
-
-
-def _was_put_back(old: NodeRecord, claim: Claim | None) -> bool:
-    """Whether a node failed before any script began on it."""
-    return bool(old.step and not (claim or Step.RUN.is_before(old.step)))
-
-
-def _failed_step(rollout: Rollout, old: NodeRecord, claim: Claim) -> Step | None:
-    """Where a rerun of the failed nodes goes on. A script that is still owed comes first."""
-    if Step.RUN in (old.step, old.resumes_at):
-        return Step.RUN
-    return claim.step if old.phase is Phase.FAILED or rollout.run.status_lost else old.resumes_at
-
-
-def _has_done_its_work(old: NodeRecord) -> bool:
-    """Whether a node failed only after it was verified and back in service."""
-    was_cut_short = old.step is Step.SETTLE and old.reason in (*TEARDOWNS, RELEASED)
-    return old.phase is Phase.FAILED and (was_cut_short or old.reason == ON_SUCCESS_REFUSED)
+    return old.earlier_failure if old.reason in ("", Reason.GANG_FAILED) else old.reason

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from api import labels
+from api.reasons import Reason
 from api.steps import Step
 from api.types import DaemonSetJob
 from controller import store
 from controller.cache.facts import JobFacts
+from controller.maintenance.resume import has_left
 from controller.planner.rollout import Judged, Rollout
-from controller.planner.run import STATUS_LOST
 from controller.store.records import FINISHED, NodePhase, NodeRecord
 
 
@@ -47,7 +48,7 @@ def has_stale_trigger(owner: DaemonSetJob) -> bool:
 
 def lost_status(number: int) -> dict[str, Any]:
     """The fields of a run that starts only the nodes that a later rerun names."""
-    return {"only_from": number + 1, "returns_to": STATUS_LOST}
+    return {"only_from": number + 1, "returns_to": Reason.STATUS_LOST}
 
 
 def has_other_jobs(rollout: Rollout, uid: str, jobs: Iterable[str]) -> bool:
@@ -84,5 +85,5 @@ def take_over(rollout: Rollout, has_more_jobs: Callable[[], bool]) -> None:
 
 def _is_past(step: Step, judged: Judged) -> bool:
     """Whether the node's claim, or the lack of one, shows that it has left this step."""
-    claim = judged.observed.node and judged.observed.node.claim
-    return step.is_before(claim.step) if claim else Step.CORDON.is_before(step)
+    claim = judged.observed.node.claim if judged.observed.node else None
+    return has_left(step, claim)

@@ -9,26 +9,21 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from api.reasons import TEARDOWNS, Reason
 from api.spec import Spec
-from api.status import FailedNode, Waiting
+from api.status import FailedNode, GangPhase, NodeStatus, Waiting
 from api.steps import Step
 from api.validation import scaled
 from controller.cache.cluster import Children
 from controller.cache.facts import JobFacts, NodeFacts, Observed
-from controller.planner.causes import BACKOFF_LIMIT
-from controller.planner.eligibility import Placement
-from controller.planner.node_state import (
-    ACTIVE,
-    FAILED,
-    PENDING,
-    SKIPPED,
-    NodeState,
-    next_state,
-)
-from controller.planner.node_view import Policy
-from controller.planner.pinning import read_pinned, settings_of
-from controller.planner.run import STATUS_LOST, TEARDOWNS, Event, GangPhase, Inputs, Run, RunReport
-from controller.planner.summary import RolloutSummary, Turn
+from controller.maintenance.node_state import next_state
+from controller.maintenance.pinning import read_pinned, settings_of
+from controller.nodes.eligibility import Placement
+from controller.nodes.policy import Policy
+from controller.nodes.state import NodeState
+from controller.nodes.totals import RolloutSummary, Turn
+from controller.nodes.view import NodeView
+from controller.planner.run import Event, Inputs, Run, RunReport
 from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
 
@@ -132,11 +127,11 @@ class Rollout:
     def put(self, name: str, record: NodeRecord) -> None:
         judged = self.nodes[name]
         self._put(judged.id, record)
-        self._judge_name(name, judged.observed, self._current_policy())
+        self._judge_name(name, judged.observed, self.current_policy())
 
     def end(self, outcome: str) -> None:
         ending: dict[str, Any] = {"ended_generation": self.owner.generation}
-        ending["completion_time"] = None if outcome == STATUS_LOST else self.stamp
+        ending["completion_time"] = None if outcome == Reason.STATUS_LOST else self.stamp
         if not self.run.status_lost:
             ending |= {"only_from": 0, "returns_to": ""}
         gang = self.run.gang
@@ -189,24 +184,26 @@ class Rollout:
 
     @property
     def failed(self) -> int:
-        return self.summary.counts[FAILED] + self.run.failed_and_gone
+        return self.summary.counts[NodeStatus.FAILED] + self.run.failed_and_gone
 
     @property
     def desired(self) -> int:
         counts = self.summary.counts
-        return counts.total() - counts[SKIPPED] + self.run.failed_and_gone
+        return counts.total() - counts[NodeStatus.SKIPPED] + self.run.failed_and_gone
 
     @property
     def pending(self) -> int:
         """The nodes that this run has yet to start."""
         summary = self.summary
         return (
-            summary.counts[PENDING] - summary.excluded + summary.holding_stages * self.run.is_open
+            summary.counts[NodeStatus.PENDING]
+            - summary.excluded
+            + summary.holding_stages * self.run.is_open
         )
 
     @property
     def unfinished(self) -> int:
-        return self.pending + self.summary.counts[ACTIVE] + len(self.deleted)
+        return self.pending + self.summary.counts[NodeStatus.ACTIVE] + len(self.deleted)
 
     @property
     def failed_in_run(self) -> int:
@@ -236,7 +233,7 @@ class Rollout:
         return scaled(limit, nodes, round_up=round_up)
 
     def _judge(self, names: Iterable[str]) -> None:
-        policy = self._current_policy()
+        policy = self.current_policy()
         if rebuild := policy != self._policy:
             self.deleted |= {judged.id: name for name, judged in self.nodes.items()}
             self._policy, self.nodes, self.summary = policy, {}, RolloutSummary()
@@ -284,7 +281,7 @@ class Rollout:
         is_bare = record is _NO_RECORD and observed == Observed(node)
         if is_bare and not (node and _matters(node, policy)):
             return
-        state = next_state(record, observed, policy, self.now, self._read_at)
+        state = next_state(NodeView(record, observed, policy, self.now, self._read_at))
         turn = None
         if node:
             self._record(key, name, record, state, observed)
@@ -313,7 +310,7 @@ class Rollout:
             observed = self.children.observe(name)
             jobs = tuple(job for job in observed.jobs if job.node_id in (key, ""))
             observed = replace(observed, node=None, jobs=jobs)
-        state = next_state(record, observed, policy, self.now, self._read_at)
+        state = next_state(NodeView(record, observed, policy, self.now, self._read_at))
         self._record(key, name, record, state, observed)
         if state.under_way:
             self.deleted_states[key] = state
@@ -352,12 +349,14 @@ class Rollout:
             self._saw_success |= after.phase is Phase.SUCCEEDED
         if key in self.unstored and (after.reason or after.phase is Phase.SUCCEEDED):
             self.result_at_risk |= job is None or job.deleted is not None
-        if state.status == FAILED and name:
+        if state.status == NodeStatus.FAILED and name:
             known = self.failed_nodes.get(key)
-            says_more = known is not None and known.reason == BACKOFF_LIMIT != state.reason
+            says_more = (
+                known is not None and known.reason == Reason.BACKOFF_LIMIT_EXCEEDED != state.reason
+            )
             if says_more or (known is None and len(self.failed_nodes) < _MOST_FAILED_NODES):
                 self.failed_nodes[key] = FailedNode(name, state.reason, state.message, key)
-        elif after.earlier_failure and state.status != FAILED:
+        elif after.earlier_failure and state.status != NodeStatus.FAILED:
             self.failed_nodes.pop(key, None)
 
     def _note_result(self, before: NodeRecord, after: NodeRecord, job: JobFacts | None) -> None:
@@ -385,7 +384,7 @@ class Rollout:
         else:
             self.records[key] = record
 
-    def _current_policy(self) -> Policy:
+    def current_policy(self) -> Policy:
         run, inputs, spec, pinned = self.run, self.inputs, self.spec, self.pinned
         # Labels that were edited along with a trigger describe the next run's work.
         is_this_runs = (self.revision, spec.run_id) == (run.revision, run.run_id)

@@ -3,58 +3,13 @@
 import math
 from collections.abc import Sequence
 from datetime import datetime
-from enum import StrEnum
 
 import msgspec
 
+from api.reasons import Reason
 from api.report import NodeReport
-from api.status import RECORD_VERSION, GangObjects, GangStatus, Record, Status, Waiting
+from api.status import RECORD_VERSION, GangObjects, GangPhase, GangStatus, Record, Status, Waiting
 from controller.cache.facts import Trigger
-
-# The values of `Run.outcome`.
-COMPLETE = "Complete"
-NODES_FAILED = "NodesFailed"
-BUDGET_EXCEEDED = "FailureBudgetExceeded"
-OUT_OF_SERVICE = "NodesOutOfService"
-DEADLINE_EXCEEDED = "DeadlineExceeded"
-ABORTED = "Aborted"
-TEMPLATE_CHANGED = "TemplateChanged"
-#: A node failed before its gang could begin. Also the reason of a member that was torn down.
-GANG_FAILED = "GangFailed"
-#: Some nodes were rerun before the schedule's first tick, which the others still wait for.
-SCHEDULED = "Scheduled"
-
-#: No node succeeded, since those that match were skipped, or were deleted under their Pods.
-NODES_SKIPPED, NODES_LOST = "NodesSkipped", "NodesLost"
-#: The object has run before, and its status does not say on which nodes. None of them begins.
-STATUS_LOST = "StatusLost"
-
-#: A reason for waiting.
-NODES_UNAVAILABLE = "NodesUnavailable"
-
-#: Not an outcome, but the reason that a status shows while the server refuses Jobs.
-CREATE_REFUSED = "CreateRefused"
-
-#: Nor is this. It stands in for `InvalidSpec` in a namespace that may not change Nodes.
-NOT_ALLOWED = "MaintenanceNotAllowed"
-
-#: The outcomes that delete unfinished Jobs.
-TEARDOWNS = (ABORTED, DEADLINE_EXCEEDED)
-
-
-class GangPhase(StrEnum):
-    """The values are stored. `gang.py` draws the transitions."""
-
-    #: The attempt was given up before it had a Job.
-    PENDING = "Pending"
-    RUNNING = "Running"
-    RETRYING = "Retrying"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-
-
-#: While the next attempt's members are not chosen yet. The first is before any attempt.
-BETWEEN_ATTEMPTS = ("", GangPhase.PENDING, GangPhase.RETRYING)
 
 
 def without_nodes(record: Record) -> Record:
@@ -103,8 +58,8 @@ class Run(Record, frozen=True):
         return Trigger(self.base, self.run_id, self.rerun_id, tick)
 
     @property
-    def gang_phase(self) -> str:
-        return self.gang.phase if self.gang else ""
+    def gang_phase(self) -> GangPhase | None:
+        return self.gang.phase if self.gang else None
 
     @property
     def is_open(self) -> bool:
@@ -112,12 +67,17 @@ class Run(Record, frozen=True):
 
     @property
     def ran_to_its_end(self) -> bool:
-        return self.outcome in (COMPLETE, NODES_FAILED, NODES_SKIPPED, NODES_LOST)
+        return self.outcome in (
+            Reason.COMPLETE,
+            Reason.NODES_FAILED,
+            Reason.NODES_SKIPPED,
+            Reason.NODES_LOST,
+        )
 
     @property
     def status_lost(self) -> bool:
         """It stays so, however a run ends, until every node has succeeded or all are run again."""
-        return self.returns_to == STATUS_LOST
+        return self.returns_to == Reason.STATUS_LOST
 
 
 class Denial(msgspec.Struct, frozen=True):

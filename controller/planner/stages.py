@@ -5,8 +5,9 @@ from collections import Counter
 from msgspec.structs import replace
 
 from api.labels import fingerprint
+from api.status import NodeStatus
 from api.validation import scaled
-from controller.planner.node_state import SKIPPED, NodeState
+from controller.nodes.state import NodeState
 from controller.planner.rollout import Judged, Rollout
 from controller.store.records import NodePhase
 from kubeclient import Selector
@@ -60,7 +61,7 @@ def _kept_stage(rollout: Rollout, state: NodeState) -> int:
     number, stages = state.record.stage, rollout.spec.stages
     if not max(1, rollout.run.furthest_stage) <= number <= len(stages):
         return number
-    has_left = state.status == SKIPPED and not state.holds_stage
+    has_left = state.status == NodeStatus.SKIPPED and not state.holds_stage
     cannot = has_left or (state.passed_over and not state.is_claimed)
     return 0 if cannot and stages[number - 1].nodes is not None else number
 
@@ -68,6 +69,6 @@ def _kept_stage(rollout: Rollout, state: NodeState) -> int:
 def _preference(node: Judged) -> tuple[bool, bool, bool, bool, str]:
     """A stage with few places takes nodes that have begun, and then those that can."""
     state = node.state
-    cannot = state.status == SKIPPED or state.excluded
+    cannot = state.status == NodeStatus.SKIPPED or state.excluded
     has_begun = state.record.phase is not NodePhase.PENDING or (state.is_claimed and not cannot)
     return not has_begun, cannot, state.passed_over, state.record.goes_last, state.group.domain

@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from api.reasons import TEARDOWNS, Reason
 from api.rerun import open_request
-from api.status import ActiveNode, Condition, Status
-from controller.planner import run as outcomes
+from api.status import ActiveNode, Condition, GangPhase, NodeStatus, Status
+from controller.nodes.causes import PRINTED
 from controller.planner.limits import (
     present_stage,
 )
-from controller.planner.node_state import ACTIVE, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import MOST_FAILURES_IN_A_ROW, Rollout
 from controller.planner.run import Event
-from controller.planner.step_state import PRINTED
 
 _NAMED = 3
 _MOST_ACTIVE_NODES = 20
@@ -37,16 +36,16 @@ _CONDITIONS = {
     "Complete": ("Complete",),
     "Failed": ("Failed", "Stalled"),
 }
-_CAUSES = {
-    outcomes.BUDGET_EXCEEDED: "More nodes failed than maxFailed allows",
-    outcomes.OUT_OF_SERVICE: "Every slot is held by a node that became unreachable under its Pod, "
-    "until that node returns or is deleted",
-    outcomes.DEADLINE_EXCEEDED: "The run took longer than activeDeadlineSeconds",
-    outcomes.ABORTED: "The run was aborted",
-    outcomes.NODES_SKIPPED: "No node could run",
-    outcomes.NODES_LOST: "No node succeeded",
-    outcomes.GANG_FAILED: "A node failed before the gang could begin",
-    outcomes.TEMPLATE_CHANGED: "The template changed during the run, and waits for the next tick",
+_CAUSES: dict[str, str] = {
+    Reason.FAILURE_BUDGET_EXCEEDED: "More nodes failed than maxFailed allows",
+    Reason.NODES_OUT_OF_SERVICE: "Every slot is held by a node that became unreachable under "
+    "its Pod, until that node returns or is deleted",
+    Reason.DEADLINE_EXCEEDED: "The run took longer than activeDeadlineSeconds",
+    Reason.ABORTED: "The run was aborted",
+    Reason.NODES_SKIPPED: "No node could run",
+    Reason.NODES_LOST: "No node succeeded",
+    Reason.GANG_FAILED: "A node failed before the gang could begin",
+    Reason.TEMPLATE_CHANGED: "The template changed during the run, and waits for the next tick",
 }
 
 
@@ -54,7 +53,7 @@ def status_of(rollout: Rollout, stored: Status) -> Status:
     """Without `record.nodes`, which is spelt out only for a write."""
     run, counts = rollout.run, rollout.summary.counts
     # Late nodes that did not reopen the run are no part of it.
-    late = counts[PENDING] if run.ran_to_its_end and not run.held else 0
+    late = counts[NodeStatus.PENDING] if run.ran_to_its_end and not run.held else 0
     headline = _headline(rollout, late)
     began, ended = run.start_time, run.completion_time
     kinds = _CONDITIONS[headline.phase]
@@ -66,11 +65,11 @@ def status_of(rollout: Rollout, stored: Status) -> Status:
         completion_time=ended,
         running_duration=duration((ended - (began or ended)).total_seconds()) if ended else None,
         desired=rollout.desired - late,
-        pending=counts[PENDING] - late,
-        active=counts[ACTIVE],
-        succeeded=counts[SUCCEEDED],
+        pending=counts[NodeStatus.PENDING] - late,
+        active=counts[NodeStatus.ACTIVE],
+        succeeded=counts[NodeStatus.SUCCEEDED],
         failed=rollout.failed,
-        skipped=counts[SKIPPED],
+        skipped=counts[NodeStatus.SKIPPED],
         lost=run.nodes_lost,
         terminating=rollout.summary.terminating,
         retries=run.retries,
@@ -96,13 +95,13 @@ def events_of(rollout: Rollout, stored: Status, status: Status) -> list[Event]:
         failures = [f"{e.name} ({e.reason}: {e.message.partition(PRINTED)[0]})" for e in new]
         events.append(Event("NodeFailed", f"Failed on {_some(failures, len(new))}", warning=True))
     if rollout.run.status_lost and not (
-        stored.record and stored.record.returns_to == outcomes.STATUS_LOST
+        stored.record and stored.record.returns_to == Reason.STATUS_LOST
     ):
-        events.append(Event(outcomes.STATUS_LOST, status_lost_message(rollout), warning=True))
+        events.append(Event(Reason.STATUS_LOST, status_lost_message(rollout), warning=True))
     if now := status.condition(status.phase):  # Complete, Failed or Suspended.
         before = stored.condition(status.phase)
         repeated = before and (now.type == "Complete" or before.reason == now.reason)
-        if now.reason in ("InvalidSpec", outcomes.NOT_ALLOWED):
+        if now.reason in ("InvalidSpec", Reason.MAINTENANCE_NOT_ALLOWED):
             repeated = before and before.message == now.message
         if not repeated or status.completion_time != stored.completion_time:
             reason = "Completed" if now.type == "Complete" else now.reason
@@ -149,37 +148,43 @@ def _active_nodes(rollout: Rollout) -> tuple[ActiveNode, ...]:
 
 def _headline(rollout: Rollout, late: int) -> _Headline:
     spec, inputs, run = rollout.spec, rollout.inputs, rollout.run
-    stopped = run.outcome in outcomes.TEARDOWNS
+    stopped = run.outcome in TEARDOWNS
     stopped_since_last_edit = stopped and run.ended_generation == rollout.owner.generation
     if open_request(rollout.owner, run.number) and not spec.abort:
         stopped_since_last_edit = False
     if not inputs.allowed and (names := sorted(rollout.summary.in_maintenance)):
         message = "This namespace may no longer change nodes; allow it again, or release"
-        return _Headline("Failed", outcomes.NOT_ALLOWED, f"{message} {_some(names, len(names))}")
+        return _Headline(
+            "Failed", Reason.MAINTENANCE_NOT_ALLOWED, f"{message} {_some(names, len(names))}"
+        )
     if inputs.problems and not stopped_since_last_edit:
-        reason = "InvalidSpec" if inputs.allowed or not spec.writes_nodes else outcomes.NOT_ALLOWED
+        reason = (
+            "InvalidSpec"
+            if inputs.allowed or not spec.writes_nodes
+            else Reason.MAINTENANCE_NOT_ALLOWED
+        )
         return _Headline("Failed", reason, inputs.problems)
-    has_result = run.outcome not in ("", outcomes.SCHEDULED, outcomes.STATUS_LOST)
+    has_result = run.outcome not in ("", Reason.SCHEDULED, Reason.STATUS_LOST)
     if has_result and (not run.held or stopped_since_last_edit):
-        return (_success if run.outcome == outcomes.COMPLETE else _failure)(rollout, late)
+        return (_success if run.outcome == Reason.COMPLETE else _failure)(rollout, late)
     if spec.abort:
-        return _Headline("Failed", outcomes.ABORTED, "Nothing starts while spec.abort is true")
+        return _Headline("Failed", Reason.ABORTED, "Nothing starts while spec.abort is true")
     if spec.suspend:
         return _Headline("Suspended", "Suspended", "Nothing starts while spec.suspend is true")
     if not inputs.checked:
-        return _Headline("Pending", outcomes.CREATE_REFUSED, inputs.refusal)
+        return _Headline("Pending", Reason.CREATE_REFUSED, inputs.refusal)
     if run.held and rollout.summary.in_maintenance:
         message = "The next run waits for the nodes that are in maintenance"
         return _Headline("Running", "WaitingForNodes", message)
-    if run.held and run.gang_phase == outcomes.GangPhase.RUNNING:
+    if run.held and run.gang_phase == GangPhase.RUNNING:
         return _Headline("Running", "WaitingForNodes", "The next run waits for the gang to end")
-    if run.outcome == outcomes.STATUS_LOST:
-        return _Headline("Pending", outcomes.STATUS_LOST, status_lost_message(rollout))
+    if run.outcome == Reason.STATUS_LOST:
+        return _Headline("Pending", Reason.STATUS_LOST, status_lost_message(rollout))
     if not run.is_open:
         return _Headline("Scheduled", "", "")
     if inputs.refusal and (rollout.pending or rollout.summary.in_maintenance):
-        return _Headline("Running", outcomes.CREATE_REFUSED, inputs.refusal)
-    if run.gang_phase == outcomes.GangPhase.RETRYING:
+        return _Headline("Running", Reason.CREATE_REFUSED, inputs.refusal)
+    if run.gang_phase == GangPhase.RETRYING:
         return _Headline("Running", "Running", f"{_gang_failure(rollout)}; it will start again")
     return _Headline("Running", "Running", f"Run {run.number} is under way")
 
@@ -187,7 +192,7 @@ def _headline(rollout: Rollout, late: int) -> _Headline:
 def _success(rollout: Rollout, late: int) -> _Headline:
     desired, skipped = rollout.desired - late, rollout.summary.skipped
     reason = "NodesSkipped" if skipped else "AllNodesSucceeded"
-    message = f"{rollout.summary.counts[SUCCEEDED]} of {_nodes(desired)} succeeded"
+    message = f"{rollout.summary.counts[NodeStatus.SUCCEEDED]} of {_nodes(desired)} succeeded"
     if not desired:
         reason, message = "NoMatchingNodes", "No node is eligible"
     if skipped:
@@ -198,13 +203,13 @@ def _success(rollout: Rollout, late: int) -> _Headline:
 
 
 def _failure(rollout: Rollout, late: int) -> _Headline:
-    outcome, pending = rollout.run.outcome, rollout.summary.counts[PENDING] - late
+    outcome, pending = rollout.run.outcome, rollout.summary.counts[NodeStatus.PENDING] - late
     parts = [_CAUSES.get(outcome, ""), _gang_failure(rollout)]
-    if outcome == outcomes.OUT_OF_SERVICE and rollout.summary.claimed:
+    if outcome == Reason.NODES_OUT_OF_SERVICE and rollout.summary.claimed:
         parts = ["Nodes that were left out of service keep their slots"]
-    if outcome == outcomes.BUDGET_EXCEEDED and rollout.keeps_failing:
+    if outcome == Reason.FAILURE_BUDGET_EXCEEDED and rollout.keeps_failing:
         parts = [f"{MOST_FAILURES_IN_A_ROW} nodes failed in a row, the limit without maxFailed"]
-    if outcome in (outcomes.NODES_SKIPPED, outcomes.NODES_LOST):
+    if outcome in (Reason.NODES_SKIPPED, Reason.NODES_LOST):
         parts.append(_skipped(rollout))
     if rollout.failed:
         failed = [f"{each.name} ({each.reason})" for each in rollout.failed_nodes.values()]

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from api.reasons import Reason
 from api.rerun import open_request
 from api.schedule import Schedule, schedule_warning
 from api.spec import Rerun
@@ -11,7 +12,7 @@ from controller.planner.gates import why_stopped
 from controller.planner.reports import take_report
 from controller.planner.reruns import reset_nodes
 from controller.planner.rollout import Rollout
-from controller.planner.run import DEADLINE_EXCEEDED, SCHEDULED, Event
+from controller.planner.run import Event
 
 # A timer is never exact, so a tick gets this long whatever `startingDeadlineSeconds` says.
 _LEAST_STARTING_DEADLINE = 2
@@ -68,7 +69,7 @@ def _follow_edits(rollout: Rollout) -> None:
 def _run_without_schedule(rollout: Rollout) -> None:
     """Removing the schedule before its first tick runs the nodes that were waiting for it."""
     run = rollout.run
-    if not run.held and (run.number == 0 or SCHEDULED in (run.outcome, run.returns_to)):
+    if not run.held and (run.number == 0 or Reason.SCHEDULED in (run.outcome, run.returns_to)):
         number = max(1, _latest_run(rollout))
         rollout.update(number=number, **_opening(rollout))
         rollout.events.append(Event("RunStarted", f"Run {number} started"))
@@ -143,8 +144,8 @@ def _confinement(rollout: Rollout, number: int) -> tuple[int, str]:
     if run.status_lost:
         return run.only_from, run.returns_to
     if not run.is_open:
-        return number, "" if run.ran_to_its_end else run.outcome or SCHEDULED
-    stopped = DEADLINE_EXCEEDED if is_overdue(rollout) else why_stopped(rollout)
+        return number, "" if run.ran_to_its_end else run.outcome or Reason.SCHEDULED
+    stopped = Reason.DEADLINE_EXCEEDED if is_overdue(rollout) else why_stopped(rollout)
     return (number, stopped) if stopped else (run.only_from, run.returns_to)
 
 

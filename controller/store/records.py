@@ -5,6 +5,7 @@ import hashlib
 from enum import Enum
 
 import msgspec
+from msgspec.structs import replace
 
 from api.reasons import Reason
 from api.steps import Step
@@ -13,7 +14,7 @@ ID_LENGTH = 11
 
 
 class NodePhase(Enum):
-    """The values are stored. docs/architecture.md draws the transitions."""
+    """Says how far a node is in its step. The values are stored."""
 
     #: Has no Job yet. So is a node without a record.
     PENDING = "W"
@@ -45,7 +46,7 @@ _REASONS = {code: reason for reason, code in REASON_CODES.items()}
 
 
 class NodeRecord(msgspec.Struct, frozen=True, gc=False):
-    """docs/stored-formats.md describes each field."""
+    """Is one node's word in `status.record`. docs/stored-formats.md describes each field."""
 
     phase: NodePhase = NodePhase.PENDING
     attempts: int = 0
@@ -94,8 +95,24 @@ class NodeRecord(msgspec.Struct, frozen=True, gc=False):
         return self.step is not None and self.phase not in FINISHED
 
     def attempt_of(self, step: Step | None) -> int:
-        """The number of the latest Job of this step. Only `Run` is retried."""
+        """Returns the number of the latest Job of this step. Only `Run` is retried."""
         return self.attempts if step in (None, Step.RUN) else self.withdrawn + 1
+
+    def at_step(self, step: Step, phase: NodePhase, since: int) -> "NodeRecord":
+        cleared = {"resumes_at": None, "retry_at": 0, "waiting_since": 0}
+        return replace(self, phase=phase, step=step, since=since, **cleared)
+
+    def before_steps(self) -> "NodeRecord":
+        """Returns what a record keeps when its node begins its steps, or goes back to waiting."""
+        return self._only("attempts", "run", "stage", "withdrawn", "earlier_failure", "goes_last")
+
+    def as_result(self, seconds: int) -> "NodeRecord":
+        """Returns what a record keeps when its plain run ends, after an attempt of this length."""
+        kept = self._only("attempts", "stage", "member", "out_of_service", "waiting_since")
+        return replace(kept, seconds=seconds)
+
+    def _only(self, *fields: str) -> "NodeRecord":
+        return NodeRecord(**{field: getattr(self, field) for field in fields})
 
 
 def node_id(uid: str) -> str:

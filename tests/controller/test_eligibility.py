@@ -3,7 +3,7 @@
 import pytest
 
 from controller.cache.facts import NodeFacts, Taint
-from controller.planner.eligibility import ELIGIBLE, placement
+from controller.nodes.eligibility import ELIGIBLE, placement
 from tests.support.simulation import make_owner, template
 
 LABELS = {"zone": "a", "cores": "8", "kubernetes.io/hostname": "another-name"}

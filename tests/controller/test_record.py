@@ -147,7 +147,7 @@ def test_codes_of_the_steps_are_pinned(code, name):
     assert (decode(2, word), store.Encoder({ID: record}).encode()) == (record, ID + word)
 
 
-@pytest.mark.parametrize(("code", "reason"), enumerate(REASONS.split(), 1))
+@pytest.mark.parametrize(("code", "reason"), list(enumerate(REASONS.split(), 1)))
 def test_codes_of_the_reasons_are_pinned(code, reason):
     word, record = f"Fc{code}f{code}", NodeRecord(Phase.FAILED, reason=reason)
     assert decode(1, f"F,,,{code}") == record

@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 
 from controller.cache.facts import Taint
+from controller.maintenance.node_state import next_state
 from controller.planner import rollout
-from controller.planner.node_state import next_state
 from controller.planner.plan import MOST_WRITES
 from tests.support.simulation import Simulation, template
 
@@ -61,9 +61,9 @@ def test_finished_job_costs_the_same_few_nodes_in_a_large_fleet(monkeypatch):
     sim = Simulation([f"n{index:03}" for index in range(500)], maxParallel=1).settle()
     judged = set()
 
-    def spy(record, observed, *rest):
-        judged.add(observed.node.name)
-        return next_state(record, observed, *rest)
+    def spy(node):
+        judged.add(node.facts.name)
+        return next_state(node)
 
     monkeypatch.setattr(rollout, "next_state", spy)
     assert sim.finish("n000").started == ["n000", "n001"]

@@ -5,7 +5,7 @@ from collections import Counter
 
 from api.rerun import open_request
 from controller import store
-from controller.planner.eligibility import ELIGIBLE, placement
+from controller.nodes.eligibility import ELIGIBLE, placement
 from controller.planner.rollout import Rollout
 from controller.store.records import NodePhase as Phase
 

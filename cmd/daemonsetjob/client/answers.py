@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import NamedTuple, Self
 
-from api.report import LOST
-from controller.planner.node_state import FAILED, PENDING, SUCCEEDED
+from api.status import NodeStatus
 from daemonsetjob.client.pod import CONTAINER
 from daemonsetjob.client.snapshot import CAME_LATE, NodeRow
 from kubeclient import Cancellation, Client, KubeError
@@ -37,7 +36,7 @@ class Answers:
     def __init__(self, client: Client, namespace: str, nodes: Sequence[str], limit: int) -> None:
         self._client, self._namespace, self._limit = client, namespace, limit
         self._named = frozenset(nodes)
-        self._rows = {node: NodeRow(node, PENDING) for node in nodes}
+        self._rows = {node: NodeRow(node, NodeStatus.PENDING) for node in nodes}
         self._reads: dict[str, Future[Output]] = {}
         self._distinct: dict[Output, Output] = {}
         self._cancel = Cancellation()
@@ -63,9 +62,9 @@ class Answers:
             if row.pod and row.pod not in self._reads:
                 self._reads[row.pod] = self._pool.submit(self._read, row.pod)
         for node, row in self._rows.items():
-            if node not in present and row.state not in (SUCCEEDED, FAILED):
+            if node not in present and row.state not in (NodeStatus.SUCCEEDED, NodeStatus.FAILED):
                 why = "it was deleted, or stopped matching, before it answered"
-                self._rows[node] = NodeRow(node, LOST, message=why)
+                self._rows[node] = NodeRow(node, NodeStatus.LOST, message=why)
 
     def finish(self, check: Callable[[], None]) -> None:
         """Waits for the reads, with a second try for those that failed. `check` raises to stop."""

@@ -77,5 +77,5 @@ def _row(node: str, claim: Claim, cordoned: bool) -> ClaimedNode:
     if claim is UNREADABLE:
         message = f"the annotation {CLAIM_ANNOTATION} is damaged, or of a later release"
         return ClaimedNode(node, cordoned, reason=claim.reason, message=message)
-    step = claim.step.value
+    step = claim.step
     return ClaimedNode(node, cordoned, claim.owner, None, step, claim.reason, claim.message)

@@ -8,17 +8,23 @@ from datetime import datetime
 import msgspec
 
 from api.labels import OWNER_UID_LABEL, RUN_LABEL
-from api.report import LOST, REPORT_KIND, DaemonSetJobReport, NodeReport
-from api.status import Status
+from api.report import REPORT_KIND, DaemonSetJobReport, NodeReport
+from api.status import NodeStatus, Status
 from api.types import DaemonSetJob
 from controller import store
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED
 from controller.store.records import NodePhase
 from daemonsetjob.client.lookup import CommandError, find_node
 from kubeclient import Client, Forbidden, KubeError, NotFound, UnknownKind
 
 #: Failures come first.
-OUTCOMES = (FAILED, LOST, ACTIVE, PENDING, SKIPPED, SUCCEEDED)
+OUTCOMES = (
+    NodeStatus.FAILED,
+    NodeStatus.LOST,
+    NodeStatus.ACTIVE,
+    NodeStatus.PENDING,
+    NodeStatus.SKIPPED,
+    NodeStatus.SUCCEEDED,
+)
 
 _INSTALL = "daemonsetjob crd --all | kubectl apply --server-side -f -"
 _PAGE_SIZE = 20  # A piece can be near 1 MiB.
@@ -82,11 +88,14 @@ def present_results(client: Client, owner: DaemonSetJob) -> dict[str, NodeReport
         return {}
     records = store.decode(status.record)
     named = {each.id for each in status.failed_nodes or ()}
-    phases = {SUCCEEDED: NodePhase.SUCCEEDED, FAILED: NodePhase.FAILED}
+    phases: dict[str, NodePhase] = {
+        NodeStatus.SUCCEEDED: NodePhase.SUCCEEDED,
+        NodeStatus.FAILED: NodePhase.FAILED,
+    }
 
     def is_present(report: NodeReport, run: int) -> bool:
         if (record := records.get(report.id)) is None:  # Its node is gone.
-            return report.outcome == FAILED and report.id in named
+            return report.outcome == NodeStatus.FAILED and report.id in named
         return record.phase is phases.get(report.outcome) and run >= record.run
 
     latest: dict[str, tuple[int, NodeReport]] = {}
@@ -136,7 +145,10 @@ def _is_short(run: Run, status: Status) -> bool:
     counted = status.record and status.run == status.record.base == run.run
     if not (counted and run.completion_time and run.completion_time == status.completion_time):
         return False
-    return run.counts[SUCCEEDED] + run.counts[FAILED] < status.succeeded + status.failed
+    return (
+        run.counts[NodeStatus.SUCCEEDED] + run.counts[NodeStatus.FAILED]
+        < status.succeeded + status.failed
+    )
 
 
 def _urgency(report: NodeReport) -> tuple[int, str]:

@@ -15,12 +15,12 @@ import msgspec
 
 from api import labels as names
 from api.report import NodeReport
+from api.status import NodeStatus
 from api.steps import Step
 from api.types import read
 from controller import store
 from controller.cache.facts import JobFacts, PodFacts
 from controller.cache.transforms import job_facts, pod_facts
-from controller.planner.node_state import FAILED
 from controller.store.records import NodeRecord
 from daemonsetjob.client.history import present_results
 from daemonsetjob.client.lookup import CommandError, find_node
@@ -250,7 +250,7 @@ class LogReader:
         return {
             node: each
             for node, each in present_results(self._client, read(self._obj)).items()
-            if each.output and (each.outcome == FAILED or not self._wanted.failed)
+            if each.output and (each.outcome == NodeStatus.FAILED or not self._wanted.failed)
         }
 
     def _emit_report(self, report: NodeReport) -> None:

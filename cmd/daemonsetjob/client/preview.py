@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from api.defaults import with_defaults
+from api.reasons import Reason
 from api.rerun import open_request
-from api.status import Status
+from api.status import NodeStatus, Status
 from api.steps import Step
 from api.types import DaemonSetJob, read
 from api.validation import scaled, validate
@@ -20,13 +21,12 @@ from controller.actions.node_control import blocking_pods, is_script, new_draine
 from controller.cache.cluster import Cluster
 from controller.cache.facts import NodeFacts
 from controller.cache.transforms import node_facts
-from controller.planner.eligibility import placement
+from controller.maintenance.step import steps_of
+from controller.nodes.eligibility import placement
 from controller.planner.load import load
-from controller.planner.node_state import SKIPPED
 from controller.planner.rollout import Rollout
-from controller.planner.run import STATUS_LOST, Inputs
+from controller.planner.run import Inputs
 from controller.planner.stages import assign_stages
-from controller.planner.steps import DRAIN_BLOCKED, steps_of
 from controller.planner.triggers import begin_run
 from controller.store.records import FINISHED
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs
@@ -83,7 +83,7 @@ class Preview(msgspec.Struct, frozen=True, rename="camel"):
     @property
     def has_blocked_drain(self) -> bool:
         """Says whether the drain of a node that would run would be blocked."""
-        return any((row.action, row.reason) == (RUN, DRAIN_BLOCKED) for row in self.nodes)
+        return any((row.action, row.reason) == (RUN, Reason.DRAIN_BLOCKED) for row in self.nodes)
 
 
 def list_nodes(client: Client) -> dict[str, NodeFacts]:
@@ -208,7 +208,9 @@ def _obstacles(
             found[node] = "Blocked", why
         if settings.drain:
             blockers = new_drainer(client, settings.drain, is_not_evicted).blockers(to_drain)
-            found |= {node: (DRAIN_BLOCKED, "; ".join(why)) for node, why in blockers.items()}
+            found |= {
+                node: (Reason.DRAIN_BLOCKED, "; ".join(why)) for node, why in blockers.items()
+            }
     except Forbidden as error:
         warnings.append(f"cannot tell which Pods would block a node: {error}")
     return found
@@ -223,14 +225,16 @@ def _placement(rollout: Rollout, node: NodeFacts, obstacle: tuple[str, str] | No
     stage = stages[number - 1].name if 0 < number <= len(stages) else ""
     row = partial(Placement, node.name, stage=stage, domain=state.group.domain)
     if state.record.phase in FINISHED:
-        return row(DONE, state.status, "has already run this template")
+        return row(DONE, state.status or "", "has already run this template")
     if state.excluded and rollout.run.status_lost:
-        return row(SKIP, STATUS_LOST, "may have run already, so it waits for a rerun")
+        return row(SKIP, Reason.STATUS_LOST, "may have run already, so it waits for a rerun")
     if state.excluded and rollout.run.gang:
         return row(SKIP, "CameLate", "waits for the gang's next run")
-    if state.status == SKIPPED or (found.reason and not state.is_claimed):
+    if state.status == NodeStatus.SKIPPED or (found.reason and not state.is_claimed):
         return row(SKIP, state.reason, state.message)
-    if obstacle and obstacle[0] == DRAIN_BLOCKED:  # It fails the node, and the rest only delay it.
+    if (
+        obstacle and obstacle[0] == Reason.DRAIN_BLOCKED
+    ):  # It fails the node, and the rest only delay it.
         return row(RUN, *obstacle)
     if state.is_claimed and node.claim:
         return row(RUN, "Claimed", f"is out of service in the step {node.claim.step}")

@@ -5,15 +5,15 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
+from api.reasons import Reason
 from api.rerun import open_request
 from api.status import ActiveNode, Condition, FailedNode, GangStatus, Waiting
 from api.types import DaemonSetJob, UnreadableStatus, read
-from controller.planner.run import NOT_ALLOWED, STATUS_LOST
 from kubeclient import Object
 
 COMPLETE, FAILED = "Complete", "Failed"
 #: The reasons of a spec that lets no run begin.
-REFUSED = ("InvalidSpec", NOT_ALLOWED)
+REFUSED = ("InvalidSpec", Reason.MAINTENANCE_NOT_ALLOWED)
 
 
 class Progress(msgspec.Struct, frozen=True, rename="camel"):
@@ -55,7 +55,9 @@ def progress(owner: DaemonSetJob) -> Progress:
     current = status.observed_generation >= owner.generation
     headline = next(iter(status.conditions or ()), Condition())
     # A request that cannot act yet has changed the phase, unless the spec lets nothing begin.
-    is_at_rest = status.phase in (COMPLETE, FAILED, "Scheduled") or headline.reason == STATUS_LOST
+    is_at_rest = (
+        status.phase in (COMPLETE, FAILED, "Scheduled") or headline.reason == Reason.STATUS_LOST
+    )
     if is_at_rest and not (owner.spec.abort or headline.reason in REFUSED):
         current = current and not open_request(owner, status.run)
     if not current:
@@ -109,12 +111,12 @@ class Awaited:
     def progress(self, owner: DaemonSetJob) -> Progress:
         """It is `finished` only if the awaited run is, or if the spec lets none begin."""
         seen = progress(owner)
-        others_wait = seen.phase == "Scheduled" or seen.reason == STATUS_LOST
+        others_wait = seen.phase == "Scheduled" or seen.reason == Reason.STATUS_LOST
         if self._is_rerun and others_wait and seen.run >= self._least_run:
             # After a rerun of some nodes, the object waits again for its first tick or its status.
             if seen.failed:
                 return replace(seen, phase=FAILED, message="A node that was rerun failed")
-            what = "status" if seen.reason == STATUS_LOST else "schedule"
+            what = "status" if seen.reason == Reason.STATUS_LOST else "schedule"
             return replace(seen, phase=COMPLETE, message=f"The other nodes wait for the {what}")
         blocked = seen.reason in REFUSED or (owner.spec.abort and seen.finished)
         if blocked or seen.run >= self._least_run or not seen.current:

@@ -9,16 +9,17 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
+from api.reasons import Reason
+from api.status import NodeStatus
 from api.types import DaemonSetJob
 from controller.cache.cluster import Cluster
 from controller.cache.facts import JobFacts
 from controller.cache.informers import Informers
-from controller.planner.causes import describe_failure
-from controller.planner.eligibility import placement
+from controller.nodes.causes import describe_failure
+from controller.nodes.eligibility import placement
 from controller.planner.load import load
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, SUCCEEDED
 from controller.planner.rollout import Judged, Rollout
-from controller.planner.run import GANG_FAILED, Inputs
+from controller.planner.run import Inputs
 from controller.planner.status import timestamp
 from controller.store.records import NodePhase
 from daemonsetjob.client.progress import REFUSED, Progress, progress
@@ -56,7 +57,9 @@ class NodeRow(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def troubled(self) -> bool:
-        return self.state == FAILED or (self.state != SKIPPED and self.reason not in _ORDINARY)
+        return self.state == NodeStatus.FAILED or (
+            self.state != NodeStatus.SKIPPED and self.reason not in _ORDINARY
+        )
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -100,20 +103,27 @@ class Observer:
         rows = [_row(rollout, name, judged) for name, judged in nodes if judged.state.status]
         present = {judged.id for _, judged in nodes}
         rows += [
-            NodeRow(each.name, FAILED, reason=each.reason, message=f"{each.message} (node is gone)")
+            NodeRow(
+                each.name,
+                NodeStatus.FAILED,
+                reason=each.reason,
+                message=f"{each.message} (node is gone)",
+            )
             for each in rollout.failed_nodes.values()
             if each.id not in present
         ]
         counts = Counter(row.state for row in rows)
-        counts[FAILED] = rollout.failed  # With the deleted nodes that have no name any more.
+        counts[NodeStatus.FAILED] = (
+            rollout.failed
+        )  # With the deleted nodes that have no name any more.
         counted = replace(
             seen,
-            desired=counts.total() - counts[SKIPPED],
-            pending=counts[PENDING],
-            active=counts[ACTIVE],
-            succeeded=counts[SUCCEEDED],
-            failed=counts[FAILED],
-            skipped=counts[SKIPPED],
+            desired=counts.total() - counts[NodeStatus.SKIPPED],
+            pending=counts[NodeStatus.PENDING],
+            active=counts[NodeStatus.ACTIVE],
+            succeeded=counts[NodeStatus.SUCCEEDED],
+            failed=counts[NodeStatus.FAILED],
+            skipped=counts[NodeStatus.SKIPPED],
         )
         return Snapshot(counted, sorted(rows, key=lambda row: _urgency(row, seen)))
 
@@ -134,7 +144,7 @@ def status_snapshot(owner: DaemonSetJob) -> Snapshot:
     """What the status alone tells, for a user who may not list Nodes."""
     seen = progress(owner)
     rows = [
-        NodeRow(each.name, FAILED, reason=each.reason, message=each.message)
+        NodeRow(each.name, NodeStatus.FAILED, reason=each.reason, message=each.message)
         for each in seen.failed_nodes
     ]
     return Snapshot(seen, rows + active_rows(seen))
@@ -142,7 +152,9 @@ def status_snapshot(owner: DaemonSetJob) -> Snapshot:
 
 def active_rows(seen: Progress) -> list[NodeRow]:
     return [
-        NodeRow(each.name, ACTIVE, message=each.message, step=each.step, until=each.until)
+        NodeRow(
+            each.name, NodeStatus.ACTIVE, message=each.message, step=each.step, until=each.until
+        )
         for each in seen.active_nodes
     ]
 
@@ -150,39 +162,48 @@ def active_rows(seen: Progress) -> list[NodeRow]:
 def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
     state, run, now = judged.state, rollout.run, rollout.now
     record, job = state.record, state.job
-    row = NodeRow(name, state.status, record.attempts, None, state.reason, state.message)
+    row = NodeRow(name, state.status or "", record.attempts, None, state.reason, state.message)
     if 0 < record.stage <= len(rollout.spec.stages):
         row = replace(row, stage=rollout.spec.stages[record.stage - 1].name)
-    if record.step and state.status != SUCCEEDED:
+    if record.step and state.status != NodeStatus.SUCCEEDED:
         row = replace(row, step=record.step.value)
     if record.in_step:
         return _in_step(rollout, row, judged)
-    if state.status == ACTIVE and job:
+    if state.status == NodeStatus.ACTIVE and job:
         row = replace(row, seconds=max(0, int(now - job.created)))
         if row.reason in _STARTING and now - job.created < _STARTING_SECONDS:
             row = replace(row, reason="Starting", message="")
-    elif state.status in (SUCCEEDED, FAILED) and (record.attempts or record.step):
+    elif state.status in (NodeStatus.SUCCEEDED, NodeStatus.FAILED) and (
+        record.attempts or record.step
+    ):
         row = _finished(row, judged)
     # The record keeps only a code for the reason. Without the Pod, the status knows more.
     named = rollout.failed_nodes.get(judged.id)
     if named and not (job and job.finished and judged.observed.pods_of(job)):
         return replace(row, reason=named.reason, message=named.message)
     jobs = judged.observed.jobs
-    if state.status == PENDING and any(_is_making_way(each, now) for each in jobs):
+    if state.status == NodeStatus.PENDING and any(_is_making_way(each, now) for each in jobs):
         if record.phase is NodePhase.RETRYING:
             return replace(row, reason="WaitingToRetry", message=describe_failure(record))
         return replace(row, reason="Starting", message="")
     if state.excluded and run.gang:
-        return replace(row, state=SKIPPED, reason=CAME_LATE, message="the gang had begun")
-    if state.status == PENDING and run.ran_to_its_end and not _expects_more(rollout):
-        return replace(row, state=SKIPPED, reason=CAME_LATE, message="the run had ended")
-    if state.status == PENDING and run.outcome and not row.reason and not _expects_more(rollout):
+        return replace(
+            row, state=NodeStatus.SKIPPED, reason=CAME_LATE, message="the gang had begun"
+        )
+    if state.status == NodeStatus.PENDING and run.ran_to_its_end and not _expects_more(rollout):
+        return replace(row, state=NodeStatus.SKIPPED, reason=CAME_LATE, message="the run had ended")
+    if (
+        state.status == NodeStatus.PENDING
+        and run.outcome
+        and not row.reason
+        and not _expects_more(rollout)
+    ):
         return replace(row, reason="NeverStarted")
     return row
 
 
 def _finished(row: NodeRow, judged: Judged) -> NodeRow:
-    record, job, failed = judged.state.record, judged.state.job, row.state == FAILED
+    record, job, failed = judged.state.record, judged.state.job, row.state == NodeStatus.FAILED
     exit_code = (record.exit_code or None) if failed else 0
     row = replace(row, seconds=record.seconds, exit_code=exit_code)
     pods = judged.observed.pods_of(job) if job else []
@@ -214,7 +235,13 @@ def _expects_more(rollout: Rollout) -> bool:
 
 
 def _urgency(row: NodeRow, seen: Progress) -> tuple[object, ...]:
-    order = (FAILED, ACTIVE, PENDING, SKIPPED, SUCCEEDED)
+    order = (
+        NodeStatus.FAILED,
+        NodeStatus.ACTIVE,
+        NodeStatus.PENDING,
+        NodeStatus.SKIPPED,
+        NodeStatus.SUCCEEDED,
+    )
     first = seen.gang and seen.gang.failed_first
-    in_gang = not (first and first.name == row.node), row.reason == GANG_FAILED
+    in_gang = not (first and first.name == row.node), row.reason == Reason.GANG_FAILED
     return not row.troubled, order.index(row.state), in_gang, row.node

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from api.labels import approval
+from api.reasons import Reason
 from api.rerun import RerunRequest, open_request
 from api.types import DaemonSetJob, read
 from controller.cache.transforms import node_facts
-from controller.planner.eligibility import placement
-from controller.planner.run import STATUS_LOST
+from controller.nodes.eligibility import placement
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find, find_node
 from daemonsetjob.client.progress import FAILED, progress
 from kubeclient import Client, Object
@@ -59,7 +59,7 @@ def rerun(client: Client, obj: Object, *, failed: bool = False, nodes: Sequence[
         notes.append("the template has changed, so every node runs again")
     elif spec.gang and (failed or nodes):
         notes.append("it is a gang, so every node runs again")
-    if failed and record and record.returns_to == STATUS_LOST:
+    if failed and record and record.returns_to == Reason.STATUS_LOST:
         notes.append("its status was lost, so nodes that have no result do not run")
     request = RerunRequest(failed_only=failed, nodes=tuple(dict.fromkeys(nodes)), uid=owner.uid)
     return Edit(_ask(client, obj, request), True, notes)
@@ -145,4 +145,9 @@ def _has_nothing_to_repeat(owner: DaemonSetJob) -> bool:
     """A rerun also goes on with the nodes that a stopped run never started."""
     seen = progress(owner)
     has_failed = seen.failed or (seen.gang and seen.gang.failed_first)  # Its node may be gone.
-    return seen.current and not has_failed and seen.phase != FAILED and seen.reason != STATUS_LOST
+    return (
+        seen.current
+        and not has_failed
+        and seen.phase != FAILED
+        and seen.reason != Reason.STATUS_LOST
+    )

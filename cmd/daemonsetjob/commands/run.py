@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from api.status import NodeStatus
 from api.types import read
-from controller.planner.node_state import SKIPPED, SUCCEEDED
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._signals import Interruption, interruptible
 from daemonsetjob.client import steer, submit
@@ -162,10 +162,14 @@ def _require_every_answer(seen: Progress, answers: Mapping[str, Answer]) -> None
     """A run is `Complete` although it skipped nodes, lost some, or had none."""
     if not answers:
         raise Failure("no node matches", ExitCode.FAILED)
-    others = Counter(each.state for each in answers.values() if each.state != SUCCEEDED)
+    others = Counter(each.state for each in answers.values() if each.state != NodeStatus.SUCCEEDED)
     if others or seen.lost:
         why = ", ".join(f"{number} {state.lower()}" for state, number in others.items())
-        hint = "; leave nodes out with -l, or add --tolerate-all" if SKIPPED in others else ""
+        hint = (
+            "; leave nodes out with -l, or add --tolerate-all"
+            if NodeStatus.SKIPPED in others
+            else ""
+        )
         raise Failure(f"not every node answered: {why or seen.message}{hint}", ExitCode.FAILED)
     if unread := sum(bool(each.output.error) for each in answers.values()):
         raise Failure(f"it succeeded, but the output of {count(unread, 'node')} could not be read")

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from api.status import NodeStatus
 from api.types import DaemonSetJob, read
-from controller.planner.node_state import FAILED
 from daemonsetjob._signals import Interruption
 from daemonsetjob.client.history import present_results
 from daemonsetjob.client.snapshot import Snapshot, observing, status_snapshot
@@ -107,7 +107,11 @@ def _with_reported_output(
 
     def completed(owner: DaemonSetJob) -> Snapshot:
         snapshot, run = snapshot_of(owner), owner.status.run
-        lacking = {r.node for r in snapshot.nodes if r.state == FAILED and not (r.pod or r.output)}
+        lacking = {
+            r.node
+            for r in snapshot.nodes
+            if r.state == NodeStatus.FAILED and not (r.pod or r.output)
+        }
         if lacking and run not in outputs:
             outputs[run] = {n: each.output for n, each in present_results(client, owner).items()}
         rows = [

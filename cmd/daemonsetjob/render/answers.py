@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from rich.text import Text
 
-from controller.planner.node_state import FAILED, SUCCEEDED
+from api.status import NodeStatus
 from daemonsetjob.client.answers import Answer, Output
 from daemonsetjob.render.output import count, cut_mark, line, note, print_lines
 
@@ -29,7 +29,7 @@ def grouped(answers: Mapping[str, Answer]) -> Iterator[Text]:
     for answer in sorted(groups, key=lambda each: (_rank(each), -len(groups[each]))):
         nodes, remark, style = groups[answer], _trouble(answer), "bold green"
         if remark:
-            style = "bold red" if answer.state == FAILED else "bold yellow"
+            style = "bold red" if answer.state == NodeStatus.FAILED else "bold yellow"
         elif len(nodes) < len(answers) / 2 < most:
             remark, style = "differs from most", "bold yellow"
         heading = f"{count(len(nodes), 'node')}: {short_names(nodes)}"
@@ -96,15 +96,15 @@ def _next(number: str) -> str:
 
 
 def _rank(answer: Answer) -> tuple[bool, bool]:
-    return answer.state == FAILED, bool(_trouble(answer))
+    return answer.state == NodeStatus.FAILED, bool(_trouble(answer))
 
 
 def _trouble(answer: Answer) -> str:
     """Empty for a node that succeeded, and whose output was read."""
     parts = []
-    if answer.state == FAILED and answer.reason == "Error" and answer.exit_code:
-        parts.append(f"{FAILED}: exit code {answer.exit_code}")
-    elif answer.state != SUCCEEDED:
+    if answer.state == NodeStatus.FAILED and answer.reason == "Error" and answer.exit_code:
+        parts.append(f"{NodeStatus.FAILED}: exit code {answer.exit_code}")
+    elif answer.state != NodeStatus.SUCCEEDED:
         parts.append(": ".join(filter(None, [answer.state, answer.reason, answer.message])))
     if answer.output.error:
         parts.append(f"output not read: {answer.output.error}")

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from rich.text import Text
 
-from api.report import CUT_MARK, LOST
-from controller.planner.run import GangPhase
+from api.report import CUT_MARK
+from api.status import GangPhase, NodeStatus
 from controller.planner.status import duration
 from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
 from daemonsetjob.client.progress import Progress
@@ -28,7 +28,7 @@ _STYLES = {
     "Complete": "green",
     "Succeeded": "green",
     "Failed": "red",
-    LOST: "red",
+    NodeStatus.LOST: "red",
     "Running": "cyan",
     "Active": "cyan",
     "Suspended": "yellow",

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from controller.planner.availability import Availability
-from controller.planner.node_state import ACTIVE, FAILED, PENDING, SKIPPED, Group, NodeState
+from api.status import NodeStatus
+from controller.nodes.state import Availability, Group, NodeState
 from controller.store.records import NodePhase
 
 
@@ -26,7 +26,7 @@ class Turn(NamedTuple):
 @dataclass
 class RolloutSummary:
     #: Nodes by `NodeState.status`.
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Counter[NodeStatus | None] = field(default_factory=Counter)
     slots_held: int = 0
     out_of_service: int = 0
     excluded: int = 0
@@ -61,7 +61,7 @@ class RolloutSummary:
 
     def count(self, name: str, state: NodeState, turn: Turn | None, run: int, sign: int) -> None:
         """Adds a node to the totals, or with a `sign` of -1 takes it out."""
-        failed = state.status == FAILED
+        failed = state.status == NodeStatus.FAILED
         self.counts[state.status] += sign * bool(state.status)
         self.slots_held += sign * state.holds_slot
         self.out_of_service += sign * state.out_of_service
@@ -82,7 +82,7 @@ class RolloutSummary:
             (self.under_way, state.under_way),
             (self.with_actions, state.deletes or state.adopts or state.actions),
             (self.needs_live_read, state.needs_live_read),
-            (self.skipped, state.status == SKIPPED),
+            (self.skipped, state.status == NodeStatus.SKIPPED),
             (self.blocked, state.holds_stage or state.passed_over),
             (self.in_maintenance, state.in_maintenance),
         ):
@@ -102,8 +102,10 @@ class RolloutSummary:
                 (names.add if sign > 0 else names.remove)(name)
 
     def _count_in_order(self, state: NodeState, turn: Turn | None, sign: int) -> None:
-        group, is_due = state.group, state.status == PENDING and not state.excluded
-        is_unfinished = is_due or state.status == ACTIVE or state.under_way or state.holds_stage
+        group, is_due = state.group, state.status == NodeStatus.PENDING and not state.excluded
+        is_unfinished = (
+            is_due or state.status == NodeStatus.ACTIVE or state.under_way or state.holds_stage
+        )
         self.holding_stages += sign * state.holds_stage
         self.members[state.record.stage] += sign * bool(
             state.status and not state.record.not_needed

@@ -1,4 +1,4 @@
-"""What the planner asks for on one node. The status is stored before any of it is done."""
+"""The writes that a node's state can ask for. The status is stored before any of them is made."""
 
 import msgspec
 
@@ -9,13 +9,13 @@ from controller.cache.facts import JobFacts, NodeFacts
 
 
 class Start(msgspec.Struct, frozen=True):
-    """Creates a Job. That of a step is made suspended."""
+    """Creates a Job. The Job of a step of maintenance is created suspended."""
 
     node: NodeFacts
     run: int
     attempt: int
     step: Step | None = None
-    #: As in `NodeRecord`.
+    #: In a gang, one more than the node's rank.
     member: int = 0
 
 
@@ -29,7 +29,7 @@ class Resume(msgspec.Struct, frozen=True):
 
 
 class WriteClaim(msgspec.Struct, frozen=True):
-    """Brings the Node's claim to this step. Only `Cordon` makes one."""
+    """Brings the Node's claim up to date. Only `Cordon` makes a new one."""
 
     node: NodeFacts
     claim: Claim
@@ -45,7 +45,7 @@ class EndClaim(msgspec.Struct, frozen=True):
     node: NodeFacts
     reason: str
     message: str
-    #: Where it is to be taken up, if that is further than the claim says.
+    #: The step at which a rerun goes on, if that is further than the claim says.
     step: Step | None = None
     reboots_by_job: bool = False
     #: No script has begun on the node, so it is put back even from `Run`.
@@ -53,8 +53,9 @@ class EndClaim(msgspec.Struct, frozen=True):
 
 
 class Evict(msgspec.Struct, frozen=True):
+    """Makes one round of evictions. `of` names the drain, as in `DrainProgress`."""
+
     node: NodeFacts
-    #: As in `DrainProgress`.
     of: tuple[int, ...]
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
+from api.reasons import Reason
 from api.spec import Spec
 from api.template import NodeTerm, Toleration, read_template
 from controller.cache.facts import NodeFacts, Taint
@@ -26,29 +27,30 @@ class Eligibility(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def matches(self) -> bool:
-        """Whether the node is one that the spec is for, even if it cannot take the Pod."""
-        return self.reason not in ("NotSelected", "NodeName", "NodeSelector", "NodeAffinity")
+        """Says whether the spec is for this node, even if the node cannot take the Pod."""
+        return self.reason not in _MISMATCHES
 
 
+_MISMATCHES = (Reason.NOT_SELECTED, Reason.NODE_NAME, Reason.NODE_SELECTOR, Reason.NODE_AFFINITY)
 _CONDITION_TAINTS = "node.kubernetes.io/"
 
 ELIGIBLE = Eligibility(keeps=True)
-UNSELECTED = Eligibility("NotSelected", "does not match spec.nodeSelector")
+UNSELECTED = Eligibility(Reason.NOT_SELECTED, "does not match spec.nodeSelector")
 #: Stands in while a spec is too broken to say where it runs: nothing starts, nothing is removed.
-UNDECIDED = Eligibility("InvalidSpec", "the spec does not say where to run", keeps=True)
-_OTHER_NAME = Eligibility("NodeName", "the template names another node")
-_OTHER_LABELS = Eligibility("NodeSelector", "does not match the template's nodeSelector")
+UNDECIDED = Eligibility(Reason.INVALID_SPEC, "the spec does not say where to run", keeps=True)
+_OTHER_NAME = Eligibility(Reason.NODE_NAME, "the template names another node")
+_OTHER_LABELS = Eligibility(Reason.NODE_SELECTOR, "does not match the template's nodeSelector")
 _OTHER_AFFINITY = Eligibility(
-    "NodeAffinity", "does not match the template's required node affinity"
+    Reason.NODE_AFFINITY, "does not match the template's required node affinity"
 )
-_NOT_READY = Eligibility("NotReady", "is not Ready", keeps=True)
+_NOT_READY = Eligibility(Reason.NOT_READY, "is not Ready", keeps=True)
 
 
 Placement = Callable[[NodeFacts], Eligibility]
 
 
 def placement(spec: Spec) -> Placement:
-    """The function that judges a node for this spec."""
+    """Returns the function that says whether a node is eligible under this spec."""
     try:
         pod = read_template(spec.job_template).spec.template.spec
         selector = Selector.from_spec(spec.node_selector)
@@ -59,7 +61,7 @@ def placement(spec: Spec) -> Placement:
     tolerations = (pod.tolerations or ()) + pod.added_tolerations
     needs_ready = bool(spec.maintenance or spec.stages)
 
-    def judge(node: NodeFacts) -> Eligibility:
+    def eligibility(node: NodeFacts) -> Eligibility:
         if not selector.matches(node.labels):
             return UNSELECTED
         if pod.node_name and pod.node_name != node.name:
@@ -70,15 +72,15 @@ def placement(spec: Spec) -> Placement:
             return _OTHER_AFFINITY
         if spec.maintenance and node.claim:  # Its present state is its maintenance, and will pass.
             own = tuple(each for each in node.taints if not each.key.startswith(_CONDITION_TAINTS))
-            return _judge_taints(own, tolerations)
-        verdict = _judge_taints(node.taints, tolerations) if node.taints else ELIGIBLE
-        return _NOT_READY if needs_ready and not (verdict.reason or node.ready) else verdict
+            return _by_taints(own, tolerations)
+        found = _by_taints(node.taints, tolerations) if node.taints else ELIGIBLE
+        return _NOT_READY if needs_ready and not (found.reason or node.ready) else found
 
-    return judge
+    return eligibility
 
 
 def _usable(terms: Iterable[NodeTerm]) -> Iterator[tuple[NodeTerm, Selector]]:
-    """To the scheduler, a term that is empty or cannot be parsed matches no node."""
+    """Drops the terms that are empty or malformed. To the scheduler, those match no node."""
     for term in terms:
         if term.match_expressions or term.match_fields:
             expressions = msgspec.to_builtins(term.match_expressions)
@@ -95,13 +97,13 @@ def _matches(node: NodeFacts, term: NodeTerm, selector: Selector) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _judge_taints(taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...]) -> Eligibility:
+def _by_taints(taints: tuple[Taint, ...], tolerations: tuple[Toleration, ...]) -> Eligibility:
     for effect in ("NoExecute", "NoSchedule"):
         for taint in taints:
             if taint.effect == effect and not any(_tolerates(each, taint) for each in tolerations):
                 text = f"{taint.key}={taint.value}" if taint.value else taint.key
                 message = f"has the untolerated taint {text}:{effect}"
-                return Eligibility("Taint", message, keeps=effect == "NoSchedule")
+                return Eligibility(Reason.TAINT, message, keeps=effect == "NoSchedule")
     return ELIGIBLE
 
 
@@ -121,7 +123,7 @@ def _tolerates(toleration: Toleration, taint: Taint) -> bool:
 
 
 def _are_int64(*texts: str) -> bool:
-    """In the one spelling that Kubernetes accepts: no plus sign and no leading zero."""
+    """Checks for the one spelling that Kubernetes accepts: no plus sign and no leading zero."""
     return all(
         re.fullmatch("0|-?[1-9][0-9]{0,18}", text) and -(2**63) <= int(text) < 2**63
         for text in texts

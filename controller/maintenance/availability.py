@@ -1,0 +1,26 @@
+"""Whether a node serves its cluster, and whether another may be taken out beside it."""
+
+from api.steps import Step
+from controller.cache.facts import NodeFacts
+from controller.nodes.state import Availability
+from controller.nodes.view import NodeView
+from controller.store.records import FINISHED
+
+
+def availability_of(node: NodeView, facts: NodeFacts) -> Availability:
+    record, settings = node.record, node.policy.spec.maintenance
+    matches, is_down = node.eligibility.matches, not (facts.ready or node.in_step)
+    # No node begins while another owner has a claim under the lock, and the lock says so better.
+    holds_lock = facts.claim and not node.claim and settings and facts.claim.lock == settings.lock
+    is_out = (is_down or facts.unschedulable or node.in_step) and not holds_lock
+    has_run = record.step and not (record.not_needed or record.step.is_before(Step.RUN))
+    had_turn = bool(has_run) and record.phase in FINISHED and record.run >= node.policy.base
+    return Availability(
+        matches, matches and is_out, is_down and had_turn, is_down and facts.is_control_plane
+    )
+
+
+def awaits_control_plane(node: NodeView) -> bool:
+    """Says whether taking this node out could cost the control plane its quorum."""
+    is_member = node.facts and node.facts.is_control_plane
+    return bool(node.policy.control_plane_down and is_member and not node.claim)

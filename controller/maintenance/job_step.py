@@ -1,0 +1,72 @@
+"""The steps that run a Job."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from api.reasons import Reason
+from api.spec import Command, Maintenance
+from controller.cache.facts import NodeFacts
+from controller.maintenance.step import MaintenanceStep
+from controller.nodes import causes
+from controller.nodes.causes import Cause
+from controller.nodes.machine import fail
+from controller.nodes.view import POD_GRACE, NodeView
+from controller.store.records import NodePhase, NodeRecord
+
+
+class CommandStep(MaintenanceStep):
+    """Runs a command once in the template's first container, and fails the node if that fails.
+
+    `field` returns the step's field of `spec.maintenance`. The step is left out if that is unset.
+    """
+
+    def __init__(self, field: Callable[[Maintenance], Command | None]) -> None:
+        self._field = field
+
+    def is_enabled(self, settings: Maintenance) -> bool:
+        return self._field(settings) is not None
+
+    def has_job(self, settings: Maintenance) -> bool:
+        return True
+
+    def adapt_job(self, job: dict[str, Any], node: NodeFacts, settings: Maintenance) -> None:
+        run_instead(job, (self._field(settings) or Command()).command)
+
+    def result(self, node: NodeView) -> NodeRecord | None:
+        if not (failure := failure_of(node)):
+            return fail_if_vanished(node)
+        if failure.reason in (Reason.RESULT_UNKNOWN, *causes.DISRUPTIONS):
+            return fail(node, failure.reason)  # This is no answer from the command.
+        return fail(node, node.step.failure_reason, failure.exit_code)
+
+
+def failure_of(node: NodeView) -> Cause | None:
+    """Returns why the step's Job failed. Its exit code matters, so a late Pod event is awaited."""
+    failure, finished = node.failure, node.job and node.job.finished
+    is_vague = failure and failure.reason == Reason.BACKOFF_LIMIT_EXCEEDED
+    return None if is_vague and finished and not node.is_past(finished + POD_GRACE) else failure
+
+
+def fail_if_vanished(node: NodeView) -> NodeRecord | None:
+    """Fails a node whose Job is gone. Unlike that of a plain run, it is never made again."""
+    if node.record.phase is NodePhase.RUNNING and node.has_vanished:
+        return fail(node, causes.why_no_result(node.job, node.observed))
+    return None
+
+
+def output_of(node: NodeView) -> str:
+    """Returns what the step's Job printed last, if it failed."""
+    pods = node.observed.pods_of(node.job) if node.job else []
+    return pods[-1].output.strip() if pods else ""
+
+
+def run_instead(job: dict[str, Any], command: Sequence[str]) -> None:
+    """Changes a Job in place, so that it makes one try of this command in its first container."""
+    spec, pod = job["spec"], job["spec"]["template"]["spec"]
+    dropped = "args", "restartPolicy", "restartPolicyRules"
+    first = {key: value for key, value in pod["containers"][0].items() if key not in dropped}
+    pod.pop("initContainers", None)
+    pod |= {"containers": [first | {"command": list(command)}], "restartPolicy": "Never"}
+    kept = {key: spec[key] for key in ("template", "activeDeadlineSeconds") if key in spec}
+    once = {"completions": 1, "parallelism": 1, "backoffLimit": 0}
+    job["spec"] = kept | once | {"podReplacementPolicy": "Failed"}
