@@ -1,5 +1,6 @@
 """The spec. Its defaults are applied in memory, and its docstrings are the CRD's descriptions."""
 
+from functools import cached_property
 from typing import Annotated, Any
 
 from api.fields import (
@@ -188,7 +189,7 @@ class Gang(Struct, frozen=True):
         return self.pod_group.scheduler if self.pod_group else ""
 
 
-class Spec(Struct, frozen=True):
+class Spec(Struct, frozen=True, dict=True):
     job_template: Annotated[
         JobTemplate, doc("The Job to run on each node. A change to its spec runs every node again.")
     ] = {}
@@ -307,12 +308,12 @@ class Spec(Struct, frozen=True):
     def writes_nodes(self) -> bool:
         return bool(self.maintenance or self.on_success)
 
-    @property
+    @cached_property
     def template_hash(self) -> str:
         """Of all that the dry run judges. A gang adds to its Pods."""
         return fingerprint([self.job_template, "gang"] if self.gang else self.job_template)
 
-    @property
+    @cached_property
     def revision(self) -> str:
         """Taken before any default, so a new default in the controller reruns nothing."""
         return fingerprint(self.job_template.get("spec"))

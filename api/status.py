@@ -1,6 +1,6 @@
 """The status. Docstrings here are the CRD's descriptions."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated
 
@@ -176,3 +176,17 @@ class Status(Struct, frozen=True):
         """The condition of this type, if it is true."""
         true = (each for each in self.conditions or () if each.status == "True")
         return next((each for each in true if each.type == kind), None)
+
+
+def duration(seconds: float) -> str:
+    """Writes a duration as Go does: `45s`, `3m0s`, `1h2m3s`."""
+    minutes, rest = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes}m{rest}s"
+    return f"{minutes}m{rest}s" if minutes else f"{rest}s"
+
+
+def timestamp(moment: float | None) -> datetime | None:
+    """Turns seconds since 1970 into a time of the status, which has whole seconds."""
+    return datetime.fromtimestamp(int(moment), UTC) if moment else None

@@ -7,15 +7,16 @@ from datetime import timedelta
 
 from api import labels
 from api.fields import DNS_LABEL
-from controller.actions.gang_control import GangControl
-from controller.actions.job_control import JobControl
-from controller.actions.node_control import NodeControl
-from controller.actions.report_control import ReportControl
-from controller.actions.status_writer import StatusWriter
 from controller.cache.cluster import Cluster
 from controller.cache.informers import Informers
+from controller.effects.job_control import JobControl
+from controller.effects.status_writer import StatusWriter
+from controller.gang.effects.control import GangControl
+from controller.handler.context import Context
+from controller.maintenance.effects.control import NodeControl
 from controller.metrics import MaintenanceMetrics, RunMetrics
-from controller.sync import Context, Handler
+from controller.reports.effects.control import ReportControl
+from controller.sync import Handler
 from kubeclient import Object, Selector
 from kuberuntime import Manager
 from workqueue import ExponentialLimiter

@@ -7,6 +7,7 @@
 - A class of your own can stand for a kind. Writing it keeps the fields that it does not declare.
 """
 
+from kubeclient._access import can_i
 from kubeclient._cancel import Cancellation
 from kubeclient._client import Client
 from kubeclient._crd import Column, Scale, crd_for, custom_resource
@@ -74,6 +75,7 @@ __all__ = [
     "UnknownKind",
     "Watch",
     "WatchEvent",
+    "can_i",
     "crd_for",
     "custom_resource",
     "field_equals",

@@ -14,6 +14,7 @@ from kubeclient import (
     Object,
     Selector,
     SelectorError,
+    can_i,
 )
 
 #: The server refuses evictions under a budget that lists more Pods than this as disrupted.
@@ -80,14 +81,10 @@ class EvictionForecast:
     def _may_evict(self, namespace: str) -> bool:
         """Asks first, because a 403 to the eviction could also be a webhook's refusal."""
         if namespace not in self._may_evict_in:
-            reviews = self._client.resource(
-                "authorization.k8s.io/v1", "SelfSubjectAccessReview", cancel=self._cancel
-            )
-            right = {"verb": "create", "resource": "pods", "subresource": "eviction"}
-            spec = {"resourceAttributes": right | {"namespace": namespace}}
             try:
-                review = reviews.create({"metadata": {}, "spec": spec}, cancel=self._cancel)
-                self._may_evict_in[namespace] = review["status"]["allowed"]
+                self._may_evict_in[namespace] = can_i(
+                    self._client, "create", "pods/eviction", namespace, cancel=self._cancel
+                )
             except ApiError:  # A read-only proxy refuses even the question.
                 self._may_evict_in[namespace] = False
         return self._may_evict_in[namespace]

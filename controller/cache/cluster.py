@@ -43,15 +43,15 @@ class Children:
         self.pods: dict[str, tuple[PodFacts, ...]] = {}
         #: The nodes that need a live read. A new token outdates a read that is under way.
         self.unconfirmed: dict[str, object] = {}
-        #: How often in a row the server has refused a node's Job.
-        self.refusals: dict[str, int] = {}
+        #: How often in a row the server has rejected a node's Job.
+        self.rejections: dict[str, int] = {}
         #: By UID, the Pods whose Events must be read, and when each was found to be such.
         self.unchecked: dict[str, tuple[PodFacts, float]] = {}
         #: By node, the run and the attempt of a Job that only its Events tell of.
         self.traces: dict[str, tuple[int, int]] = {}
         #: What no watch shows: the Pods that a drain waits for, and those that block a node.
         self.drains: dict[str, DrainProgress] = {}
-        self.blockers: dict[str, str] = {}
+        self.blocking_pods: dict[str, str] = {}
         #: Whether any change to a Node may matter, and not only one to its eligibility.
         self.follows_nodes = False
         #: What the owner makes of a node. None while this process does not sync the owner.
@@ -83,7 +83,7 @@ class Children:
             foreign = {job.uid for job in jobs if job.owner_uid and job.owner_key != self.owner.key}
             pods = tuple(pod for pod in pods if pod.job_uid not in foreign)
             jobs = tuple(filter(self._is_ours, jobs))
-        drain, blocked_by = self.drains.get(name), self.blockers.get(name, "")
+        drain, blocked_by = self.drains.get(name), self.blocking_pods.get(name, "")
         node, traced = self._nodes.get(name), self.traces.get(name)
         return Observed(node, jobs, pods, needs_live_read, drain, blocked_by, traced)
 
@@ -97,9 +97,9 @@ class Children:
             self.unconfirmed[name] = object()
             self.changed.add(name)
 
-    def note_refusal(self, name: str) -> None:
+    def note_rejection(self, name: str) -> None:
         with self._lock:
-            self.refusals[name] = self.refusals.get(name, 0) + 1
+            self.rejections[name] = self.rejections.get(name, 0) + 1
             self.changed.add(name)
 
     def note_trace(self, name: str, run: int, attempt: int) -> None:
@@ -127,11 +127,11 @@ class Children:
             self.drains[name] = progress
             self.changed.add(name)
 
-    def note_blockers(self, blockers: dict[str, str]) -> bool:
+    def note_blocking_pods(self, blocking_pods: dict[str, str]) -> bool:
         """Returns whether they have changed."""
-        changed = {name for name, _ in blockers.items() ^ self.blockers.items()}
+        changed = {name for name, _ in blocking_pods.items() ^ self.blocking_pods.items()}
         with self._lock:
-            self.blockers = blockers
+            self.blocking_pods = blocking_pods
             self.changed |= changed
         return bool(changed)
 
@@ -185,20 +185,20 @@ class Cluster:
         return [node for node in nodes if node and node.claim]
 
     def on_node(self, old: NodeFacts | None, new: NodeFacts | None) -> None:
-        """A change of labels or taints wakes only the owners whose verdict it changes."""
+        """Wakes the owners that follow every Node, and those whose choice of nodes changes."""
         if old == new or not (node := new or old):
             return
         claimants = {each.claim.owner for each in (old, new) if each and each.claim}
         with self._lock:
             for children in self._children.values():
-                if (judge := children.placement) is None:
+                if (placement := children.placement) is None:
                     continue
                 follows = children.follows_nodes or children.owner.key in claimants
-                verdicts = [
-                    each and (judge(each), each.unreachable_since, each.is_in_maintenance)
+                views = [
+                    each and (placement(each), each.unreachable_since, each.is_in_maintenance)
                     for each in (old, new)
                 ]
-                if follows or verdicts[0] != verdicts[1]:
+                if follows or views[0] != views[1]:
                     self._mark(children, node.name)
         for key in claimants:  # One that is gone has its claims ended.
             self._enqueue(key)
@@ -280,7 +280,7 @@ class Cluster:
     def _put_job(self, children: Children, job: JobFacts) -> None:
         old = _put(children.jobs, job)
         if old is None:  # What is left of the attempts before it is of no more use.
-            children.refusals.pop(job.node, None)
+            children.rejections.pop(job.node, None)
             children.traces.pop(job.node, None)
             order = job.run, job.attempt
             _keep(children.jobs, job.node, lambda j: not j.gone or (j.run, j.attempt) >= order)

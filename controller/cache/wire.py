@@ -139,3 +139,14 @@ class PodLimits(_Wire):
             or (each.resources and "ephemeral-storage" in each.resources.limits)
             for each in spec.containers + spec.init_containers
         ) or any("sizeLimit" in volume.empty_dir for volume in spec.volumes)
+
+
+class _InvolvedObject(_Wire):
+    uid: str = ""
+    field_path: str = ""
+
+
+class AnyEvent(_Wire):
+    involved_object: _InvolvedObject
+    message: str = ""
+    last_timestamp: datetime | None = None

@@ -1,13 +1,18 @@
 """The steps that run a Job."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from api.labels import STEP_ANNOTATION, UNRECORDED_ANNOTATION, job_name
 from api.reasons import Reason
 from api.spec import Command, Maintenance
+from api.steps import Step
+from api.types import DaemonSetJob
 from controller.cache.facts import NodeFacts
-from controller.maintenance.step import MaintenanceStep
+from controller.maintenance.step import MaintenanceStep, definition_of
 from controller.nodes import causes
+from controller.nodes.actions import Start
 from controller.nodes.causes import Cause
 from controller.nodes.machine import fail
 from controller.nodes.view import POD_GRACE, NodeView
@@ -38,6 +43,20 @@ class CommandStep(MaintenanceStep):
         if failure.reason in (Reason.RESULT_UNKNOWN, *causes.DISRUPTIONS):
             return fail(node, failure.reason)  # This is no answer from the command.
         return fail(node, node.step.failure_reason, failure.exit_code)
+
+
+def step_job(job: dict[str, Any], owner: DaemonSetJob, start: Start) -> dict[str, Any]:
+    """Returns a node's Job as a step's. That is suspended, and ignores labels and taints."""
+    job, node, step = copy.deepcopy(job), start.node, start.step or Step.RUN
+    pod = job["spec"]["template"]["spec"]
+    pod.pop("nodeSelector", None)
+    pod["tolerations"] = [{"operator": "Exists"}]
+    definition_of(step).adapt_job(job, node, owner.spec.maintenance or Maintenance())
+    place = node.name, node.uid, start.run, start.attempt
+    job["metadata"]["name"] = job_name(owner.name, owner.uid, *place, step)
+    job["metadata"]["annotations"] |= {STEP_ANNOTATION: step.value, UNRECORDED_ANNOTATION: "true"}
+    job["spec"]["suspend"] = True
+    return job
 
 
 def failure_of(node: NodeView) -> Cause | None:

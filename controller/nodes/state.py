@@ -51,6 +51,8 @@ _ALL_NODES = Group()
 
 class NodeState(msgspec.Struct, frozen=True, gc=False):
     record: NodeRecord
+    #: Empty if no Node has the name.
+    node_id: str
     #: Which count of the status the node is in. None if it is no part of the run.
     status: NodeStatus | None = None
     reason: str = ""
@@ -107,6 +109,7 @@ def state_of(node: NodeView, step: StepDefinition, more_timers: Sequence[float] 
     group, holds_stage = _place(node, status)
     return NodeState(
         record,
+        node.facts.id if node.facts else "",
         status,
         cause.reason,
         cause.message,

@@ -224,9 +224,9 @@ def test_node_whose_kubelet_refuses_the_pod_goes_last_in_the_next_run():
 
 
 def test_node_that_admission_refuses_holds_up_no_other(monkeypatch):
-    def refusal_of(control, job):
+    def why_rejected(control, job):
         return "denied" if job["metadata"]["annotations"]["workflow.k8s.io/node"] == "a" else ""
 
-    monkeypatch.setattr(NodeControl, "refusal_of", refusal_of)
+    monkeypatch.setattr(NodeControl, "why_rejected", why_rejected)
     sim = patching().together(60)
     assert (cordons(sim), sim.status.waiting.message) == (["b", "c"], "a cannot begin. denied")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.planner.plan import MOST_ADOPTIONS
+from controller.decide import MOST_ADOPTIONS
 from tests.support.simulation import Simulation, template
 
 SIX = list("abcdef")

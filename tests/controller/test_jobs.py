@@ -5,23 +5,28 @@ import copy
 import pytest
 
 from api.claim import Claim
+from api.status import timestamp
 from api.steps import Step
-from controller.actions.job_builder import JobBuilder
 from controller.cache.facts import NodeFacts, Trigger
 from controller.cache.transforms import job_facts
+from controller.effects.job_builder import JobBuilder
+from controller.maintenance import job_step
+from controller.nodes.actions import Start
 from controller.store.records import node_id
+from controller.store.run import Run
 from kubeclient import Object
 from tests.support.simulation import make_owner, template
 
 NODE = NodeFacts("node-1.example.com", "node-uid", "id")
 TRIGGER = Trigger(base=1, run_id="first", rerun_id="again", tick=1767225600)
+RUN = Run(base=1, run_id="first", rerun_id="again", last_tick=timestamp(TRIGGER.tick))
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PIN = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [NODE.name]}]}
 
 
 def build(job_template=None, **spec):
     owner = make_owner(jobTemplate=job_template or template(), **spec)
-    return JobBuilder(owner, TRIGGER).build(NODE, run=2, attempt=3)
+    return JobBuilder(owner, RUN).build(NODE, run=2, attempt=3)
 
 
 def pod_spec(job):
@@ -116,7 +121,7 @@ def test_pin_replaces_the_required_terms_alone_and_the_dry_run_sees_the_original
     own = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "Exists"}]}]}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}
     affinity = {"nodeAffinity": {REQUIRED: own, **preferred}, "podAntiAffinity": {}}
-    builder = JobBuilder(make_owner(jobTemplate=template(affinity=affinity)), TRIGGER)
+    builder = JobBuilder(make_owner(jobTemplate=template(affinity=affinity)), RUN)
     assert pod_spec(builder.build(NODE, 1, 1))["affinity"] == {
         "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [PIN]}, **preferred},
         "podAntiAffinity": {},
@@ -142,7 +147,7 @@ def test_a_daemonsets_tolerations_follow_the_templates_and_have_no_time_limit():
 
 def test_building_changes_neither_the_spec_nor_an_earlier_job():
     owner = make_owner()
-    builder = JobBuilder(owner, TRIGGER)
+    builder = JobBuilder(owner, RUN)
     first = builder.build(NODE, 1, 1)
     before = copy.deepcopy(first)
     builder.build(NodeFacts("other", "other-uid", "id"), 1, 1)
@@ -153,7 +158,9 @@ def step_job(step, settings, **container):
     job_template = template(containers=[{"name": "main", "image": "v1", **container}])
     owner = make_owner(jobTemplate=job_template, maxParallel=1, maintenance=settings)
     node = NodeFacts("node", "uid", "id", boot_id="now", claim=Claim("default/task", boot_id="old"))
-    return JobBuilder(owner, TRIGGER).build_step(node, 1, 1, step)
+    return job_step.step_job(
+        JobBuilder(owner, RUN).build(node, 1, 1), owner, Start(node, 1, 1, step)
+    )
 
 
 @pytest.mark.parametrize(("policy", "limit"), [("Never", 0), ("OnFailure", None)])

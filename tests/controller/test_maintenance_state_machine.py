@@ -68,8 +68,8 @@ class Anything(RuleBasedStateMachine):
     @invariant()
     def the_controllers_react(self):
         for sim in self.sims:
-            if sim.react() and sim.exists and sim.handler and sim.handler.rollout:
-                assert_equals_a_rebuild(sim.handler.rollout)
+            if sim.react() and sim.exists and sim.handler and sim.handler.memory:
+                assert_equals_a_rebuild(sim.handler.memory[1])
             sim.audit.check()
 
     @rule(owner=owners, count=st.integers(1, 40), pick=st.integers(0, 3))

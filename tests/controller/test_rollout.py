@@ -5,9 +5,8 @@ from itertools import pairwise
 import pytest
 
 from controller.cache.facts import Taint
+from controller.decide import MOST_WRITES
 from controller.maintenance.node_state import next_state
-from controller.planner import rollout
-from controller.planner.plan import MOST_WRITES
 from tests.support.simulation import Simulation, template
 
 TEN = [f"n{index}" for index in range(10)]
@@ -65,7 +64,7 @@ def test_finished_job_costs_the_same_few_nodes_in_a_large_fleet(monkeypatch):
         judged.add(node.facts.name)
         return next_state(node)
 
-    monkeypatch.setattr(rollout, "next_state", spy)
+    monkeypatch.setattr(sim.handler.memory[1], "next_state", spy)
     assert sim.finish("n000").started == ["n000", "n001"]
     assert judged == {"n000", "n001"}
 

@@ -66,8 +66,8 @@ class Anything(RuleBasedStateMachine):
 
     @invariant()
     def the_controller_reacts_and_no_node_has_two_jobs(self):
-        if self.sim.react() and self.sim.handler and self.sim.handler.rollout:
-            assert_equals_a_rebuild(self.sim.handler.rollout)
+        if self.sim.react() and self.sim.handler and self.sim.handler.memory:
+            assert_equals_a_rebuild(self.sim.handler.memory[1])
         self.sim.audit.one_at_a_time()
 
     @rule(picks=st.lists(st.integers(0, 5), min_size=1, max_size=6))

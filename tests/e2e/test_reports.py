@@ -3,7 +3,7 @@
 from api.crd import definitions
 from api.report import LONGEST_MESSAGE, LONGEST_OUTPUT, NODES_PER_PIECE
 from api.types import read
-from controller.actions.report_control import ReportControl
+from controller.reports.effects.control import ReportControl
 from kuberuntime import Manager
 from kubesandbox import Sandbox, SimulatedNodes
 from tests.support.fleet import Fleet, job_template

@@ -8,8 +8,8 @@ from api.labels import approval
 from api.steps import Step
 from api.validation import scaled
 from controller import store
-from controller.maintenance.pinning import read_pinned
 from controller.nodes.eligibility import placement
+from controller.store.pinned import read_pinned
 from controller.store.records import FINISHED, NodeRecord
 from controller.store.records import NodePhase as Phase
 from kubeclient import Selector

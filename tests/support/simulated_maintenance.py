@@ -322,13 +322,13 @@ class NodeControl(Writer):
 
         return lambda name, since: self.request("evict", partial(evict_pods, name))
 
-    def blockers(self, owner, settings):
+    def blocking_pods(self, owner, settings):
         if not settings.blocked_by:
             return {}
         why = "has the Pod default/db, which matches blockedBy"
         return self.request("list pods", lambda: dict.fromkeys(self.sim.world.busy, why))
 
-    def refusal_of(self, job):
+    def why_rejected(self, job):
         return self.sim.world.pod_refusal
 
     def missing_rights(self, owner, settings):

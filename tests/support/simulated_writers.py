@@ -4,8 +4,8 @@ import msgspec
 
 from api.labels import SEEN_ANNOTATION
 from api.types import read
-from controller.actions.job_control import Killing
 from controller.cache.transforms import job_facts
+from controller.effects.job_control import Killing
 from kubeclient import AlreadyExists, Conflict, Forbidden, NotFound, Object, TransportError
 
 #: What can go wrong with one request. A "lost" one takes effect, and its answer never comes.
@@ -34,10 +34,10 @@ class Writer:
 
 
 class JobControl(Writer):
-    def dry_run(self, owner):
+    def dry_run(self, job):
         if self.sim.dry_run_refusal:
             raise Forbidden(self.sim.dry_run_refusal, code=403)
-        return "spec.jobTemplate: unknown field" * ("misspelt" in str(owner.spec.job_template))
+        return "spec.jobTemplate: unknown field" * ("misspelt" in str(job))
 
     def create(self, owner, body):
         sim = self.sim

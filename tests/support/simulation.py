@@ -17,7 +17,8 @@ from api.rerun import RerunRequest
 from api.spec import Spec
 from api.types import DaemonSetJob, read
 from controller.cache import cluster
-from controller.sync import Context, Handler
+from controller.handler.context import Context
+from controller.sync import Handler
 from kubeclient import KubeError, Object
 from tests.support.runs_once import RunsOnce
 from tests.support.simulated_cluster import EPOCH, Cluster, Store
@@ -136,7 +137,7 @@ class Simulation(Cluster):
         return [event.message for event in self.emitted if event.reason == reason]
 
     def state(self, name):
-        return self.handler.rollout.nodes[name].state
+        return self.handler.memory[1].by_name[name].state
 
     def job_on(self, node):
         (job,) = (job for job in self.jobs.values() if job.node == node)

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 from api.rerun import open_request
 from controller import store
 from controller.nodes.eligibility import ELIGIBLE, placement
-from controller.planner.rollout import Rollout
+from controller.nodes.table import NodeTable
 from controller.store.records import NodePhase as Phase
 
 
@@ -226,12 +227,13 @@ class Audit:
         return 0 < timeout <= sim.now - min(since) and (leaving or bool(record and record.stuck))
 
 
-def assert_equals_a_rebuild(rollout):
-    """Judges every node from the same records and caches, as a restart would."""
-    children = rollout.children
-    if children.changed:
+def assert_equals_a_rebuild(nodes):
+    """Evaluates every node from the same records and caches, as a restart would."""
+    if nodes.children.changed:
         return  # The pass's own writes have marked nodes, and queued the next pass.
-    rebuilt = Rollout(children, children.placement, rollout.run, dict(rollout.records))
-    rebuilt.observe(rollout.inputs, rollout.time)
-    assert (rebuilt.run, rebuilt.records) == (rollout.run, rollout.records)
-    assert (rebuilt.summary, rebuilt.deleted.keys()) == (rollout.summary, rollout.deleted.keys())
+    rebuilt = NodeTable(nodes.children, nodes.placement, dict(nodes.records), nodes.next_state)
+    transitions = rebuilt.catch_up(nodes.policy, nodes._now, nodes._read_at)
+    assert [each for each in transitions if each.state.record != each.before] == []
+    assert rebuilt.records == nodes.records
+    assert rebuilt.totals.deleted.keys() == nodes.totals.deleted.keys()
+    assert replace(rebuilt.totals, deleted={}) == replace(nodes.totals, deleted={})

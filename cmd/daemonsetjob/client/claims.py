@@ -8,8 +8,7 @@ from api import labels
 from api.claim import claim_patch, read_claim
 from api.reasons import Reason
 from api.steps import Step
-from controller.cache.facts import NodeFacts
-from controller.cache.transforms import node_facts, pod_facts
+from controller.explain import NodeFacts, node_facts, pod_facts
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find_node
 from kubeclient import Client, NotFound, Object, UnknownKind
 from kuberuntime import EventRecorder, retry_on_conflict

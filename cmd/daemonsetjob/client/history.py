@@ -11,8 +11,7 @@ from api.labels import OWNER_UID_LABEL, RUN_LABEL
 from api.report import REPORT_KIND, DaemonSetJobReport, NodeReport
 from api.status import NodeStatus, Status
 from api.types import DaemonSetJob
-from controller import store
-from controller.store.records import NodePhase
+from controller.explain import NodePhase, decode
 from daemonsetjob.client.lookup import CommandError, find_node
 from kubeclient import Client, Forbidden, KubeError, NotFound, UnknownKind
 
@@ -86,7 +85,7 @@ def present_results(client: Client, owner: DaemonSetJob) -> dict[str, NodeReport
     status = owner.status
     if status.record is None:
         return {}
-    records = store.decode(status.record)
+    records = decode(status.record)
     named = {each.id for each in status.failed_nodes or ()}
     phases: dict[str, NodePhase] = {
         NodeStatus.SUCCEEDED: NodePhase.SUCCEEDED,

@@ -18,10 +18,7 @@ from api.report import NodeReport
 from api.status import NodeStatus
 from api.steps import Step
 from api.types import read
-from controller import store
-from controller.cache.facts import JobFacts, PodFacts
-from controller.cache.transforms import job_facts, pod_facts
-from controller.store.records import NodeRecord
+from controller.explain import JobFacts, NodeRecord, PodFacts, decode, job_facts, pod_facts
 from daemonsetjob.client.history import present_results
 from daemonsetjob.client.lookup import CommandError, find_node
 from daemonsetjob.client.progress import Awaited
@@ -219,7 +216,7 @@ class LogReader:
     @cached_property
     def _records(self) -> dict[str, NodeRecord]:
         record = read(self._obj).status.record
-        return store.decode(record) if record else {}
+        return decode(record) if record else {}
 
     def _check_choice(self, pods: list[_Pod]) -> None:
         wanted, with_pod = self._wanted, {pod.facts.node for pod in pods}

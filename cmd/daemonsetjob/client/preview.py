@@ -11,24 +11,23 @@ from msgspec.structs import replace
 from api.defaults import with_defaults
 from api.reasons import Reason
 from api.rerun import open_request
-from api.status import NodeStatus, Status
+from api.status import NodeStatus
 from api.steps import Step
 from api.types import DaemonSetJob, read
 from api.validation import scaled, validate
 from api.windows import next_opening
-from controller.actions.dry_run import check_template
-from controller.actions.node_control import blocking_pods, is_script, new_drainer
-from controller.cache.cluster import Cluster
-from controller.cache.facts import NodeFacts
-from controller.cache.transforms import node_facts
-from controller.maintenance.step import steps_of
-from controller.nodes.eligibility import placement
-from controller.planner.load import load
-from controller.planner.rollout import Rollout
-from controller.planner.run import Inputs
-from controller.planner.stages import assign_stages
-from controller.planner.triggers import begin_run
-from controller.store.records import FINISHED
+from controller.explain import (
+    FINISHED,
+    Explanation,
+    NodeFacts,
+    blocking_pods,
+    is_script,
+    new_drainer,
+    next_run,
+    node_facts,
+    steps_of,
+    template_problems,
+)
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs
 from kubeclient import (
     AlreadyExists,
@@ -108,16 +107,16 @@ def preview(
     warnings: list[str] = []
     stored = _dry_run(client, {**body, "metadata": body["metadata"] | identity}, warnings)
     try:
-        if problem := check_template(client.resource("batch/v1", "Job"), owner):
+        if problem := template_problems(client, owner):
             raise CommandError(problem)
     except ApiError as error:
         warnings.append(f"the server did not accept a dry run of the Job: {error}")
 
-    rollout = _next_run(_as_edit_of(owner, stored) if stored else owner, nodes, now)
-    to_drain = {name for name, node in nodes.items() if _would_be_drained(rollout, node)}
-    obstacles = _obstacles(client, owner, to_drain, warnings)
-    rows = [_placement(rollout, node, obstacles.get(node.name)) for node in nodes.values()]
-    groups = {name: judged.state.group for name, judged in rollout.nodes.items()}
+    explained = next_run(_as_edit_of(owner, stored) if stored else owner, nodes, now)
+    to_drain = {name for name, node in nodes.items() if _would_be_drained(explained, node)}
+    hold_ups = _hold_ups(client, owner, to_drain, warnings)
+    rows = [_placement(explained, node, hold_ups.get(node.name)) for node in nodes.values()]
+    groups = {name: entry.state.group for name, entry in explained.nodes.items()}
     rows.sort(key=lambda row: (_ORDER.index(row.action), groups.get(row.node, ())))
     if owner.spec.gang:  # Its members come first, in the order of their names.
         rows = [replace(r, rank=n) if r.action == RUN else r for n, r in enumerate(rows)]
@@ -141,7 +140,7 @@ def preview(
 
 
 def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> DaemonSetJob | None:
-    """Has the CRD's schema judge it. Returns the object that it would update."""
+    """Has the server check it against the CRD. Returns the object that it would update."""
     metadata = body["metadata"]
     fresh = {key: value for key, value in metadata.items() if key != "resourceVersion"}
     try:
@@ -166,28 +165,15 @@ def _as_edit_of(owner: DaemonSetJob, stored: DaemonSetJob) -> DaemonSetJob:
     return replace(owner, uid=stored.uid, annotations=annotations, status=stored.status)
 
 
-def _next_run(owner: DaemonSetJob, nodes: dict[str, NodeFacts], now: datetime) -> Rollout:
-    """Once the manifest's triggers have acted. A tick would run every node afresh."""
-    spec = replace(owner.spec, suspend=False, abort=False, schedule="")
-    owner = replace(owner, spec=spec, status=Status() if owner.spec.schedule else owner.status)
-    judge = placement(spec)
-    rollout = load(Cluster(nodes).track(owner, judge), judge, Inputs(caught_up=False), now)
-    begin_run(rollout)
-    if rollout.run.held:  # It would wait for the nodes in maintenance, and then run them all.
-        return _next_run(replace(owner, status=Status()), nodes, now)
-    assign_stages(rollout)
-    return rollout
-
-
-def _would_be_drained(rollout: Rollout, node: NodeFacts) -> bool:
-    row = _placement(rollout, node, None)
+def _would_be_drained(explained: Explanation, node: NodeFacts) -> bool:
+    row = _placement(explained, node, None)
     if row.reason == "Claimed" and node.claim:
         is_resumed = bool(node.claim.reason) and node.claim.step in (Step.RUN, Step.REBOOT)
         return is_resumed or node.claim.step in (Step.CORDON, Step.DRAIN)
     return row.action == RUN
 
 
-def _obstacles(
+def _hold_ups(
     client: Client, owner: DaemonSetJob, to_drain: set[str], warnings: list[str]
 ) -> dict[str, tuple[str, str]]:
     """By node, the reason and the message of what would hold its maintenance up today."""
@@ -216,30 +202,32 @@ def _obstacles(
     return found
 
 
-def _placement(rollout: Rollout, node: NodeFacts, obstacle: tuple[str, str] | None) -> Placement:
-    judged, stages = rollout.nodes.get(node.name), rollout.spec.stages
-    found = rollout.placement(node)
-    if judged is None or not (found.selected or judged.state.is_claimed):
+def _placement(
+    explained: Explanation, node: NodeFacts, hold_up: tuple[str, str] | None
+) -> Placement:
+    entry, stages = explained.nodes.get(node.name), explained.owner.spec.stages
+    found = explained.placement(node)
+    if entry is None or not (found.selected or entry.state.is_claimed):
         return Placement(node.name, UNSELECTED, found.reason, found.message)
-    state, number = judged.state, judged.state.record.stage
+    state, number = entry.state, entry.state.record.stage
     stage = stages[number - 1].name if 0 < number <= len(stages) else ""
     row = partial(Placement, node.name, stage=stage, domain=state.group.domain)
     if state.record.phase in FINISHED:
         return row(DONE, state.status or "", "has already run this template")
-    if state.excluded and rollout.run.status_lost:
+    if state.excluded and explained.run.status_lost:
         return row(SKIP, Reason.STATUS_LOST, "may have run already, so it waits for a rerun")
-    if state.excluded and rollout.run.gang:
+    if state.excluded and explained.run.gang:
         return row(SKIP, "CameLate", "waits for the gang's next run")
     if state.status == NodeStatus.SKIPPED or (found.reason and not state.is_claimed):
         return row(SKIP, state.reason, state.message)
     if (
-        obstacle and obstacle[0] == Reason.DRAIN_BLOCKED
+        hold_up and hold_up[0] == Reason.DRAIN_BLOCKED
     ):  # It fails the node, and the rest only delay it.
-        return row(RUN, *obstacle)
+        return row(RUN, *hold_up)
     if state.is_claimed and node.claim:
         return row(RUN, "Claimed", f"is out of service in the step {node.claim.step}")
     if state.passed_over:
         return row(RUN, state.reason, state.message)
     if node.unreachable_since is not None:
         return row(RUN, "NodeUnreachable", "the node has stopped reporting")
-    return row(RUN, *obstacle) if obstacle else row(RUN)
+    return row(RUN, *hold_up) if hold_up else row(RUN)

@@ -1,4 +1,4 @@
-"""A row for each node of a DaemonSetJob, judged by the controller's own code."""
+"""A row for each node of a DaemonSetJob, as the controller's own code sees it."""
 
 import time
 from collections import Counter
@@ -10,18 +10,18 @@ import msgspec
 from msgspec.structs import replace
 
 from api.reasons import Reason
-from api.status import NodeStatus
+from api.status import NodeStatus, timestamp
 from api.types import DaemonSetJob
-from controller.cache.cluster import Cluster
-from controller.cache.facts import JobFacts
-from controller.cache.informers import Informers
-from controller.nodes.causes import describe_failure
-from controller.nodes.eligibility import placement
-from controller.planner.load import load
-from controller.planner.rollout import Judged, Rollout
-from controller.planner.run import Inputs
-from controller.planner.status import timestamp
-from controller.store.records import NodePhase
+from controller.explain import (
+    Cluster,
+    Entry,
+    Explanation,
+    Informers,
+    JobFacts,
+    NodePhase,
+    describe_failure,
+    present_run,
+)
 from daemonsetjob.client.progress import REFUSED, Progress, progress
 from informers import InformerFactory, NotSynced
 from kubeclient import Client
@@ -95,13 +95,10 @@ class Observer:
         """The caches can be ahead of the status, so the counts are taken from the rows."""
         seen = progress(owner)
         invalid = seen.message if seen.reason in REFUSED else ""
-        judge = placement(owner.spec)
-        # Not caught up: a Job that these caches lack may well exist.
-        inputs = Inputs(problems=invalid, caught_up=False)
-        rollout = load(self._cluster.track(owner, judge), judge, inputs, now)
-        nodes = rollout.nodes.items()
-        rows = [_row(rollout, name, judged) for name, judged in nodes if judged.state.status]
-        present = {judged.id for _, judged in nodes}
+        explained = present_run(owner, self._cluster, invalid, now)
+        nodes = explained.nodes.items()
+        rows = [_row(explained, name, entry) for name, entry in nodes if entry.state.status]
+        present = {entry.state.node_id for _, entry in nodes}
         rows += [
             NodeRow(
                 each.name,
@@ -109,12 +106,12 @@ class Observer:
                 reason=each.reason,
                 message=f"{each.message} (node is gone)",
             )
-            for each in rollout.failed_nodes.values()
+            for each in explained.run.failed_nodes.values()
             if each.id not in present
         ]
         counts = Counter(row.state for row in rows)
         counts[NodeStatus.FAILED] = (
-            rollout.failed
+            explained.failed
         )  # With the deleted nodes that have no name any more.
         counted = replace(
             seen,
@@ -159,16 +156,16 @@ def active_rows(seen: Progress) -> list[NodeRow]:
     ]
 
 
-def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
-    state, run, now = judged.state, rollout.run, rollout.now
+def _row(explained: Explanation, name: str, entry: Entry) -> NodeRow:
+    state, run, now = entry.state, explained.run, explained.now
     record, job = state.record, state.job
     row = NodeRow(name, state.status or "", record.attempts, None, state.reason, state.message)
-    if 0 < record.stage <= len(rollout.spec.stages):
-        row = replace(row, stage=rollout.spec.stages[record.stage - 1].name)
+    if 0 < record.stage <= len(explained.owner.spec.stages):
+        row = replace(row, stage=explained.owner.spec.stages[record.stage - 1].name)
     if record.step and state.status != NodeStatus.SUCCEEDED:
         row = replace(row, step=record.step.value)
     if record.in_step:
-        return _in_step(rollout, row, judged)
+        return _in_step(explained, row, entry)
     if state.status == NodeStatus.ACTIVE and job:
         row = replace(row, seconds=max(0, int(now - job.created)))
         if row.reason in _STARTING and now - job.created < _STARTING_SECONDS:
@@ -176,12 +173,12 @@ def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
     elif state.status in (NodeStatus.SUCCEEDED, NodeStatus.FAILED) and (
         record.attempts or record.step
     ):
-        row = _finished(row, judged)
+        row = _finished(row, entry)
     # The record keeps only a code for the reason. Without the Pod, the status knows more.
-    named = rollout.failed_nodes.get(judged.id)
-    if named and not (job and job.finished and judged.observed.pods_of(job)):
+    named = explained.run.failed_nodes.get(entry.state.node_id)
+    if named and not (job and job.finished and entry.observed.pods_of(job)):
         return replace(row, reason=named.reason, message=named.message)
-    jobs = judged.observed.jobs
+    jobs = entry.observed.jobs
     if state.status == NodeStatus.PENDING and any(_is_making_way(each, now) for each in jobs):
         if record.phase is NodePhase.RETRYING:
             return replace(row, reason="WaitingToRetry", message=describe_failure(record))
@@ -190,34 +187,36 @@ def _row(rollout: Rollout, name: str, judged: Judged) -> NodeRow:
         return replace(
             row, state=NodeStatus.SKIPPED, reason=CAME_LATE, message="the gang had begun"
         )
-    if state.status == NodeStatus.PENDING and run.ran_to_its_end and not _expects_more(rollout):
+    if state.status == NodeStatus.PENDING and run.ran_to_its_end and not _expects_more(explained):
         return replace(row, state=NodeStatus.SKIPPED, reason=CAME_LATE, message="the run had ended")
     if (
         state.status == NodeStatus.PENDING
         and run.outcome
         and not row.reason
-        and not _expects_more(rollout)
+        and not _expects_more(explained)
     ):
         return replace(row, reason="NeverStarted")
     return row
 
 
-def _finished(row: NodeRow, judged: Judged) -> NodeRow:
-    record, job, failed = judged.state.record, judged.state.job, row.state == NodeStatus.FAILED
+def _finished(row: NodeRow, entry: Entry) -> NodeRow:
+    record, job, failed = entry.state.record, entry.state.job, row.state == NodeStatus.FAILED
     exit_code = (record.exit_code or None) if failed else 0
     row = replace(row, seconds=record.seconds, exit_code=exit_code)
-    pods = judged.observed.pods_of(job) if job else []
+    pods = entry.observed.pods_of(job) if job else []
     if pod := next((each for each in reversed(pods) if each.finished), None):
         return replace(row, pod="" if pod.gone else pod.name, output=pod.output if failed else "")
     return row
 
 
-def _in_step(rollout: Rollout, row: NodeRow, judged: Judged) -> NodeRow:
+def _in_step(explained: Explanation, row: NodeRow, entry: Entry) -> NodeRow:
     """Only the controller knows which Pods a drain waits for."""
-    state, record = judged.state, judged.state.record
-    stored = (each for each in rollout.owner.status.active_nodes or () if each.id == judged.id)
+    state, record = entry.state, entry.state.record
+    stored = (
+        each for each in explained.owner.status.active_nodes or () if each.id == entry.state.node_id
+    )
     message = state.message or next((each.message for each in stored if each.step == row.step), "")
-    seconds = record.seconds + max(0, int(rollout.now) - record.since)
+    seconds = record.seconds + max(0, int(explained.now) - record.since)
     return replace(row, seconds=seconds, message=message, until=timestamp(state.until))
 
 
@@ -228,10 +227,10 @@ def _is_making_way(job: JobFacts, now: float) -> bool:
     )
 
 
-def _expects_more(rollout: Rollout) -> bool:
+def _expects_more(explained: Explanation) -> bool:
     """Whether a run that has ended is about to reopen, or to be followed by another."""
-    reopens = rollout.run.ran_to_its_end and rollout.spec.reopens
-    return not progress(rollout.owner).finished or reopens
+    reopens = explained.run.ran_to_its_end and explained.owner.spec.reopens
+    return not progress(explained.owner).finished or reopens
 
 
 def _urgency(row: NodeRow, seen: Progress) -> tuple[object, ...]:

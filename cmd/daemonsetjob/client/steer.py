@@ -10,8 +10,7 @@ from api.labels import approval
 from api.reasons import Reason
 from api.rerun import RerunRequest, open_request
 from api.types import DaemonSetJob, read
-from controller.cache.transforms import node_facts
-from controller.nodes.eligibility import placement
+from controller.explain import node_facts, placement
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find, find_node
 from daemonsetjob.client.progress import FAILED, progress
 from kubeclient import Client, Object
@@ -134,10 +133,12 @@ def _poll(
 
 
 def _require_eligible(client: Client, owner: DaemonSetJob, names: Sequence[str]) -> None:
-    judge = placement(owner.spec)
+    eligibility = placement(owner.spec)
     for name in names:
         node = node_facts(find_node(client, name))
-        if (found := judge(node)).reason and not (node.claim and node.claim.owner == owner.key):
+        if (found := eligibility(node)).reason and not (
+            node.claim and node.claim.owner == owner.key
+        ):
             raise CommandError(f"the node {name!r} cannot run {owner.name!r}: {found.message}")
 
 

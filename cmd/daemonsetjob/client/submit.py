@@ -6,7 +6,7 @@ from typing import Any
 import structlog
 
 from daemonsetjob.client.lookup import CommandError, find_node
-from kubeclient import ApiError, Client, Forbidden, Selector
+from kubeclient import ApiError, Client, Forbidden, Selector, can_i
 
 log = structlog.get_logger("controller")
 
@@ -55,18 +55,7 @@ def require(client: Client, rights: Iterable[tuple[str, str]], namespace: str) -
 
 
 def may(client: Client, verb: str, resource: str, namespace: str) -> bool:
-    """As `kubectl auth can-i`, with `resource` as in `jobs.batch` or `pods/log`."""
-    qualified, _, subresource = resource.partition("/")
-    plural, _, group = qualified.partition(".")
-    attributes = {
-        "verb": verb,
-        "group": group,
-        "resource": plural,
-        "subresource": subresource,
-        "namespace": "" if plural == "nodes" else namespace,
-    }
-    reviews = client.resource("authorization.k8s.io/v1", "SelfSubjectAccessReview")
-    return bool(reviews.create({"spec": {"resourceAttributes": attributes}})["status"]["allowed"])
+    return can_i(client, verb, resource, "" if resource == "nodes" else namespace)
 
 
 def _dry_run(client: Client, template: dict[str, Any], namespace: str) -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from api.report import NodeReport
-from controller.planner.status import duration
+from api.status import duration
 from daemonsetjob.client.history import OUTCOMES, Run
 from daemonsetjob.client.snapshot import NodeRow
 from daemonsetjob.render.output import Cell, line, table

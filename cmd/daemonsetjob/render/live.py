@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from api.status import duration
 from api.steps import Step
 from api.types import read
-from controller.planner.status import duration
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._signals import Interruption, interruptible
 from daemonsetjob.client.presence import Presence

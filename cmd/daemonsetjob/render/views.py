@@ -10,8 +10,7 @@ from typing import TypeVar
 from rich.text import Text
 
 from api.report import CUT_MARK
-from api.status import GangPhase, NodeStatus
-from controller.planner.status import duration
+from api.status import GangPhase, NodeStatus, duration
 from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
 from daemonsetjob.client.progress import Progress
 from daemonsetjob.client.snapshot import NodeRow

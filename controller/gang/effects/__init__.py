@@ -1,0 +1,1 @@
+"""The requests that a gang needs beside those about its Jobs."""

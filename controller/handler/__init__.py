@@ -1,0 +1,1 @@
+"""The parts of `sync.py` that come before and after `decide`."""

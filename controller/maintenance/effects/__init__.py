@@ -1,0 +1,1 @@
+"""The requests of maintenance: about Nodes, other people's Pods, and the lock."""

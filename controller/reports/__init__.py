@@ -1,0 +1,1 @@
+"""Keeps a DaemonSetJobReport of each run."""
