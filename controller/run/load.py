@@ -30,8 +30,8 @@ def load(children: Children, placement: Placement, process: int = 0) -> tuple[Ru
         run, records = _first_run(owner, children.newest_job()), {}
     if any(each.reason == Reason.CREATE_REFUSED for each in owner.status.conditions or ()):
         # These starts are known to have made no Job, so they are as good as this process's own.
-        starts = [key for key, each in records.items() if each.phase is NodePhase.STARTING]
-        records |= {key: replace(records[key], process=process) for key in starts}
+        starts = {k: r for k, r in records.items() if r.phase is NodePhase.STARTING and not r.step}
+        records |= {key: replace(record, process=process) for key, record in starts.items()}
     return replace(run, is_loaded=True), NodeTable(children, placement, records, next_state)
 
 
