@@ -23,7 +23,7 @@ _FIELD_MANAGER = "daemonsetjob"
 
 
 class Before(msgspec.Struct, frozen=True):
-    """What `Cordon` found on the Node."""
+    """Holds what `Cordon` found on the Node."""
 
     unschedulable: bool = False
     annotations: dict[str, str] = {}
@@ -49,11 +49,11 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def has_failed(self) -> bool:
-        """False while the steps go on, and if only the loss of the owner has stopped them."""
+        """Says whether the node failed. The loss of its owner is no failure."""
         return self.reason not in ("", Reason.OWNER_DELETED, Reason.INTERRUPTED)
 
     def says(self, other: "Claim") -> bool:
-        """Whether both are about the same step, whatever each has noted of the Node."""
+        """Says whether both are about the same step, whatever each has noted of the Node."""
         noted = {"boot_id": other.boot_id, "cordons": other.cordons, "before": other.before}
         return replace(self, settles_at=other.settles_at, **noted) == other
 
@@ -76,7 +76,7 @@ def found_on(annotations: Mapping[str, str], unschedulable: bool) -> Before:
 
 
 def claim_patch(node: Object, new: Claim | None) -> dict[str, Any]:
-    """The merge patch that gives a Node this claim, or none. It undoes only our own changes."""
+    """Returns the merge patch that gives a Node this claim, or none. It undoes only our changes."""
     old = read_claim(node.annotations)
     notes = {CLAIM_ANNOTATION: new and msgspec.json.encode(new).decode()}
     for key in _PROTECTIONS:
@@ -93,12 +93,12 @@ def claim_patch(node: Object, new: Claim | None) -> dict[str, Any]:
 
 
 def has_our_cordon(node: Object) -> bool:
-    """Whether the Node is cordoned, and nobody else has cordoned it."""
+    """Says whether the Node is cordoned, and nobody else has cordoned it."""
     return bool(node["spec"].get("unschedulable")) and _is_ours(node, "spec", "unschedulable")
 
 
 def field_manager(node: Object) -> str:
-    """The name to patch a Node under. All writes for one claim use that of the first."""
+    """Returns the name to patch a Node under. All writes for one claim use that of the first."""
     return next(iter(_managers(node, "metadata", "annotations", CLAIM_ANNOTATION)), _FIELD_MANAGER)
 
 
@@ -107,7 +107,7 @@ def _is_ours(node: Object, *path: str) -> bool:
 
 
 def _managers(node: Object, *path: str) -> list[str]:
-    """Those who have set a field to its present value, by the Node's managed fields."""
+    """Returns who has set a field to its present value, by the Node's managed fields."""
     managers = []
     for entry in node["metadata"].get("managedFields") or ():
         fields = entry.get("fieldsV1")

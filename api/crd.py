@@ -53,7 +53,7 @@ class _Stored(TypedObject):
 
 
 def definitions() -> list[dict[str, Any]]:
-    """The DaemonSetJob's, and then the report's."""
+    """Returns the CRD of the DaemonSetJob, and then that of the report."""
     return [crd_for(_Stored), crd_for(DaemonSetJobReport)]
 
 

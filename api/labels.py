@@ -48,7 +48,7 @@ _LONGEST_JOB = 57
 
 
 def fingerprint(value: object) -> str:
-    """The MD5 of canonical JSON: sorted keys, no spaces, UTF-8."""
+    """Returns the MD5 of canonical JSON, which has sorted keys, no spaces and UTF-8."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()
 
@@ -72,13 +72,13 @@ def report_name(owner: str, owner_uid: str, run: int, piece: int) -> str:
 
 
 def gang_name(owner: str, owner_uid: str, run: int, attempt: int) -> str:
-    """That of an attempt's objects. A Service's must begin with a letter, and have no dot."""
+    """Names an attempt's objects. A Service's name must begin with a letter, and have no dot."""
     readable = f"gang-{owner[:24]}".replace(".", "-")
     return _with_digest(readable, f"{owner_uid}/{run}/{attempt}", _LONGEST)
 
 
 def approval(stage: str, owner_uid: str, run: int) -> dict[str, str]:
-    """The annotation of a DaemonSetJob that lets a stage begin. A copy of it approves nothing."""
+    """Returns the annotation that lets a stage begin. On a copy, it approves nothing."""
     return {f"approved.workflow.k8s.io/{stage}": f"{owner_uid}/{run}"}
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 
 class Reason(StrEnum):
-    """A stored reason is a string, since a kubelet or a later release can give any other."""
+    """Names a cause. A stored one is a string, since a kubelet or a later release has others."""
 
     #: What a node's record stores for this failure. A code is never changed or used again.
     code: int

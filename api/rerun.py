@@ -8,7 +8,7 @@ from api.types import DaemonSetJob
 
 
 class RerunRequest(Rerun, frozen=True, omit_defaults=True):
-    """It is good only until the next run begins, so neither a copy nor an old value repeats it."""
+    """Asks for the next run only, so that neither a copy nor an old value repeats it."""
 
     uid: str = ""
     #: `status.run` when it was made.
@@ -20,7 +20,7 @@ class RerunRequest(Rerun, frozen=True, omit_defaults=True):
 
 
 def last_request(owner: DaemonSetJob) -> RerunRequest | None:
-    """The latest one that was made of this very object, even if its run has begun."""
+    """Returns the latest request that was made of this very object, even if its run has begun."""
     try:
         request = msgspec.json.decode(owner.annotations[RERUN_ANNOTATION], type=RerunRequest)
     except (KeyError, msgspec.DecodeError):
@@ -29,6 +29,6 @@ def last_request(owner: DaemonSetJob) -> RerunRequest | None:
 
 
 def open_request(owner: DaemonSetJob, run: int) -> RerunRequest | None:
-    """The request that awaits its run, while `run` is the latest to have begun."""
+    """Returns the request that awaits its run, while `run` is the latest to have begun."""
     request = last_request(owner)
     return request if request and request.after_run == run else None

@@ -46,7 +46,7 @@ class Schedule:
         return _tick_after(self._line, self._zone, moment)
 
     def latest(self, known: datetime, now: datetime) -> datetime:
-        """The last tick up to `now`, given the tick `known`, which is not after it."""
+        """Returns the last tick up to `now`, given the tick `known`, which is not after it."""
         # Start close to `now` and widen, so that a long outage takes few steps.
         window = timedelta(minutes=1)
         while now - window > known and self.after(now - window) > now:
@@ -58,7 +58,7 @@ class Schedule:
 
 
 def schedule_warning(line: str, zone: str) -> str:
-    """How a CronJob would read this valid line differently, or "" if the two agree."""
+    """Returns how a CronJob would read this valid line differently, or "" if the two agree."""
     fields = _expand(line)
     day, weekday = fields.split()[2::2]
     differences = [
@@ -102,7 +102,7 @@ def _daylight_saving_difference(fields: str, zone: tzinfo) -> str:
 
 @cache
 def _before_clock_changes(zone: tzinfo) -> list[datetime]:
-    """The second before each change, over the 28 years after which the calendar repeats."""
+    """Finds the second before each change, over the 28 years after which the calendar repeats."""
 
     def changes(start: datetime, step: timedelta, count: int) -> list[datetime]:
         times = ((start + step * index).astimezone(zone) for index in range(count + 1))

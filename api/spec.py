@@ -185,7 +185,7 @@ class Gang(Struct, frozen=True):
 
     @property
     def scheduler(self) -> str:
-        """Empty without a PodGroup."""
+        """Returns the PodGroup's scheduler, or "" without a PodGroup."""
         return self.pod_group.scheduler if self.pod_group else ""
 
 
@@ -295,13 +295,13 @@ class Spec(Struct, frozen=True, dict=True):
 
     @property
     def failure_budget(self) -> int | str | None:
-        """`maxFailed`, with its default."""
+        """Returns `maxFailed`, with its default."""
         is_careful = self.maintenance or self.stages
         return 0 if self.max_failed is None and is_careful else self.max_failed
 
     @property
     def reopens(self) -> bool:
-        """Whether a node that comes after the run has finished gets its Job."""
+        """Says whether a node that comes after the run has finished gets its Job."""
         return self.new_nodes == "Run" and not (self.schedule or self.gang)
 
     @property
@@ -310,12 +310,12 @@ class Spec(Struct, frozen=True, dict=True):
 
     @cached_property
     def template_hash(self) -> str:
-        """Of all that the dry run judges. A gang adds to its Pods."""
+        """Returns a hash of all that the dry run checks. A gang adds to its Pods."""
         return fingerprint([self.job_template, "gang"] if self.gang else self.job_template)
 
     @cached_property
     def revision(self) -> str:
-        """Taken before any default, so a new default in the controller reruns nothing."""
+        """Hashes the template before any default, so that a new default reruns nothing."""
         return fingerprint(self.job_template.get("spec"))
 
 

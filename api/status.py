@@ -173,7 +173,7 @@ class Status(Struct, frozen=True):
     record: Annotated[Record | None, schema(like=_AnyRecord, preserve_unknown_fields=True)] = None
 
     def condition(self, kind: str) -> Condition | None:
-        """The condition of this type, if it is true."""
+        """Returns the condition of this type, if it is true."""
         true = (each for each in self.conditions or () if each.status == "True")
         return next((each for each in true if each.type == kind), None)
 

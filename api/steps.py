@@ -5,7 +5,7 @@ from typing import Self
 
 
 class NodeIs(Enum):
-    """What maintenance has done to a node while it is in a step."""
+    """Says what maintenance has done to a node while it is in a step."""
 
     #: It is in service, and has no claim.
     UNCLAIMED = auto()
@@ -18,7 +18,7 @@ class NodeIs(Enum):
 
 
 class Step(StrEnum):
-    """The steps of maintenance, in the order in which a node takes them."""
+    """Lists the steps of maintenance, in the order in which a node takes them."""
 
     CHECK = "Check", 1, NodeIs.UNCLAIMED
     CORDON = "Cordon", 2, NodeIs.CORDONED
@@ -48,7 +48,7 @@ class Step(StrEnum):
 
     @property
     def failure_reason(self) -> str:
-        """The reason of a node on which this step's command fails, such as `VerifyFailed`."""
+        """Returns the reason for a failure of this step's command, such as `VerifyFailed`."""
         return f"{self}Failed"
 
     @property

@@ -56,14 +56,14 @@ class PodSpec(_Struct, frozen=True):
 
     @property
     def required_terms(self) -> tuple[NodeTerm, ...] | None:
-        """Of which a node must match one; None if the Pod requires nothing."""
+        """Returns the terms of which a node must match one, or None if the Pod requires nothing."""
         node = self.affinity and self.affinity.node_affinity
         required = node and node.required_during_scheduling_ignored_during_execution
         return (required.node_selector_terms or ()) if required else None
 
     @property
     def added_tolerations(self) -> tuple[Toleration, ...]:
-        """What a DaemonSet would add by itself."""
+        """Returns the tolerations that a DaemonSet would add by itself."""
         effects = {
             "not-ready": "NoExecute",
             "unreachable": "NoExecute",
@@ -101,5 +101,5 @@ class Template(_Struct, frozen=True):
 
 
 def read_template(job_template: dict[str, Any]) -> Template:
-    """Raises `msgspec.ValidationError`. The API server judges the fields not declared here."""
+    """Raises `msgspec.ValidationError`. The API server checks the fields not declared here."""
     return msgspec.convert(job_template, Template)

@@ -34,13 +34,13 @@ class DaemonSetJob(Struct, frozen=True):
 
     @property
     def reference(self) -> dict[str, Any]:
-        """The owner reference of the objects that it controls."""
+        """Returns the owner reference of the objects that it controls."""
         names = {"apiVersion": API_VERSION, "kind": KIND, "name": self.name, "uid": self.uid}
         return {**names, "controller": True, "blockOwnerDeletion": True}
 
 
 class UnreadableStatus(Exception):
-    """Acting on a status that is not understood could run nodes again."""
+    """Stops the work on an object, since a status that is not understood could rerun nodes."""
 
 
 class _Metadata(Struct, frozen=True):

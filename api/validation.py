@@ -9,7 +9,7 @@ import msgspec
 from api.fields import DAYS, DNS_LABEL, LARGEST, TIME_OF_DAY
 from api.gang import SCHEDULERS, VOLCANO
 from api.schedule import Schedule, read_zone
-from api.spec import Maintenance, OnSuccess, PodGroup, Spec
+from api.spec import Command, Maintenance, OnSuccess, PodGroup, Reboot, Spec
 from api.template import read_template
 from api.types import describe
 from kubeclient import Selector, SelectorError
@@ -19,7 +19,7 @@ _RESERVED_KEY = re.compile(r"(.*\.)?(kubernetes|k8s)\.io/")
 
 
 def validate(spec: Spec, may_write_nodes: bool = True) -> str:
-    """The problems, each starting with its field's path; empty if there are none."""
+    """Returns the problems, each starting with its field's path, or "" if there are none."""
     if spec.writes_nodes and not may_write_nodes:
         field = "maintenance" if spec.maintenance else "onSuccess"
         return (
@@ -29,7 +29,7 @@ def validate(spec: Spec, may_write_nodes: bool = True) -> str:
 
 
 def scaled(limit: int | str, nodes: int, *, round_up: bool) -> int:
-    """A valid number or percentage, as a number of nodes."""
+    """Returns a valid number or percentage as a number of nodes."""
     if isinstance(limit, int):
         return limit
     return (int(limit[:-1]) * nodes + (99 if round_up else 0)) // 100
@@ -158,13 +158,11 @@ def _on_success_problems(on_success: OnSuccess) -> Iterator[str]:
 def _maintenance_problems(maintenance: Maintenance) -> Iterator[str]:
     drain, reboot = maintenance.drain, maintenance.reboot
     by_job = bool(reboot and reboot.by_job)
-    for field, step in (
-        ("needed", maintenance.needed),
-        ("reboot", None if by_job else reboot),
-        ("verify", maintenance.verify),
-    ):
-        if step and not (step.command and step.command[0].strip()):
-            yield f"spec.maintenance.{field}.command: must name a program"
+    for each in msgspec.structs.fields(maintenance):
+        step = getattr(maintenance, each.name)
+        runs_command = isinstance(step, Command) or (isinstance(step, Reboot) and not by_job)
+        if runs_command and not (step.command and step.command[0].strip()):
+            yield f"spec.maintenance.{each.encode_name}.command: must name a program"
     if reboot and by_job and reboot.command:
         yield "spec.maintenance.reboot.command: cannot be set together with byJob"
     if by_job and not maintenance.verify:
@@ -217,7 +215,7 @@ def _job_problems(fields: dict[str, Any], why: str) -> Iterator[str]:
 
 
 def _repeats(job: dict[str, Any]) -> dict[str, Any]:
-    """By field, whether it lets a Job run its script more than once."""
+    """Says, by field, whether it lets a Job run its script more than once."""
     return {
         "backoffLimit": job.get("backoffLimit"),
         "backoffLimitPerIndex": job.get("backoffLimitPerIndex"),
@@ -229,7 +227,7 @@ def _repeats(job: dict[str, Any]) -> dict[str, Any]:
 
 
 def _container_restarts(job: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """A sidecar's `Always` is left out, since that container is not the script."""
+    """Says, by field, whether it restarts a container. A sidecar is not the script, and may."""
     for field in ("initContainers", "containers"):
         for path, container in _containers(job, field):
             yield f"{path}.restartPolicy", container.get("restartPolicy") == "OnFailure"
@@ -237,7 +235,7 @@ def _container_restarts(job: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _without_result(job: dict[str, Any]) -> dict[str, Any]:
-    """By field, whether it keeps a Job from ever running its script to an end."""
+    """Says, by field, whether it keeps a Job from ever running its script to an end."""
     return {"completions": job.get("completions") == 0} | {
         f"{path}.restartPolicy": container.get("restartPolicy") == "Always"
         for path, container in _containers(job, "containers")

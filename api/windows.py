@@ -9,7 +9,7 @@ from api.spec import Window
 
 
 def next_opening(windows: Sequence[Window], zone: str, now: datetime) -> datetime:
-    """`now` if one of these valid windows is open, and else when the next one opens."""
+    """Returns `now` if one of these valid windows is open, and else when the next one opens."""
     tz = read_zone(zone)
     today, openings = now.astimezone(tz).date(), []
     # Two weeks, since daylight saving can skip a whole window.
@@ -33,7 +33,7 @@ def _time(text: str) -> time:
 
 
 def _when_clocks_reach(wall: datetime, zone: tzinfo) -> datetime:
-    """A time that is repeated counts the first time, and one that is skipped as the clocks jump."""
+    """Takes a repeated time at its first occurrence, and a skipped one as the clocks jump."""
     moment = min(wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     while moment.astimezone(zone).replace(tzinfo=None) < wall:
         moment += timedelta(minutes=1)

@@ -191,7 +191,7 @@ def _end_if_finished(draft: Draft) -> None:
 
 
 def _strictest_hold(draft: Draft) -> tuple[Hold, list[str]]:
-    """Also returns the first and the last node in line, if all that they lack is the lock."""
+    """Returns that hold, and the first and last node in line if all that they lack is the lock."""
     line, feedback = draft.progress.line, draft.feedback
     holds = gates.holds(draft.run, draft.progress, draft.nodes, feedback, draft.now)
     hold = min(filter(None, holds), key=lambda each: each.room, default=_NO_HOLD)

@@ -87,7 +87,7 @@ class Event(NamedTuple):
 
 
 class Change(NamedTuple):
-    """Is what a rule returns. `Draft.apply` makes it so."""
+    """Holds what a rule has decided. `Draft.apply` applies it."""
 
     run: Run
     events: Sequence[Event] = ()
@@ -98,7 +98,7 @@ class Change(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """Is what a gate returns: why not every node that is ready may start."""
+    """Holds a gate's answer, which is why not every node that is ready may start."""
 
     reason: Reason
     #: How many of the nodes next in line may start all the same.

@@ -95,7 +95,7 @@ class MaintenanceMetrics(Collector):
 
 
 def _in_steps(obj: Object) -> list[NodeRecord] | None:
-    """None for an object without maintenance."""
+    """Returns the records of the nodes in a step, or None for an object without maintenance."""
     with suppress(UnreadableStatus):
         owner = read(obj)
         if (record := owner.status.record) and (owner.spec.maintenance or record.pinned):

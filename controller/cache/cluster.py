@@ -26,7 +26,7 @@ _KEEP_SECONDS = 3600
 
 
 class Nodes(Protocol):
-    """An informer, or a dict."""
+    """Gives the Nodes by name. An informer does, and so does a dict."""
 
     def get(self, name: str, /) -> NodeFacts | None: ...
 
@@ -34,7 +34,7 @@ class Nodes(Protocol):
 
 
 class Children:
-    """The Jobs and Pods with one owner's label. `Cluster` writes them, and one worker reads."""
+    """Holds the Jobs and Pods with one owner's label. `Cluster` writes, and one worker reads."""
 
     owner: DaemonSetJob
 
@@ -72,7 +72,7 @@ class Children:
         return sorted(changed - {ANY_NODE})
 
     def observe(self, name: str) -> Observed:
-        """A Pod with our label is ours, unless its Job is known to be another owner's.
+        """Returns what is on a node. A Pod with our label is ours, unless its Job is another's.
 
         That includes the Pods of a deleted DaemonSetJob of the same name: it is the same script.
         """
@@ -136,14 +136,14 @@ class Children:
         return bool(changed)
 
     def _is_ours(self, job: JobFacts) -> bool:
-        """An orphan that will be adopted counts already."""
+        """Says whether the owner has this Job, or is about to adopt it."""
         if job.owner_uid:
             return job.owner_uid == self.owner.uid
         return bool(job.node and self.selector and self.selector.matches(job.labels or {}))
 
 
 class Cluster:
-    """`has_owner(namespace, label)` says whether that DaemonSetJob exists. Thread-safe."""
+    """Files each event under its owner, from any thread. `has_owner` says if that owner exists."""
 
     def __init__(
         self,
@@ -161,7 +161,7 @@ class Cluster:
         self._last_seen: dict[str, JobFacts | PodFacts] = {}
 
     def track(self, owner: DaemonSetJob, placement: Callable[[NodeFacts], object]) -> Children:
-        """From now on, an event that matters to `owner` marks its node and queues its key."""
+        """Has each later event that matters to `owner` mark its node and queue its key."""
         with self._lock:
             children = self._under(owner.namespace, owner_label(owner.name))
             children.owner, children.placement = owner, placement
@@ -216,7 +216,7 @@ class Cluster:
             self._add(new)
 
     def on_delete(self, child: JobFacts | PodFacts) -> None:
-        """The last state stays: it may be a node's result, or the cause of its failure."""
+        """Keeps the last state, which may be a node's result or the cause of its failure."""
         now, key = self._now(), (child.namespace, child.label)
         # A watch brings the state that it was deleted in. A relist repeats the last one seen.
         if self._last_seen.pop(child.uid, None) is child and not child.deleted:

@@ -4,6 +4,7 @@ Facts hold no resourceVersion, so an update that changes nothing here compares e
 """
 
 from collections.abc import Mapping
+from enum import StrEnum
 from typing import NamedTuple, Self
 
 import msgspec
@@ -13,6 +14,14 @@ from api.claim import Claim
 from api.steps import Step
 
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+
+class PodPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
 
 
 class Taint(msgspec.Struct, frozen=True, gc=False):
@@ -55,7 +64,7 @@ class NodeFacts(msgspec.Struct, frozen=True, gc=False):
 
 
 class Trigger(msgspec.Struct, frozen=True, gc=False):
-    """What a Job was started for. It stands in for the status if that is lost."""
+    """Says what a Job was started for. It stands in for the status if that is lost."""
 
     base: int
     run_id: str = ""
@@ -112,7 +121,7 @@ class JobFacts(_Child, frozen=True, kw_only=True):
         return self.finished is None and self.deleted is None
 
     def after(self, old: Self) -> Self:
-        """Neither a result nor a deletion is taken back by a later event.
+        """Keeps an earlier result or deletion, since no later event takes one back.
 
         But a Job that comes back was not deleted. It left the watch while it lacked our label.
         """
@@ -123,7 +132,7 @@ class JobFacts(_Child, frozen=True, kw_only=True):
 
 
 class Disruption(NamedTuple):
-    """What cut a Pod short."""
+    """Says what cut a Pod short."""
 
     reason: str
     message: str
@@ -132,7 +141,7 @@ class Disruption(NamedTuple):
 
 class PodFacts(_Child, frozen=True, kw_only=True):
     job_uid: str = ""
-    phase: str = "Pending"
+    phase: str = PodPhase.PENDING
     #: Whether the kubelet has reported on it, and so was alive after it was made.
     accepted: bool = False
     #: Whether any container has run, init containers included.
@@ -154,7 +163,7 @@ class PodFacts(_Child, frozen=True, kw_only=True):
 
     @property
     def live(self) -> bool:
-        ended = self.phase in ("Succeeded", "Failed") and self.deleted is None
+        ended = self.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED) and self.deleted is None
         return not ended and self.gone is None
 
     def after(self, old: Self) -> Self:
@@ -168,7 +177,7 @@ class PodFacts(_Child, frozen=True, kw_only=True):
 
 
 class DrainProgress(msgspec.Struct, frozen=True, gc=False):
-    """What one round of evictions found."""
+    """Says what one round of evictions found."""
 
     #: The run, the start of the step and the count of cordons that it belongs to.
     of: tuple[int, ...]
@@ -180,7 +189,7 @@ class DrainProgress(msgspec.Struct, frozen=True, gc=False):
 
 
 class Observed(msgspec.Struct, frozen=True, gc=False):
-    """One DaemonSetJob's Jobs and Pods under one node name, those that are gone included."""
+    """Holds one DaemonSetJob's Jobs and Pods under one node name, even those that are gone."""
 
     #: None once the Node is deleted.
     node: NodeFacts | None

@@ -45,5 +45,6 @@ class Informers:
 
     def catch_up(self, *, nodes: bool) -> Callable[[], bool]:
         """Returns a function that says whether the cluster has had every event up to now."""
-        events = [handler.catch_up() for handler in self._handlers + [self._node_handler] * nodes]
+        handlers = [*self._handlers, self._node_handler] if nodes else self._handlers
+        events = [handler.catch_up() for handler in handlers]
         return lambda: all(event.is_set() for event in events)

@@ -1,19 +1,20 @@
 """What a Pod's status says of its script: whether it began, and what stopped it."""
 
+from api.reasons import Reason
 from api.report import CUT_MARK, LONGEST_MESSAGE, LONGEST_OUTPUT
-from controller.cache.facts import Disruption
+from controller.cache.facts import Disruption, PodPhase
 from controller.cache.wire import ContainerState, Status
 
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 # By the reason of a Pod's `DisruptionTarget` condition. Any other is an eviction.
-_DISRUPTIONS = {"PreemptionByScheduler": "Preempted", "DeletionByPodGC": "PodDeleted"}
+_DISRUPTIONS = {"PreemptionByScheduler": Reason.PREEMPTED, "DeletionByPodGC": Reason.POD_DELETED}
 # The kubelet reports these as the end of a container that never started.
-_NEVER_STARTED = ("StartError", "ContainerStatusUnknown")
+_NEVER_STARTED = (Reason.START_ERROR, Reason.CONTAINER_STATUS_UNKNOWN)
 
 
 def has_begun(status: Status) -> bool:
-    """Whether any container has run. A Pod that the kubelet refuses fails without one."""
-    return status.phase not in ("Pending", "Failed") or any(
+    """Says whether any container has run. A Pod that the kubelet rejects fails without one."""
+    return status.phase not in (PodPhase.PENDING, PodPhase.FAILED) or any(
         each.last_state
         or "running" in each.state
         or ((end := each.state.get("terminated")) and end.reason not in _NEVER_STARTED)
@@ -22,31 +23,33 @@ def has_begun(status: Status) -> bool:
 
 
 def disruption_by_deletion(status: Status, ended: bool) -> Disruption | None:
-    """Of a deleted Pod. None if it had ended, and nothing says that the deletion was the cause."""
+    """Returns what cut a deleted Pod short, or None if it had ended by itself before."""
     if target := status.condition("DisruptionTarget", "True"):
-        reason = _DISRUPTIONS.get(target.reason, "Evicted")
+        reason = _DISRUPTIONS.get(target.reason, Reason.EVICTED)
         return Disruption(reason, target.message[:LONGEST_MESSAGE] or target.reason)
     # A Job deletes the Pod whose restarts reach its backoff limit.
     for container in status.containers:
         end = container.last_state.get("terminated")
-        if end and end.exit_code and end.reason != "ContainerStatusUnknown":
+        if end and end.exit_code and end.reason != Reason.CONTAINER_STATUS_UNKNOWN:
             failure = _ending(f"container {container.name}", end)
             return Disruption(failure.reason, failure.message, failure.exit_code)
-    return None if ended else Disruption("PodDeleted", "the Pod was deleted before it finished")
+    return (
+        None if ended else Disruption(Reason.POD_DELETED, "the Pod was deleted before it finished")
+    )
 
 
 def disruption_by_kubelet(status: Status) -> Disruption | None:
-    """Of a Pod that has succeeded. It does so even if its script exited with 0 on SIGTERM."""
+    """Returns what stopped a Pod that has succeeded, since a script may exit with 0 on SIGTERM."""
     target = status.condition("DisruptionTarget", "True")
     if target and target.reason == "TerminationByKubelet":
-        return Disruption("Evicted", target.message[:LONGEST_MESSAGE] or target.reason)
+        return Disruption(Reason.EVICTED, target.message[:LONGEST_MESSAGE] or target.reason)
     if status.reason:
-        return Disruption("Evicted", status.message[:LONGEST_MESSAGE] or status.reason)
+        return Disruption(Reason.EVICTED, status.message[:LONGEST_MESSAGE] or status.reason)
     return None
 
 
 def lost_sandbox(status: Status) -> bool:
-    """Whether the sandbox may have ended before the script did. The kubelet then stops that too."""
+    """Says whether the sandbox may have ended first. The kubelet then stops the script too."""
     condition = status.condition("PodReadyToStartContainers", "False")
     if not (lost := condition and condition.last_transition_time):
         return False
@@ -54,10 +57,10 @@ def lost_sandbox(status: Status) -> bool:
     return any(end and end.finished_at and lost <= end.finished_at for end in ends)
 
 
-def obstacle(status: Status) -> ContainerState:
-    """Why a pending Pod does not start. The reason is empty if nothing is wrong."""
-    if refusal := status.condition("PodScheduled", "False"):
-        return ContainerState(refusal.reason or "Unschedulable", refusal.message)
+def why_pending(status: Status) -> ContainerState:
+    """Returns why a pending Pod does not start. The reason is empty if nothing is wrong."""
+    if unscheduled := status.condition("PodScheduled", "False"):
+        return ContainerState(unscheduled.reason or Reason.UNSCHEDULABLE, unscheduled.message)
     for container in status.init_container_statuses + status.container_statuses:
         waiting = container.state.get("waiting")
         if waiting and waiting.reason not in _ORDINARY_WAITS:
@@ -66,8 +69,8 @@ def obstacle(status: Status) -> ContainerState:
 
 
 def failure(status: Status) -> ContainerState:
-    """Why a Pod has failed."""
-    if status.reason == "Evicted" and not has_begun(status):
+    """Returns why a Pod has failed."""
+    if status.reason == Reason.EVICTED and not has_begun(status):
         advice = "a node under pressure needs priorityClassName: system-node-critical"
         return ContainerState(status.reason, f"{status.message[:200].rstrip('. ')}; {advice}")
     if status.reason:
@@ -80,12 +83,12 @@ def failure(status: Status) -> ContainerState:
 
 
 def output(status: Status) -> str:
-    """The termination message of the container that failed or, if none did, the first one."""
+    """Returns the termination message of the container that failed, or else of the first."""
     ends = [end for each in status.containers if (end := each.state.get("terminated"))]
     # The kubelet kills a sidecar once the script has succeeded, and its log then is its message.
-    failed = [end for end in ends if end.exit_code and status.phase == "Failed"]
+    failed = [end for end in ends if end.exit_code and status.phase == PodPhase.FAILED]
     chosen = failed or [end for end in ends if end.message and not end.exit_code]
-    text = chosen[0].message if chosen and chosen[0].reason != "StartError" else ""
+    text = chosen[0].message if chosen and chosen[0].reason != Reason.START_ERROR else ""
     # At the limit, the kubelet has cut it already.
     if len(encoded := text.encode()) < LONGEST_OUTPUT:
         return text
@@ -98,13 +101,15 @@ def _ending(container: str, end: ContainerState) -> ContainerState:
     if (end.reason, end.exit_code) == ("Unknown", 255):
         advice = "to reboot on purpose, use maintenance.reboot"
         return ContainerState(
-            "NodeRebooted", f"the script in {container} was cut off by a reboot; {advice}"
+            Reason.NODE_REBOOTED, f"the script in {container} was cut off by a reboot; {advice}"
         )
-    if end.reason == "ContainerStatusUnknown":  # Its exit code is made up.
+    if end.reason == Reason.CONTAINER_STATUS_UNKNOWN:  # Its exit code is made up.
         return ContainerState(end.reason, f"the kubelet could not find {container}")
-    if end.reason == "StartError":  # Its exit code is made up, and its message is the runtime's.
+    if (
+        end.reason == Reason.START_ERROR
+    ):  # Its exit code is made up, and its message is the runtime's.
         why = end.message.rpartition("unable to start container process: ")[2]
         return ContainerState(end.reason, f"{container} could not start: {why}")
     # Not the termination message: that is the script's own output, and may be secret.
     message = f"{container} exited with code {end.exit_code}"
-    return ContainerState(end.reason or "Error", message, end.exit_code)
+    return ContainerState(end.reason or Reason.ERROR, message, end.exit_code)

@@ -9,7 +9,7 @@ from api.claim import read_claim
 from api.report import LONGEST_MESSAGE
 from api.steps import Step
 from controller.cache import pod_status
-from controller.cache.facts import JobFacts, NodeFacts, PodFacts, Trigger
+from controller.cache.facts import JobFacts, NodeFacts, PodFacts, PodPhase, Trigger
 from controller.cache.wire import AnyObject, Condition, ContainerState, PodLimits, Status
 from controller.store.records import node_id
 from kubeclient import Object
@@ -96,17 +96,20 @@ def pod_facts(pod: Object) -> PodFacts:
     created = wire.metadata.creation_timestamp
     states = [each.state for each in status.containers]
     ends = [end for each in states if (end := each.get("terminated", _NO_STATE).finished_at)]
-    ended, deleted = status.phase in ("Succeeded", "Failed"), _seconds(pod.deletion_timestamp)
+    ended, deleted = (
+        status.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED),
+        _seconds(pod.deletion_timestamp),
+    )
     trouble, began, idle_since = _NO_STATE, pod_status.has_begun(status), None
-    if status.phase == "Failed":
+    if status.phase == PodPhase.FAILED:
         trouble = pod_status.failure(status)
-    elif status.phase == "Pending":
-        trouble = pod_status.obstacle(status)
+    elif status.phase == PodPhase.PENDING:
+        trouble = pod_status.why_pending(status)
         running = any("running" in each for each in states)
         idle_since = None if running and not trouble.reason else max([created, *ends])
     disruption = pod_status.disruption_by_deletion(status, ended) if deleted else None
     unchecked_since = None
-    if status.phase == "Succeeded" and not deleted:
+    if status.phase == PodPhase.SUCCEEDED and not deleted:
         disruption = pod_status.disruption_by_kubelet(status)
         if not disruption and (pod_status.lost_sandbox(status) or pod.view(PodLimits).has_any):
             unchecked_since = _last_start(status) or created
@@ -138,7 +141,7 @@ def pod_facts(pod: Object) -> PodFacts:
 
 
 def _last_start(status: Status) -> datetime | None:
-    """When the containers began their last try. An earlier one may well have been stopped."""
+    """Returns when the containers began their last try. An earlier one may have been stopped."""
     ends = (each.state.get("terminated", _NO_STATE) for each in status.container_statuses)
     return min((end.started_at for end in ends if end.started_at), default=None)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from controller.cache.facts import Taint
+from controller.cache.facts import PodPhase, Taint
 from kubeclient import OwnerReference
 
 
@@ -78,7 +78,7 @@ class Status(_Wire):
     terminating: int = 0
     uncounted_terminated_pods: dict[str, Any] = {}
     # A Pod's.
-    phase: str = "Pending"
+    phase: str = PodPhase.PENDING
     start_time: datetime | None = None
     reason: str = ""
     message: str = ""
@@ -125,7 +125,7 @@ class _PodSpec(_Wire):
 
 
 class PodLimits(_Wire):
-    """What a kubelet enforces by stopping a container, without saying so in the Pod's status."""
+    """Holds what a kubelet enforces by stopping a container, and leaves out of the Pod's status."""
 
     spec: _PodSpec
 

@@ -20,7 +20,7 @@ _ARRIVAL_SECONDS = 1.0
 
 
 class Evidence:
-    """Where the Events cannot tell, a Job counts as having run, and a success as unknown."""
+    """Reads Events. If they cannot tell, a Job counts as having run, and a success as unknown."""
 
     def __init__(self, control: JobControl, scope: Scope) -> None:
         self._control, self._scope = control, scope

@@ -29,7 +29,7 @@ _CONCURRENT_WRITES = 16
 
 
 class JobActions:
-    """Each method returns its errors. `executor` replaces their threads in tests."""
+    """Writes Jobs on several threads, and returns the errors. Tests pass their own `executor`."""
 
     def __init__(
         self, control: JobControl, cluster: Cluster, scope: Scope, executor: Executor | None

@@ -18,7 +18,7 @@ from kuberuntime import Manager, adopt, controller_of
 
 
 class Killing(NamedTuple):
-    """Is the kubelet's Event for a container that it stops."""
+    """Holds the kubelet's Event for a container that it stops."""
 
     pod_uid: str
     time: float

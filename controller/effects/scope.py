@@ -17,7 +17,7 @@ from workqueue import Clock, ExponentialLimiter
 
 
 class Scope:
-    """An effect tells the next pass what it has learnt through `note`, and in no other way."""
+    """Carries what an effect has learnt to the next pass. `note` is the only way there."""
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from kuberuntime import Manager
 
 
 class StatusWriter(Control):
-    """Each write raises `Conflict` unless `obj` is the latest version."""
+    """Writes the DaemonSetJob. Each write raises `Conflict` unless `obj` is the latest version."""
 
     def __init__(self, manager: Manager, owners: Informer[Object]) -> None:
         super().__init__(manager)

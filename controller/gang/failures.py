@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from api.reasons import Reason
 from api.spec import Spec
 from api.status import FailedNode, GangStatus
+from controller.cache.facts import PodPhase
 from controller.decision import Feedback
 from controller.nodes import causes
 from controller.nodes.eligibility import Placement
@@ -22,7 +23,7 @@ def first(run: int, attempt: int, members: Mapping[str, Entry]) -> FailedNode | 
     for name, (observed, state, _) in members.items():
         jobs = [job for job in observed.jobs if (job.run, job.attempt) == (run, attempt)]
         pods = [pod for job in jobs for pod in observed.pods_of(job)]
-        ends = [pod.finished for pod in pods if pod.finished and pod.phase == "Failed"]
+        ends = [pod.finished for pod in pods if pod.finished and pod.phase == PodPhase.FAILED]
         cause = causes.failure_of(jobs[0], observed) if ends else state
         if ends or (state.record.phase is NodePhase.FAILED and state.reason != Reason.GANG_FAILED):
             when = 0 if cause.reason in causes.DISRUPTIONS else min(ends, default=math.inf)

@@ -46,7 +46,7 @@ def _in_step(node: NodeView, state: NodeState) -> NodeState:
 
 
 def _in_no_step(node: NodeView, state: NodeState) -> NodeState:
-    """Before a node's steps and after them, its claim or someone else's decides what it may do."""
+    """Applies the Node's claim, ours or another's, to a node that is before or past its steps."""
     record, facts, claim = node.record, node.facts, node.claim
     is_ours = record.step or record.reason == Reason.ON_SUCCESS_REFUSED
     if is_ours and record.phase is NodePhase.FAILED:

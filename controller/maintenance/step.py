@@ -30,7 +30,7 @@ _ORDINARY_WAITS = ("", Reason.POD_NOT_CREATED, Reason.POD_NOT_STARTED, Reason.NO
 
 
 class MaintenanceStep(StepDefinition):
-    """Is a step that always runs, has no Job, and is over once the Node's claim names it.
+    """Defines a step that always runs, has no Job, and is over once the Node's claim names it.
 
     A subclass overrides the first group of methods. The second answers the machine with them.
     """

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from api.reasons import Reason
-from controller.cache.facts import JobFacts, Observed
+from controller.cache.facts import JobFacts, Observed, PodPhase
 from controller.store.records import NodeRecord
 
 #: With one of these reasons, the Pod did not fail by itself.
@@ -33,7 +33,7 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
     Job that is deleted before it has counted its Pods ends as they did.
     """
     pods = observed.pods_of(job)
-    cut_short = any(pod.disruption and pod.phase != "Failed" for pod in pods)
+    cut_short = any(pod.disruption and pod.phase != PodPhase.FAILED for pod in pods)
     if cut_short and is_success_unproven(job, observed) and not has_unchecked_pods(job, observed):
         return replace(job, succeeded=False, reason="")
     if job.finished is not None or job.deleted is None or not pods:
@@ -41,7 +41,7 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
     successes = _successes(job, observed)
     if len(successes) >= job.completions:
         return replace(job, finished=max(successes, default=job.deleted), succeeded=True)
-    if all_pods_seen and pods[-1].phase == "Failed":
+    if all_pods_seen and pods[-1].phase == PodPhase.FAILED:
         return replace(job, finished=pods[-1].finished)
     return job
 
@@ -53,7 +53,7 @@ def is_success_unproven(job: JobFacts, observed: Observed) -> bool:
     if job.reason != _SUCCESS_POLICY:
         return len(_successes(job, observed)) < max(1, job.completions)
     # The policy deletes the Pods that remain. One that was evicted may have counted towards it.
-    cuts = [pod.disruption for pod in observed.pods_of(job) if pod.phase == "Succeeded"]
+    cuts = [pod.disruption for pod in observed.pods_of(job) if pod.phase == PodPhase.SUCCEEDED]
     was_evicted = any(cut and cut.reason != Reason.POD_DELETED for cut in cuts)
     return was_evicted or not _successes(job, observed)
 
@@ -75,7 +75,7 @@ def why_no_result(job: JobFacts | None, observed: Observed) -> Reason:
 def _successes(job: JobFacts, observed: Observed) -> list[float]:
     """Returns when each of its Pods succeeded by itself."""
     pods = (pod for pod in observed.pods_of(job) if not pod.unchecked_since)
-    return [pod.finished for pod in pods if pod.finished and pod.phase == "Succeeded"]
+    return [pod.finished for pod in pods if pod.finished and pod.phase == PodPhase.SUCCEEDED]
 
 
 def failure_of(job: JobFacts, observed: Observed) -> Cause:
@@ -84,7 +84,7 @@ def failure_of(job: JobFacts, observed: Observed) -> Cause:
     for pod in reversed(pods):
         if pod.disruption:
             return Cause(*pod.disruption)
-        if pod.phase == "Failed" and pod.reason:
+        if pod.phase == PodPhase.FAILED and pod.reason:
             return Cause(pod.reason, pod.message, pod.exit_code)
     return Cause(job.reason or Reason.JOB_FAILED, job.message)
 

@@ -14,7 +14,7 @@ from controller.store.records import NodePhase as Phase
 
 
 class PlainRun(StepDefinition):
-    """Also covers every node that waits for a slot or has finished, with maintenance or without."""
+    """Runs a node's one Job. It also has each node that is before or past its maintenance."""
 
     def awaits_job(self, node: NodeView) -> bool:
         return node.record.phase in (Phase.PENDING, Phase.RETRYING, Phase.STARTING)

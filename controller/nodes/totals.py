@@ -70,11 +70,11 @@ class Totals:
         if status:
             self.counts[status] += sign
             self.members[record.stage] += 0 if record.not_needed else sign
-        self.slots_held += sign * state.holds_slot
-        self.out_of_service += sign * state.out_of_service
-        self.excluded += sign * state.excluded
+        self.slots_held += sign if state.holds_slot else 0
+        self.out_of_service += sign if state.out_of_service else 0
+        self.excluded += sign if state.excluded else 0
         self.terminating += sign * state.terminating
-        self.holding_stages += sign * state.holds_stage
+        self.holding_stages += sign if state.holds_stage else 0
         if record.reason and status is not NodeStatus.FAILED:
             self.retrying += sign
         if record.run == run and record.phase is NodePhase.FAILED:

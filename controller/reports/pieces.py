@@ -40,7 +40,7 @@ class _Heading(NamedTuple):
 
 
 class Pieces:
-    """Unless the run `is_new`, `read` must come before `changes`."""
+    """Holds one run's report. Unless the run `is_new`, `read` must come before `changes`."""
 
     def __init__(self, number: int, *, is_new: bool) -> None:
         self.number, self.is_read = number, is_new
@@ -112,7 +112,8 @@ class Pieces:
 
     def _place(self, key: str) -> int:
         if key not in self._pieces:
-            self._last_piece += self._sizes[self._last_piece] >= NODES_PER_PIECE
+            if self._sizes[self._last_piece] >= NODES_PER_PIECE:
+                self._last_piece += 1
             self._pieces[key] = self._last_piece
             self._sizes[self._last_piece] += 1
         return self._pieces[key]

@@ -62,7 +62,7 @@ def _approval(owner: DaemonSetJob, run: int, progress: Progress) -> Hold | None:
 
 
 def _blocked(totals: Totals, progress: Progress) -> Hold | None:
-    """Only names the nodes that others keep waiting. They are not in line, so none is held."""
+    """Names the nodes that others keep waiting. They are not in line, so this holds none back."""
     blocked = {} if progress.line or totals.under_way else totals.blocked
     names = [name for name, state in blocked.items() if state.group.stage == progress.stage_number]
     if not names:

@@ -30,7 +30,8 @@ def tally(
         after, job = state.record, state.job
         if before.in_step:
             is_retry = before.phase is NodePhase.RETRYING and after.attempts > before.attempts
-            retries, finish = retries + int(is_retry), finish if after.in_step else now
+            retries += 1 if is_retry else 0
+            finish = finish if after.in_step else now
         elif job and job.finished and after.phase is not before.phase:
             finish = max(finish, job.finished)
     failed_nodes = _name_failures(run.failed_nodes, transitions)

@@ -79,7 +79,7 @@ def reopen(run: Run, now: datetime) -> Change:
 
 
 def _latest_run(run: Run, nodes: NodeTable) -> int:
-    """Also asks the Jobs and the records, which can be ahead of a status that was lost."""
+    """Returns the highest run number. Jobs and records can be ahead of a status that was lost."""
     newest = nodes.children.newest_job()
     recorded = (record.run for record in nodes.records.values())
     return max(run.number, newest.run if newest else 0, *recorded)

@@ -17,7 +17,7 @@ def without_nodes(record: Record) -> Record:
 
 
 class Run(Record, frozen=True):
-    """Is `status.record` without its nodes, with the fields of the status that are not derived."""
+    """Holds `status.record` without its nodes, and the status's fields that are not derived."""
 
     number: int = 0
     start_time: datetime | None = None

@@ -79,7 +79,7 @@ def resources(kube_sandbox):
         crds.wait_for_deletion(crd["metadata"]["name"], timeout=60)
 
 
-def verdict(resource, spec):
+def answer(resource, spec):
     body = {"metadata": {"name": "compared"}, "spec": {"jobTemplate": job_template(), **spec}}
     try:
         stored = resource.create(body, "default", dry_run=True, field_validation="Strict")
@@ -89,7 +89,7 @@ def verdict(resource, spec):
 
 
 def test_server_stores_and_refuses_the_same_value_of_each_field(resources):
-    released, generated = ([verdict(each, dict([field])) for field in FIELDS] for each in resources)
+    released, generated = ([answer(each, dict([field])) for field in FIELDS] for each in resources)
     assert generated == released
     assert {400, 422} < {first if isinstance(first, int) else 201 for first, _ in generated}
 
@@ -97,7 +97,7 @@ def test_server_stores_and_refuses_the_same_value_of_each_field(resources):
 @settings(max_examples=40)
 @given(fields=st.lists(st.sampled_from(FIELDS), min_size=2, max_size=4))
 def test_and_the_same_combinations(resources, fields):
-    released, generated = (verdict(each, dict(fields)) for each in resources)
+    released, generated = (answer(each, dict(fields)) for each in resources)
     assert generated == released
 
 

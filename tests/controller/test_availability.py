@@ -42,7 +42,7 @@ def test_node_that_dies_after_its_turn_holds_a_slot_until_it_is_back():
     sim.set_dead("a")
     assert (sim.together(3600).waiting, cordons(sim)) == ("NodesUnavailable", ["a"])
     sim.set_dead("a", False)
-    assert sim.together(60).verdict == ("Complete", "AllNodesSucceeded")
+    assert sim.together(60).phase_and_reason == ("Complete", "AllNodesSucceeded")
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_control_plane_node_waits_for_another_that_is_down_even_if_that_does_not
     sim.set_dead("cp2")
     assert (sim.together(60).waiting, cordons(sim)) == ("NodesUnavailable", ["w"])
     sim.set_dead("cp2", False)
-    assert sim.together(60).verdict[0] == "Complete"
+    assert sim.together(60).phase_and_reason[0] == "Complete"
 
 
 @pytest.mark.parametrize("reason", ["Window", "NodesUnavailable", "Blocked"])
@@ -155,7 +155,7 @@ def test_script_waits_for_another_owners_maintenance_but_not_for_its_failure():
     second = MaintenanceSimulation(beside=first).settle()
     assert (second.waiting, second.created) == ("Blocked", [])
     first.finish("a", exit_code=1)
-    assert second.together(5).verdict[0] == "Complete"
+    assert second.together(5).phase_and_reason[0] == "Complete"
 
 
 @pytest.mark.parametrize(
@@ -171,12 +171,15 @@ def test_only_our_own_cordon_is_undone(before, during, after):
     sim = patching("a").set_cordon("a", before).run_until("Verify").settle()
     for unschedulable in during:
         sim.set_cordon("a", unschedulable)
-    assert (sim.together(5).verdict[0], sim.nodes["a"].unschedulable) == ("Complete", after)
+    assert (sim.together(5).phase_and_reason[0], sim.nodes["a"].unschedulable) == (
+        "Complete",
+        after,
+    )
 
 
 def test_node_that_was_uncordoned_and_cordoned_again_unseen_is_drained_before_its_reboot():
     sim = patching("a").run_until("Run").settle().set_cordon("a", False).set_cordon("a", True)
-    assert (sim.together(5).verdict[0], sim.world.workloads) == ("Complete", set())
+    assert (sim.together(5).phase_and_reason[0], sim.world.workloads) == ("Complete", set())
 
 
 @pytest.mark.parametrize(
@@ -204,7 +207,7 @@ def test_node_that_was_released_in_settle_does_not_succeed_while_it_is_down():
     sim = patching("a", {"settleSeconds": 60}).run_until("Settle").together(5)
     sim.set_dead("a")
     sim.together(30).release("a").together(5).rerun(failed_only=True)
-    assert sim.together(5).verdict == ("Failed", "NodesFailed")
+    assert sim.together(5).phase_and_reason == ("Failed", "NodesFailed")
 
 
 def test_node_that_dies_after_its_turn_keeps_the_run_in_its_zone_and_says_so():

@@ -17,7 +17,7 @@ def test_cleaner_that_deletes_each_job_at_its_end_loses_no_result(cleaner, event
         sim.settle().stalled = {"controller"}
         sim.complete().stalled.clear()
     assert (sim.complete().started, sim.failures) == (SIX, {"b": "Error"})
-    assert sim.verdict == ("Failed", "NodesFailed")
+    assert sim.phase_and_reason == ("Failed", "NodesFailed")
     assert not sim.events("JobVanished")
 
 

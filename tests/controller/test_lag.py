@@ -77,13 +77,13 @@ def test_deadline_fires_on_time_and_tears_down_while_every_watch_is_silent():
     sim = Simulation(activeDeadlineSeconds=60, maxParallel=1)
     sim.stalled = set(CACHES)
     assert sim.advance(59).status.phase == "Running"
-    assert (sim.advance(1).verdict, sim.jobs) == (("Failed", "DeadlineExceeded"), {})
+    assert (sim.advance(1).phase_and_reason, sim.jobs) == (("Failed", "DeadlineExceeded"), {})
 
 
 def test_deadline_fires_after_an_edit_that_the_watch_has_not_shown():
     sim = Simulation(activeDeadlineSeconds=60).settle()
     sim.stalled = set(CACHES)
-    assert sim.edit(maxRetries=1).advance(61).verdict == ("Failed", "DeadlineExceeded")
+    assert sim.edit(maxRetries=1).advance(61).phase_and_reason == ("Failed", "DeadlineExceeded")
 
 
 def test_silent_watches_make_no_node_look_stuck():
@@ -117,7 +117,7 @@ def test_job_that_had_failed_when_it_was_deleted_does_not_leave_the_run_complete
     sim.advance(10).stalled.clear()
     sim.deliver("jobs", 2)
     sim.sync()
-    assert (sim.verdict, sim.counts["failed"]) == (("Failed", "NodesFailed"), 1)
+    assert (sim.phase_and_reason, sim.counts["failed"]) == (("Failed", "NodesFailed"), 1)
 
 
 def test_failure_gets_its_cause_when_the_pod_is_seen_after_the_job():
@@ -169,7 +169,7 @@ def test_job_that_completed_in_time_is_not_overdue_though_its_pod_was_collected_
     pod = sim.pod_on("a")
     sim.finish("a").pods.remove(pod)
     sim.advance(100).restart().stalled.clear()
-    assert (sim.settle().verdict, sim.failures) == (
+    assert (sim.settle().phase_and_reason, sim.failures) == (
         ("Failed", "NodesFailed"),
         {"a": "ResultUnknown"},
     )

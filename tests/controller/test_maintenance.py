@@ -36,7 +36,7 @@ def failure(sim):
 
 def test_nodes_take_every_step_one_after_another():
     sim = patching().together(5)
-    assert sim.verdict == ("Complete", "AllNodesSucceeded")
+    assert sim.phase_and_reason == ("Complete", "AllNodesSucceeded")
     assert sim.steps_taken == jobs_of("a", "b", "c")
     assert sim.world.boots == {"a": 1, "b": 1, "c": 1}
     assert (sim.claims, sim.cordoned, sim.world.annotations["a"]) == ({}, [], {})
@@ -46,7 +46,7 @@ def test_nodes_take_every_step_one_after_another():
 def test_empty_maintenance_only_cordons():
     sim = patching("a", {}).run_until("Run").settle()
     assert (sim.cordoned, sim.world.workloads) == (["a"], {"a"})
-    assert sim.together(1).verdict[0] == "Complete"
+    assert sim.together(1).phase_and_reason[0] == "Complete"
 
 
 @pytest.mark.parametrize("fault", ["crash", "lost", "refused"])
@@ -55,7 +55,7 @@ def test_a_fault_at_any_request_repeats_no_run_and_no_reboot(fault, settings):
     for position in range(len(patching("a", settings).together(5).requests)):
         sim = patching("a", settings)
         sim.faults = [None] * position + [fault]
-        assert sim.together(60).verdict[0] == "Complete", position
+        assert sim.together(60).phase_and_reason[0] == "Complete", position
         assert (sim.steps_taken.count("a Run"), sim.world.boots["a"]) == (1, 1), position
         assert (sim.claims, sim.cordoned) == ({}, []), position
 
@@ -88,23 +88,26 @@ def test_verify_does_not_wait_for_the_reboots_pod_which_is_deleted_at_the_end():
     sim.change_node("a", boot_id="new")
     assert sim.settle().steps_taken[-1] == "a Verify"
     sim.end_pod(list(sim.pods.values())[-1], 0)
-    assert (sim.advance(5).verdict[0], sim.alive()) == ("Complete", [])
+    assert (sim.advance(5).phase_and_reason[0], sim.alive()) == ("Complete", [])
 
 
 def test_node_that_never_returns_stops_the_run_and_stays_cordoned():
     sim = patching()
     sim.world.bricked = {"a"}
-    assert sim.together(899).verdict[0] == "Running"
-    assert sim.together(5).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.together(899).phase_and_reason[0] == "Running"
+    assert sim.together(5).phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert failure(sim)[:2] == ("a", "RebootTimedOut")
     assert (sim.cordoned, sim.claims["a"].reason) == (["a"], "RebootTimedOut")
     [(node, event)] = [each for each in sim.world.node_events if each[1].warning]
     assert node == "a"
     assert "default/task: RebootTimedOut" in event.message
 
-    assert sim.rerun(failed_only=True).together(5).verdict == ("Failed", "NodesOutOfService")
+    assert sim.rerun(failed_only=True).together(5).phase_and_reason == (
+        "Failed",
+        "NodesOutOfService",
+    )
     sim.world.bricked = set()
-    assert sim.together(5).rerun(failed_only=True).together(5).verdict[0] == "Complete"
+    assert sim.together(5).rerun(failed_only=True).together(5).phase_and_reason[0] == "Complete"
     assert sim.steps_taken[3:] == ["a Verify", *jobs_of("b", "c")]
 
 
@@ -139,7 +142,7 @@ def test_node_that_someone_uncordoned_is_drained_again_and_stays_out_if_that_fai
     assert sim.edit(runId="2").together(5).failures == {"a": "DrainBlocked"}
     assert (sim.cordoned, sim.claims["a"].step, set(sim.started)) == (["a"], "Run", {"a"})
     sim.world.unevictable = set()
-    assert sim.edit(runId="3").together(5).verdict[0] == "Complete"
+    assert sim.edit(runId="3").together(5).phase_and_reason[0] == "Complete"
 
 
 def test_node_that_is_uncordoned_during_run_is_drained_again_before_its_reboot():
@@ -152,7 +155,7 @@ def test_node_that_failed_to_settle_is_drained_again_and_keeps_an_operators_cord
     sim = patching("a", EVERY_STEP | {"settleSeconds": 5}).run_until("Settle")
     sim.set_dead("a")
     sim.together(700).set_cordon("a", True).set_dead("a", False)
-    assert sim.edit(jobTemplate=template("v2")).together(30).verdict[0] == "Complete"
+    assert sim.edit(jobTemplate=template("v2")).together(30).phase_and_reason[0] == "Complete"
     assert (sim.cordoned, sim.claims, sim.world.boots["a"]) == (["a"], {}, 2)
 
 
@@ -174,7 +177,7 @@ def test_blocked_drain_fails_the_node_and_puts_it_back(trouble, seconds, words):
     _, reason, message = failure(sim.together(seconds))
     assert (reason, sim.steps_taken) == ("DrainBlocked", ["a Check"])
     assert words in message
-    assert (sim.claims, sim.cordoned, sim.verdict[0]) == ({}, [], "Failed")
+    assert (sim.claims, sim.cordoned, sim.phase_and_reason[0]) == ({}, [], "Failed")
 
 
 def test_operators_cordon_and_annotations_are_left_as_they_were():
@@ -182,7 +185,7 @@ def test_operators_cordon_and_annotations_are_left_as_they_were():
     own = {"karpenter.sh/do-not-disrupt": "false"}
     sim.patch_node("a", {"metadata": {"annotations": own}, "spec": {"unschedulable": True}})
     assert sim.run_until("Run").world.annotations["a"] == PROTECTIONS
-    assert sim.together(5).verdict[0] == "Complete"
+    assert sim.together(5).phase_and_reason[0] == "Complete"
     assert (sim.cordoned, sim.claims, sim.world.annotations["a"]) == (["a"], {}, own)
 
 
@@ -212,14 +215,14 @@ def test_retries_repeat_only_run():
     sim.failing = set()
     sim.together(20)
     assert sim.steps_taken == ["a Check", "a Run", "a Run", "a Run", "a Reboot", "a Verify"]
-    assert (sim.verdict[0], sim.status.retries) == ("Complete", 2)
+    assert (sim.phase_and_reason[0], sim.status.retries) == ("Complete", 2)
 
 
 @pytest.mark.parametrize("cut_off", [False, True])
 def test_script_that_reboots_is_awaited_and_never_retried(cut_off):
     sim = patching("ab", BY_JOB, maxRetries=2)
     sim.trapping = {"a", "b"} if cut_off else set()
-    assert sim.together(60).verdict[0] == "Complete"
+    assert sim.together(60).phase_and_reason[0] == "Complete"
     assert sim.steps_taken == ["a Run", "a Verify", "b Run", "b Verify"]
     assert sim.world.boots == {"a": 1, "b": 1}
 
@@ -286,14 +289,14 @@ def test_node_that_is_cut_short_stays_out_only_if_it_is_unverified(step, how):
 
 def test_abort_waits_for_a_reboot_and_the_next_run_for_both():
     sim = patching("a").run_until("Reboot").settle().edit(abort=True).advance(60)
-    assert (sim.verdict[1], sim.in_step, sim.pod_on("a").deleted) == (
+    assert (sim.phase_and_reason[1], sim.in_step, sim.pod_on("a").deleted) == (
         "Aborted",
         {"a": "Reboot"},
         None,
     )
     sim.edit(abort=False).rerun(failed_only=True).settle()
-    assert (sim.verdict, sim.status.run) == (("Running", "WaitingForNodes"), 1)
-    assert sim.together(5).verdict[0] == "Complete"
+    assert (sim.phase_and_reason, sim.status.run) == (("Running", "WaitingForNodes"), 1)
+    assert sim.together(5).phase_and_reason[0] == "Complete"
     assert (sim.steps_taken, sim.world.boots) == (jobs_of("a"), {"a": 1})
 
 
@@ -309,7 +312,7 @@ def test_claimed_node_finishes_with_what_it_began_with():
 
 def test_node_in_check_is_not_cordoned_once_the_run_has_stopped():
     sim = patching("ab", maxParallel=2).settle().finish("a", exit_code=2).finish("b")
-    assert sim.together(20).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.together(20).phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert (sim.world.node_events, sim.counts) == ([], {"failed": 1, "pending": 1})
 
 
@@ -325,7 +328,7 @@ def test_node_that_is_deleted_after_its_cordon_is_a_failure():
     sim = patching()
     sim.world.protected = {"a"}
     sim.run_until("Drain").remove_node("a")
-    assert sim.restart().together(5).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.restart().together(5).phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert failure(sim)[:2] == ("a", "NodeLost")
 
 
@@ -333,14 +336,14 @@ def test_node_that_is_not_ready_is_skipped_even_if_that_is_tolerated():
     tolerant = template(tolerations=[{"operator": "Exists"}])
     sim = patching("ab", {"maxUnavailable": 2}, jobTemplate=tolerant)
     sim.set_dead("a")
-    assert sim.together(5).verdict == ("Complete", "NodesSkipped")
+    assert sim.together(5).phase_and_reason == ("Complete", "NodesSkipped")
     assert set(sim.started) == {"b"}
 
 
 def test_failed_node_keeps_its_slot_and_the_ttl_waits_until_it_is_released():
     sim = patching(maxFailed=2, ttlSecondsAfterFinished=0)
     sim.failing = {"a"}
-    assert sim.together(60).verdict == ("Failed", "NodesOutOfService")
+    assert sim.together(60).phase_and_reason == ("Failed", "NodesOutOfService")
     assert (set(sim.started), sim.owner_deleted) == ({"a"}, False)
     sim.release("a")
     assert sim.settle().owner_deleted
@@ -361,7 +364,7 @@ def test_node_with_a_blocking_pod_is_passed_over_and_is_not_stuck():
     stored = sim.status
     assert sim.restart().together(1).status == stored
     sim.world.busy = set()
-    assert sim.together(20).verdict[0] == "Complete"
+    assert sim.together(20).phase_and_reason[0] == "Complete"
 
 
 def test_blocking_pod_that_lands_during_check_keeps_the_node_in_service():
@@ -376,13 +379,13 @@ def test_missing_right_is_named_before_anything_is_touched():
     assert "lacks the right to create pods/eviction" in sim.together(60).status.waiting.message
     assert (sim.created, sim.claims) == ([], {})
     sim.world.missing_rights = []
-    assert sim.together(10).verdict[0] == "Complete"
+    assert sim.together(10).phase_and_reason[0] == "Complete"
 
 
 @pytest.mark.parametrize("spec", [{"maintenance": {}}, {"onSuccess": {"labels": {"a": "b"}}}])
 def test_namespace_that_is_not_listed_touches_nothing(spec):
     sim = MaintenanceSimulation(allowed=False, **spec).together(5)
-    assert sim.verdict == ("Failed", "MaintenanceNotAllowed")
+    assert sim.phase_and_reason == ("Failed", "MaintenanceNotAllowed")
     assert {verb for _, verb in sim.requests} == {"write", "mark"}
 
 
@@ -390,7 +393,7 @@ def test_namespace_that_is_taken_off_the_list_in_mid_step_says_what_to_do():
     sim = patching().run_until("Run")
     sim.allowed = False
     sim.restart().edit(maintenance=None).together(60)
-    assert sim.verdict == ("Failed", "MaintenanceNotAllowed")
+    assert sim.phase_and_reason == ("Failed", "MaintenanceNotAllowed")
     assert sim.status.conditions[0].message.endswith("or release a")
 
 
@@ -404,7 +407,10 @@ def test_on_success_that_stays_refused_fails_the_node_and_holds_up_no_later_run(
     sim = patching("a", onSuccess={"labels": {"denied": ""}})
     assert sim.together(700).failures == {"a": "OnSuccessRefused"}
     sim.edit(onSuccess={"labels": {"fine": ""}}).rerun(failed_only=True)
-    assert (sim.together(60).verdict[0], sim.nodes["a"].labels) == ("Complete", {"fine": ""})
+    assert (sim.together(60).phase_and_reason[0], sim.nodes["a"].labels) == (
+        "Complete",
+        {"fine": ""},
+    )
     assert sim.world.boots == {"a": 1}, "only the change to the Node is repeated"
 
 
@@ -414,7 +420,7 @@ def test_lost_status_repeats_no_run_and_no_reboot_of_a_claimed_node(step, replac
     sim = patching("a").run_until(step)
     sim.world.protected = {"a"}
     sim.settle().lose_status(replaced=replaced).world.protected = set()
-    assert sim.settle().together(30).verdict[0] == "Complete"
+    assert sim.settle().together(30).phase_and_reason[0] == "Complete"
     assert (sim.steps_taken.count("a Run"), sim.world.boots["a"]) == (1, 1)
 
 
@@ -443,7 +449,7 @@ class TestTwoOwners:
     def test_they_take_turns(self):
         first, second = self.owners()
         first.together(60)
-        assert (first.verdict[0], second.verdict[0]) == ("Complete", "Complete")
+        assert (first.phase_and_reason[0], second.phase_and_reason[0]) == ("Complete", "Complete")
         cordons = [e.message for _, e in first.world.node_events if e.reason == "Cordoned"]
         owners = [message.split()[-1].partition("/")[0] for message in cordons]
         assert owners == ["default", "other"] * 3
@@ -463,19 +469,19 @@ class TestTwoOwners:
         first.run_until("Run").together(60).delete().together(60)
         assert second.waiting == "Lock"
         first.remove_node("a") if gone == "node" else first.release("a")
-        assert second.together(60).verdict[0] == "Complete"
+        assert second.together(60).phase_and_reason[0] == "Complete"
 
     def test_other_locks_go_side_by_side_but_never_on_one_node(self):
         first, second = self.owners("other")
         first.run_until("Run")
         second.run_until("Run", "b")
-        assert second.together(60).verdict[0] == first.verdict[0] == "Complete"
+        assert second.together(60).phase_and_reason[0] == first.phase_and_reason[0] == "Complete"
 
     def test_check_gives_way_to_the_claim_of_another_lock(self):
         first, second = self.owners("other")
         second.settle()
         first.run_until("Run")
-        assert second.together(60).verdict[0] == first.verdict[0] == "Complete"
+        assert second.together(60).phase_and_reason[0] == first.phase_and_reason[0] == "Complete"
 
     def test_node_that_another_owner_reboots_is_waited_for_and_not_skipped(self):
         first = patching("a").run_until("Reboot")

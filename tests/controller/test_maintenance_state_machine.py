@@ -238,7 +238,10 @@ class Anything(RuleBasedStateMachine):
             if not self.sims[0].together(1100).claims:
                 break
         for sim in (each for each in self.sims if each.exists):
-            has_ended = sim.status.phase in ("Complete", "Failed") or sim.verdict[1] == "StatusLost"
+            has_ended = (
+                sim.status.phase in ("Complete", "Failed")
+                or sim.phase_and_reason[1] == "StatusLost"
+            )
             assert has_ended, f"the run never ends: {sim.status}"
             stored, nodes = sim.status, dict(sim.nodes)
             assert (sim.restart().together(60).status, sim.nodes) == (stored, nodes)

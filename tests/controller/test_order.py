@@ -44,7 +44,7 @@ def test_stages_run_in_order_and_the_rest_comes_last(mode):
     sim = fleet({"a": "", "b": "", "c": "", "d": "", "y": "cp", "z": "cp"}, stages=stages, **mode)
     assert sim.status.stage == "control-plane"
     assert waves(sim) == ["y", "z", "ab", "cd"]
-    assert (sim.verdict[0], sim.status.stage) == ("Complete", None)
+    assert (sim.phase_and_reason[0], sim.status.stage) == ("Complete", None)
 
 
 def test_node_stays_in_its_stage_whatever_its_labels_become():
@@ -62,7 +62,7 @@ def test_late_node_of_an_earlier_stage_goes_next():
 
 def test_failed_canary_stops_the_run():
     sim = fleet(dict.fromkeys("abc", ""), stages=[CANARY], maxFailed=0).finish("a", exit_code=1)
-    assert (sim.verdict[1], sim.started) == ("FailureBudgetExceeded", ["a"])
+    assert (sim.phase_and_reason[1], sim.started) == ("FailureBudgetExceeded", ["a"])
     assert waves(sim.edit(rerun={"id": "1", "failedOnly": True})) == ["a", "bc"]
 
 
@@ -77,7 +77,7 @@ def test_canary_is_a_node_that_can_run():
     sim = MaintenanceSimulation("abc", stages=[CANARY], maxParallel=9)
     sim.set_dead("a")
     assert waves(sim) == ["b", "c"]
-    assert sim.verdict == ("Complete", "NodesSkipped")
+    assert sim.phase_and_reason == ("Complete", "NodesSkipped")
 
 
 def test_canary_that_a_pod_blocks_leaves_its_place_to_another():
@@ -98,7 +98,7 @@ def test_skipped_canary_that_stops_matching_is_replaced():
 def test_stage_that_takes_every_node_is_the_last_and_skips():
     sim = MaintenanceSimulation("ab", stages=[CANARY, {"name": "rest"}])
     sim.add_node("z", {}, [Taint("control-plane", "", "NoSchedule")])
-    assert (waves(sim), sim.verdict) == (["a", "b"], ("Complete", "NodesSkipped"))
+    assert (waves(sim), sim.phase_and_reason) == (["a", "b"], ("Complete", "NodesSkipped"))
 
 
 def test_percentage_of_no_nodes_is_no_reason_to_stop():
@@ -112,7 +112,11 @@ def test_percentage_of_no_nodes_is_no_reason_to_stop():
 def test_skipped_node_holds_its_stage_and_is_named(mode, way_out):
     sim = MaintenanceSimulation("a", stages=[CONTROL_PLANE], **mode)
     sim.add_node("z", {"role": "cp"}, [Taint("broken", "", "NoSchedule")])
-    assert (sim.advance(3600).verdict[0], sim.waiting, sim.created) == ("Running", "Blocked", [])
+    assert (sim.advance(3600).phase_and_reason[0], sim.waiting, sim.created) == (
+        "Running",
+        "Blocked",
+        [],
+    )
     assert "z has the untolerated taint broken" in sim.status.waiting.message
     if way_out == "deleted":
         sim.remove_node("z")
@@ -127,7 +131,7 @@ def test_unready_node_holds_its_stage_even_if_that_is_tolerated_until_an_abort()
     sim.add_node("z", {"role": "cp"})
     sim.set_dead("z")
     assert sim.settle().status.waiting.message.endswith("z is not Ready")
-    assert sim.edit(abort=True).settle().verdict == ("Failed", "Aborted")
+    assert sim.edit(abort=True).settle().phase_and_reason == ("Failed", "Aborted")
 
 
 @both_ways

@@ -138,16 +138,16 @@ def test_history_limit_keeps_the_latest_runs_and_an_invalid_spec_deletes_none():
 def test_cluster_without_reports_runs_and_cleans_up_as_ever(error):
     sim = Simulation(jobTemplate=CLEANED_UP, maxParallel=1)
     sim.report_error = error
-    assert (sim.complete().verdict[0], sim.jobs) == ("Complete", {})
+    assert (sim.complete().phase_and_reason[0], sim.jobs) == ("Complete", {})
     assert sim.events("FailedReport") == [f"The run goes on without its report: {error}"]
 
 
 def test_outage_keeps_finished_jobs_until_it_is_over_and_holds_up_no_start():
     sim = Simulation(jobTemplate=CLEANED_UP, maxParallel=1)
     sim.report_error = OUTAGE
-    assert (sim.complete().verdict[0], len(sim.jobs)) == ("Complete", 3)
+    assert (sim.complete().phase_and_reason[0], len(sim.jobs)) == ("Complete", 3)
     sim.edit(runId="next").complete()
-    assert (sim.verdict[0], len(sim.started), len(sim.jobs)) == ("Complete", 6, 3)
+    assert (sim.phase_and_reason[0], len(sim.started), len(sim.jobs)) == ("Complete", 6, 3)
     sim.report_error = None
     sim.advance(300)
     assert (len(sim.report(1)), len(sim.report(2)), sim.jobs) == (3, 3, {})

@@ -34,7 +34,7 @@ def test_script_that_the_kubelet_stops_has_not_succeeded(by_probe, watched):
 def test_script_with_a_probe_succeeds_if_only_an_earlier_try_was_stopped():
     sim = Simulation(["a"]).settle()
     sim.probed, sim.killings = {"a"}, {sim.pod_on("a").uid: sim.now - 1}
-    assert sim.finish("a").advance(2).verdict == ("Complete", "AllNodesSucceeded")
+    assert sim.finish("a").advance(2).phase_and_reason == ("Complete", "AllNodesSucceeded")
 
 
 def test_script_with_a_probe_has_no_known_result_if_its_events_cannot_be_read(monkeypatch):
@@ -57,7 +57,7 @@ def test_result_that_was_removed_unseen_is_unknown_and_is_never_retried(simulati
         store.remove(*store.values())
 
     assert (unseen(sim, end_and_clean_up).failures, sim.started) == ({"a": "ResultUnknown"}, ["a"])
-    assert sim.rerun(failed_only=True).advance(60, True).verdict[0] == "Complete"
+    assert sim.rerun(failed_only=True).advance(60, True).phase_and_reason[0] == "Complete"
 
 
 def test_job_that_a_relist_finds_gone_is_not_made_again():
@@ -74,7 +74,7 @@ def test_job_that_a_relist_finds_gone_is_not_made_again():
 def test_failure_of_a_node_that_is_down_stands(edit, end):
     sim = Simulation(["a", "b"]).settle().finish("a", exit_code=3).finish("b")
     sim.change_node("a", taints=(NOT_READY,))
-    assert sim.edit(**edit).complete().verdict == ("Failed", "NodesFailed")
+    assert sim.edit(**edit).complete().phase_and_reason == ("Failed", "NodesFailed")
     assert (sim.restart().settle().failures, sim.report(2)["a"].outcome) == (
         {"a": "Error"},
         "Failed",
@@ -84,14 +84,17 @@ def test_failure_of_a_node_that_is_down_stands(edit, end):
     else:
         sim.remove_node("a")
         sim.settle().rerun(failed_only=True)
-    assert (sim.complete().verdict, sim.failures) == (("Complete", "AllNodesSucceeded"), {})
+    assert (sim.complete().phase_and_reason, sim.failures) == (
+        ("Complete", "AllNodesSucceeded"),
+        {},
+    )
 
 
 def test_failure_lapses_when_a_new_template_is_not_for_that_node():
     sim = Simulation(["a"]).settle().finish("a", exit_code=3)
     sim.add_node("b", {"os": "linux"})
     sim.edit(jobTemplate=template(nodeSelector={"os": "linux"}))
-    assert sim.complete().verdict == ("Complete", "NodesSkipped")
+    assert sim.complete().phase_and_reason == ("Complete", "NodesSkipped")
 
 
 @pytest.mark.parametrize("reason", ["NodesSkipped", "NodesLost"])
@@ -101,21 +104,21 @@ def test_run_with_no_success_fails_and_reopens_for_a_node_that_can_run(reason):
         sim.settle().remove_node("a")
     else:
         sim.change_node("a", taints=(NOT_READY,))
-    assert sim.advance(10).verdict == ("Failed", reason)
+    assert sim.advance(10).phase_and_reason == ("Failed", reason)
     sim.add_node("b")
-    assert sim.complete().verdict == ("Complete", reason)
+    assert sim.complete().phase_and_reason == ("Complete", reason)
 
 
 def test_failed_canary_stops_the_run():
     sim = Simulation(stages=[{"name": "canary", "nodes": 1}]).settle().finish("a", exit_code=1)
-    assert (sim.verdict, sim.started) == (("Failed", "FailureBudgetExceeded"), ["a"])
+    assert (sim.phase_and_reason, sim.started) == (("Failed", "FailureBudgetExceeded"), ["a"])
 
 
 @pytest.mark.parametrize("retries", [0, 2])
 def test_script_that_always_fails_stops_after_ten_nodes(retries):
     sim = Simulation(FLEET, maxParallel=1, maxRetries=retries)
     sim.failing = set(FLEET)
-    assert sim.advance(600, True).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.advance(600, True).phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert sim.counts == {"failed": 10, "pending": 50}
     assert "10 nodes failed in a row" in sim.status.conditions[0].message
     sim.failing = set()
@@ -128,14 +131,17 @@ def test_script_that_always_fails_stops_after_ten_nodes(retries):
 def test_run_goes_on_with_a_success_in_between_or_a_limit_of_its_own(spec, failing):
     sim = Simulation(FLEET, maxParallel=1, **spec)
     sim.failing = failing
-    assert (sim.complete().verdict, sim.started) == (("Failed", "NodesFailed"), FLEET)
+    assert (sim.complete().phase_and_reason, sim.started) == (("Failed", "NodesFailed"), FLEET)
 
 
 def test_script_that_destroys_its_nodes_stops_after_ten():
     sim = Simulation(FLEET, maxParallel=1)
     for name in FLEET[:10]:
         sim.settle().remove_node(name)
-    assert (sim.advance(60).verdict[1], sim.started) == ("FailureBudgetExceeded", FLEET[:10])
+    assert (sim.advance(60).phase_and_reason[1], sim.started) == (
+        "FailureBudgetExceeded",
+        FLEET[:10],
+    )
 
 
 def test_failures_that_are_found_after_a_restart_count_in_the_order_of_their_times():

@@ -15,9 +15,12 @@ DRAIN = (Taint("drain", "", "NoSchedule"),)
 
 def test_every_node_runs_once_and_only_then_is_the_run_complete():
     sim = Simulation().settle()
-    assert (sim.verdict, sim.counts) == (("Running", "Running"), {"active": 3})
+    assert (sim.phase_and_reason, sim.counts) == (("Running", "Running"), {"active": 3})
     sim.advance(65).finish("a", "b", "c")
-    assert (sim.verdict, sim.counts) == (("Complete", "AllNodesSucceeded"), {"succeeded": 3})
+    assert (sim.phase_and_reason, sim.counts) == (
+        ("Complete", "AllNodesSucceeded"),
+        {"succeeded": 3},
+    )
     assert sim.status.running_duration == "1m5s"
     assert sim.started == ["a", "b", "c"]
     assert sim.events("Completed") == ["3 of 3 nodes succeeded"]
@@ -104,7 +107,7 @@ def test_retries_back_off_from_five_seconds_to_five_minutes_and_the_last_job_is_
     times = [job.created for job in sim.created]
     gaps = [later - times[index] for index, later in enumerate(times[1:])]
     assert gaps == [5, 10, 20, 40, 80, 160, 300, 300]
-    assert (sim.verdict, sim.status.retries) == (("Failed", "NodesFailed"), 8)
+    assert (sim.phase_and_reason, sim.status.retries) == (("Failed", "NodesFailed"), 8)
     assert sim.job_on("a").attempt == 9
 
 
@@ -124,7 +127,10 @@ def test_node_that_waits_to_retry_is_pending_and_lends_its_slot():
 def test_retries_do_not_let_new_nodes_past_the_failure_budget(parallel, budget, ran):
     sim = Simulation(TEN, maxParallel=parallel, maxFailed=budget, maxRetries=2)
     sim.failing.update(TEN)
-    assert sim.advance(600, scripts_end=True).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.advance(600, scripts_end=True).phase_and_reason == (
+        "Failed",
+        "FailureBudgetExceeded",
+    )
     assert sorted(set(sim.started)) == TEN[:ran]
 
 
@@ -138,7 +144,7 @@ def test_failure_stands_if_the_node_is_tainted_before_its_retry_exists(seconds):
     sim = Simulation(["a"], maxRetries=1).settle().finish("a", exit_code=1)
     sim.quota_is_full = True
     sim.advance(seconds).change_node("a", taints=DRAIN)
-    assert sim.advance(60).verdict == ("Failed", "NodesFailed")
+    assert sim.advance(60).phase_and_reason == ("Failed", "NodesFailed")
     assert sim.failures == {"a": "Error"}
 
 
@@ -146,7 +152,7 @@ def test_failure_stands_if_the_node_is_deleted_during_its_retry():
     sim = Simulation(["a"], maxRetries=1).settle().finish("a", exit_code=1).advance(5)
     assert sim.counts == {"active": 1}
     sim.remove_node("a")
-    assert (sim.settle().verdict, sim.counts) == (("Failed", "NodesFailed"), {"failed": 1})
+    assert (sim.settle().phase_and_reason, sim.counts) == (("Failed", "NodesFailed"), {"failed": 1})
 
 
 def test_invalid_spec_delays_a_retry_and_does_not_cancel_it():
@@ -175,7 +181,7 @@ def test_at_most_twenty_failed_nodes_are_named():
 def test_max_failed_is_a_number_or_a_percentage_rounded_down(budget, failed):
     sim = Simulation(TEN, maxParallel=1, maxFailed=budget)
     sim.failing.update(TEN)
-    assert sim.complete().verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.complete().phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert sim.counts == {"failed": failed, "pending": 10 - failed}
 
 
@@ -183,7 +189,7 @@ def test_running_jobs_finish_after_the_budget_is_spent_and_the_run_stays_ended()
     sim = Simulation(maxParallel=2, maxFailed=0).settle().finish("a", exit_code=1)
     assert (sim.status.phase, sim.started) == ("Running", ["a", "b"])
     sim.finish("b").edit(maxFailed=5).add_node("late")
-    assert sim.advance(60).verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.advance(60).phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert sim.started == ["a", "b"]
 
 
@@ -191,7 +197,7 @@ def test_failure_counts_against_the_budget_after_its_node_is_gone():
     sim = Simulation(TEN, maxParallel=1, maxFailed=1).settle().finish("n0", exit_code=1)
     sim.remove_node("n0")
     sim.settle().finish("n1", exit_code=1)
-    assert sim.verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert sim.failures == {"n0": "Error", "n1": "Error"}
 
 
@@ -200,7 +206,7 @@ def test_failure_that_is_first_seen_after_its_node_is_gone_counts():
     sim.stalled.add("controller")
     sim.finish("a", exit_code=1).remove_node("a")
     sim.stalled.clear()
-    assert sim.complete().verdict == ("Failed", "NodesFailed")
+    assert sim.complete().phase_and_reason == ("Failed", "NodesFailed")
     assert sim.failures == {"a": "Error"}
 
 
@@ -208,7 +214,7 @@ def test_refused_creates_are_not_active_and_write_no_status_while_they_are_retri
     sim = Simulation()
     sim.quota_is_full = True
     sim.advance(3)
-    assert (sim.verdict, sim.counts) == (("Running", "CreateRefused"), {"pending": 3})
+    assert (sim.phase_and_reason, sim.counts) == (("Running", "CreateRefused"), {"pending": 3})
     stored = sim.owner
     assert sim.advance(30).owner is stored
     sim.quota_is_full = False
@@ -256,7 +262,7 @@ def test_node_whose_job_is_denied_holds_no_other_node_up(slots):
     sim = Simulation(list("abcd"), maxParallel=slots)
     sim.denied = {"a"}
     sim.advance(100, scripts_end=True)
-    assert (sim.started, sim.verdict) == (list("bcd"), ("Running", "CreateRefused"))
+    assert (sim.started, sim.phase_and_reason) == (list("bcd"), ("Running", "CreateRefused"))
     sim.denied.clear()
     assert sim.advance(30, scripts_end=True).counts == {"succeeded": 4}
 
@@ -266,7 +272,7 @@ def test_losses_with_a_success_between_them_do_not_fail_the_run(budget):
     sim = Simulation(list("abcdefghij"), maxParallel=1, maxFailed=budget)
     sim.settle().remove_node("a")
     sim.settle().finish("b").remove_node("c")
-    assert sim.complete().verdict == ("Complete", "NodesLost")
+    assert sim.complete().phase_and_reason == ("Complete", "NodesLost")
 
 
 def test_script_that_cuts_its_node_off_before_it_is_reported_running_takes_one_node_down():
@@ -274,4 +280,7 @@ def test_script_that_cuts_its_node_off_before_it_is_reported_running_takes_one_n
     sim.cannot_pull.add("a")
     sim.settle().pods.put(sim.pod_on("a"), reason="")
     sim.set_dead("a")
-    assert (sim.advance(2000).started, sim.verdict) == (["a"], ("Failed", "NodesOutOfService"))
+    assert (sim.advance(2000).started, sim.phase_and_reason) == (
+        ["a"],
+        ("Failed", "NodesOutOfService"),
+    )

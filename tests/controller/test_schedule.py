@@ -94,7 +94,7 @@ def test_new_template_and_late_node_wait_for_the_next_tick():
 
 def test_template_changed_in_mid_run_ends_that_run():
     sim = hourly(["a", "b"], maxParallel=1).advance(HOUR).edit(jobTemplate=template("v2"))
-    assert (sim.complete().verdict, sim.started) == (("Failed", "TemplateChanged"), ["a"])
+    assert (sim.complete().phase_and_reason, sim.started) == (("Failed", "TemplateChanged"), ["a"])
     assert sim.advance(HOUR, scripts_end=True).status.phase == "Complete"
 
 
@@ -106,7 +106,7 @@ def test_run_id_and_rerun_do_not_wait_for_a_tick(edit):
 
 def test_tick_follows_a_run_that_hit_its_deadline():
     sim = hourly(activeDeadlineSeconds=60).advance(HOUR + 60)
-    assert sim.verdict == ("Failed", "DeadlineExceeded")
+    assert sim.phase_and_reason == ("Failed", "DeadlineExceeded")
     assert (sim.advance(HOUR, scripts_end=True).status.phase, sim.failures) == ("Complete", {})
 
 

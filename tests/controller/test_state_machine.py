@@ -215,7 +215,7 @@ class Anything(RuleBasedStateMachine):
     def _the_run_has_ended(self):
         sim = self.sim
         assert sim.status.observed_generation == sim.owner.generation
-        if not (sim.owner.spec.suspend or sim.verdict[1] == "StatusLost"):
+        if not (sim.owner.spec.suspend or sim.phase_and_reason[1] == "StatusLost"):
             assert sim.status.phase in ("Complete", "Failed", "Scheduled"), "the run never ends"
 
     def _nothing_more_would_happen(self):

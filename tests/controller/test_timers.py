@@ -8,7 +8,7 @@ from tests.support.simulation import Simulation, template
 def test_deadline_fires_by_its_timer_and_tears_down_unfinished_jobs_alone():
     sim = Simulation(maxParallel=1, activeDeadlineSeconds=100).settle().finish("a")
     assert sim.advance(99).status.phase == "Running"
-    assert sim.advance(1).verdict == ("Failed", "DeadlineExceeded")
+    assert sim.advance(1).phase_and_reason == ("Failed", "DeadlineExceeded")
     assert sim.counts == {"succeeded": 1, "failed": 1, "pending": 1}
     assert sim.failures == {"b": "DeadlineExceeded"}
     assert [job.node for job in sim.jobs.values()] == ["a"]
@@ -16,11 +16,11 @@ def test_deadline_fires_by_its_timer_and_tears_down_unfinished_jobs_alone():
 
 def test_deadline_of_zero_starts_nothing():
     sim = Simulation(activeDeadlineSeconds=0).settle()
-    assert (sim.verdict, sim.started) == (("Failed", "DeadlineExceeded"), [])
+    assert (sim.phase_and_reason, sim.started) == (("Failed", "DeadlineExceeded"), [])
 
 
 @pytest.mark.parametrize(("took", "phase"), [(90, "Complete"), (110, "Failed")])
-def test_run_that_finished_while_the_controller_was_down_is_judged_by_when_it_did(took, phase):
+def test_run_that_finished_while_the_controller_was_down_counts_by_when_it_did(took, phase):
     sim = Simulation(activeDeadlineSeconds=100).settle()
     sim.stalled.add("controller")
     sim.advance(took).complete().advance(1000).stalled.clear()
@@ -40,16 +40,16 @@ def test_suspend_lets_jobs_finish_and_the_deadline_starts_over_on_resume():
     sim.edit(suspend=True).advance(1000).finish("a")
     assert (sim.status.phase, sim.counts) == ("Suspended", {"succeeded": 1, "pending": 2})
     assert sim.edit(suspend=False).advance(99).status.phase == "Running"
-    assert sim.advance(1).verdict == ("Failed", "DeadlineExceeded")
+    assert sim.advance(1).phase_and_reason == ("Failed", "DeadlineExceeded")
 
 
 @pytest.mark.parametrize("limit", [None, 1])
 def test_abort_fails_the_run_as_aborted_and_it_stays_ended(limit):
     sim = Simulation(maxParallel=limit).settle()
     started = sim.started
-    assert sim.edit(abort=True).settle().verdict == ("Failed", "Aborted")
+    assert sim.edit(abort=True).settle().phase_and_reason == ("Failed", "Aborted")
     assert (sim.failures, sim.jobs) == (dict.fromkeys(started, "Aborted"), {})
-    assert sim.edit(abort=False).advance(600).verdict == ("Failed", "Aborted")
+    assert sim.edit(abort=False).advance(600).phase_and_reason == ("Failed", "Aborted")
     assert sim.started == started
 
 
@@ -70,15 +70,15 @@ def test_run_ends_while_its_jobs_are_still_terminating():
 )
 def test_invalid_spec_blocks_starts_but_not_teardown(edit, reason):
     sim = Simulation(maxParallel=1).settle().edit(jobTemplate=template("misspelt"))
-    assert (sim.settle().verdict, sim.status.active) == (("Failed", "InvalidSpec"), 1)
-    assert sim.edit(**edit).advance(30).verdict == ("Failed", reason)
+    assert (sim.settle().phase_and_reason, sim.status.active) == (("Failed", "InvalidSpec"), 1)
+    assert sim.edit(**edit).advance(30).phase_and_reason == ("Failed", reason)
     assert (sim.jobs, sim.started) == ({}, ["a"])
 
 
 def test_fixing_the_spec_clears_invalid_spec():
     sim = Simulation(maxParallel="many").advance(60)
     assert len(sim.events("InvalidSpec")) == 1
-    assert sim.edit(maxParallel=1).complete().verdict == ("Complete", "AllNodesSucceeded")
+    assert sim.edit(maxParallel=1).complete().phase_and_reason == ("Complete", "AllNodesSucceeded")
 
 
 def test_pod_that_cannot_start_fails_its_node_and_is_not_retried():
@@ -111,8 +111,8 @@ def test_unreachable_node_is_timed_from_when_it_fell_silent_and_keeps_its_slot_u
 def test_script_that_takes_its_node_down_takes_no_more_than_the_slots_even_in_a_rerun(remedy):
     sim = Simulation(maxParallel=1).settle()
     sim.set_dead("a")
-    assert sim.advance(3600).verdict == ("Failed", "NodesOutOfService")
-    assert sim.edit(runId="2").advance(3600).verdict == ("Failed", "NodesOutOfService")
+    assert sim.advance(3600).phase_and_reason == ("Failed", "NodesOutOfService")
+    assert sim.edit(runId="2").advance(3600).phase_and_reason == ("Failed", "NodesOutOfService")
     assert sim.started == ["a"]
     sim.set_dead("a", False) if remedy == "returns" else sim.remove_node("a")
     assert sim.edit(runId="3").complete().status.phase == "Complete"
@@ -122,8 +122,11 @@ def test_node_that_went_down_keeps_its_slot_after_an_abort_and_once_its_pod_is_r
     sim = Simulation(maxParallel=1).settle()
     sim.set_dead("a")
     sim.edit(abort=True).settle().pods.remove(sim.pod_on("a"))
-    assert sim.edit(abort=False, runId="2").advance(599).verdict == ("Running", "Running")
-    assert (sim.advance(1).verdict, sim.started) == (("Failed", "NodesOutOfService"), ["a"])
+    assert sim.edit(abort=False, runId="2").advance(599).phase_and_reason == ("Running", "Running")
+    assert (sim.advance(1).phase_and_reason, sim.started) == (
+        ("Failed", "NodesOutOfService"),
+        ["a"],
+    )
 
 
 def test_node_that_comes_back_in_time_does_not_fail():

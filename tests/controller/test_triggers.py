@@ -68,13 +68,16 @@ def test_rerun_of_named_nodes_starts_no_other_and_leaves_the_run_as_it_was(spec,
     sim.edit(abort=False, activeDeadlineSeconds=None, rerun={"id": "1", "nodes": ["b"]}).settle()
     sim.add_node("late")
     sim.restart().edit(rerun={"id": "2", "nodes": ["c"]}).advance(600, scripts_end=True)
-    assert (sim.started, sim.verdict) == (["b", "c"], verdict)
+    assert (sim.started, sim.phase_and_reason) == (["b", "c"], verdict)
 
 
 def test_rerun_of_a_named_node_does_not_lift_a_budget_that_has_just_run_out():
     sim = Simulation("abcd", maxParallel=2, maxFailed=0).settle().finish("a", exit_code=1)
     sim.edit(rerun={"id": "1", "nodes": ["a"]}).complete()
-    assert (sim.started, sim.verdict) == (["a", "b", "a"], ("Failed", "FailureBudgetExceeded"))
+    assert (sim.started, sim.phase_and_reason) == (
+        ["a", "b", "a"],
+        ("Failed", "FailureBudgetExceeded"),
+    )
 
 
 def test_rerun_of_a_named_node_does_not_stop_a_run_that_is_under_way():
@@ -153,7 +156,7 @@ def test_node_that_is_deleted_under_its_pod_is_counted_as_lost_and_forgotten():
     sim = Simulation(["a", "b"]).settle()
     gone = sim.nodes["a"]
     sim.remove_node("a")
-    assert sim.settle().complete().verdict == ("Complete", "NodesLost")
+    assert sim.settle().complete().phase_and_reason == ("Complete", "NodesLost")
     assert (sim.counts, len(sim.events("NodeLost"))) == ({"succeeded": 1, "lost": 1}, 1)
     assert [job.node for job in sim.jobs.values()] == ["b"]
     assert gone.id not in sim.status.record.nodes
@@ -166,7 +169,7 @@ def test_script_that_destroys_nodes_stops_at_the_failure_budget(budget, controll
     while running := [job for job in sim.jobs.values() if job.running]:
         sim.remove_node(running[0].node)
         (sim.restart() if controller_is_down else sim).settle()
-    assert sim.verdict == ("Failed", "FailureBudgetExceeded")
+    assert sim.phase_and_reason == ("Failed", "FailureBudgetExceeded")
     assert sim.counts == {"lost": budget + 1, "pending": 5 - budget}
 
 
@@ -175,14 +178,17 @@ def test_losses_with_a_success_between_them_fail_no_run():
     for lost, fine in ("ab", "cd"):
         sim.remove_node(lost)
         sim.settle().finish(fine)
-    assert (sim.verdict, sim.counts) == (("Complete", "NodesLost"), {"succeeded": 2, "lost": 2})
+    assert (sim.phase_and_reason, sim.counts) == (
+        ("Complete", "NodesLost"),
+        {"succeeded": 2, "lost": 2},
+    )
 
 
 def test_node_that_is_deleted_before_its_script_could_start_is_no_loss():
     sim = Simulation(["a", "b"], maxParallel=1, maxFailed=0)
     sim.cannot_pull.add("a")
     sim.settle().remove_node("a")
-    assert sim.complete().verdict == ("Complete", "AllNodesSucceeded")
+    assert sim.complete().phase_and_reason == ("Complete", "AllNodesSucceeded")
 
 
 def test_script_that_relabels_its_node_finishes_and_matching_again_reruns_nothing():
@@ -198,7 +204,7 @@ def test_job_that_has_not_started_goes_when_its_node_stops_matching():
     sim = Simulation(["a"], nodeSelector=IN_POOL)
     sim.cannot_pull.add("a")
     sim.settle().change_node("a", labels={"out": "yes"})
-    assert (sim.advance(5).verdict, sim.jobs) == (("Complete", "NoMatchingNodes"), {})
+    assert (sim.advance(5).phase_and_reason, sim.jobs) == (("Complete", "NoMatchingNodes"), {})
 
 
 def test_no_schedule_taint_stops_no_job_and_erases_no_result():
@@ -206,7 +212,7 @@ def test_no_schedule_taint_stops_no_job_and_erases_no_result():
     for name in "abc":
         sim.change_node(name, taints=(Taint("drain", "now", "NoSchedule"),))
     assert sim.advance(60).complete().counts == {"succeeded": 2, "skipped": 1}
-    assert (sim.verdict, len(sim.jobs)) == (("Complete", "NodesSkipped"), 2)
+    assert (sim.phase_and_reason, len(sim.jobs)) == (("Complete", "NodesSkipped"), 2)
     assert "c has the untolerated taint drain=now:NoSchedule" in sim.status.conditions[0].message
     sim.change_node("c", taints=())
     assert sim.complete().started == ["a", "b", "c"]
@@ -216,7 +222,7 @@ def test_only_a_rerun_that_names_no_nodes_forgets_the_failure_of_a_deleted_node(
     sim = Simulation(maxParallel=1).settle().finish("a", exit_code=1)
     sim.remove_node("a")
     sim.settle().edit(rerun={"id": "1", "nodes": ["c"]})
-    assert sim.complete().verdict == ("Failed", "NodesFailed")
+    assert sim.complete().phase_and_reason == ("Failed", "NodesFailed")
     assert sim.edit(rerun={"id": "2", "failedOnly": True}).complete().status.phase == "Complete"
 
 

@@ -169,7 +169,7 @@ def test_rerun_that_found_its_node_down_only_verifies_it_once_it_is_back():
 
 def test_run_that_was_aborted_in_settle_stays_ended_with_its_node_in_service():
     sim = Upgraded("aborted-in-settle").carry_on()
-    assert (sim.verdict, sim.created) == (("Failed", "Aborted"), [])
+    assert (sim.phase_and_reason, sim.created) == (("Failed", "Aborted"), [])
     assert (sim.claims, sim.cordoned) == ({}, [])
 
 

@@ -99,7 +99,7 @@ class Simulation(Cluster):
         return self.owner.status
 
     @property
-    def verdict(self):
+    def phase_and_reason(self):
         """The phase, and the reason of its condition."""
         conditions = self.status.conditions
         return self.status.phase, conditions[0].reason if conditions else ""

@@ -34,7 +34,7 @@ def release(
         patch = claim_patch(obj, None)
         patch["metadata"]["resourceVersion"] = obj.resource_version
         released = api.patch(node, patch)
-        recorder.normal(released, "Released", f"Released from the DaemonSetJob {key}")
+        recorder.normal(released, Reason.RELEASED, f"Released from the DaemonSetJob {key}")
         return node_facts(released)
 
     if not nodes:

@@ -8,6 +8,7 @@ from datetime import datetime
 import msgspec
 
 from api.labels import OWNER_UID_LABEL, RUN_LABEL
+from api.reasons import Reason
 from api.report import REPORT_KIND, DaemonSetJobReport, NodeReport
 from api.status import NodeStatus, Status
 from api.types import DaemonSetJob
@@ -52,7 +53,7 @@ def read_history(
         run = runs.setdefault(piece.run, Run(run=piece.run))
         pieces[piece.run].add(piece.piece)
         if piece.piece == 0:
-            run.outcome = piece.outcome or "Running"
+            run.outcome = piece.outcome or Reason.RUNNING
             run.start_time, run.completion_time = piece.start_time, piece.completion_time
         run.counts.update(each.outcome for each in piece.nodes)
         if piece.run == number or (nodes and number is None):

@@ -191,7 +191,7 @@ def _hold_ups(
 
     try:
         for node, why in blocking_pods(client, owner, settings).items():
-            found[node] = "Blocked", why
+            found[node] = Reason.BLOCKED, why
         if settings.drain:
             blockers = new_drainer(client, settings.drain, is_not_evicted).blockers(to_drain)
             found |= {
@@ -229,5 +229,5 @@ def _placement(
     if state.passed_over:
         return row(RUN, state.reason, state.message)
     if node.unreachable_since is not None:
-        return row(RUN, "NodeUnreachable", "the node has stopped reporting")
+        return row(RUN, Reason.NODE_UNREACHABLE, "the node has stopped reporting")
     return row(RUN, *hold_up) if hold_up else row(RUN)

@@ -7,13 +7,12 @@ from msgspec.structs import replace
 
 from api.reasons import Reason
 from api.rerun import open_request
-from api.status import ActiveNode, Condition, FailedNode, GangStatus, Waiting
+from api.status import ActiveNode, Condition, FailedNode, GangStatus, Phase, Waiting
 from api.types import DaemonSetJob, UnreadableStatus, read
 from kubeclient import Object
 
-COMPLETE, FAILED = "Complete", "Failed"
 #: The reasons of a spec that lets no run begin.
-REFUSED = ("InvalidSpec", Reason.MAINTENANCE_NOT_ALLOWED)
+REFUSED = (Reason.INVALID_SPEC, Reason.MAINTENANCE_NOT_ALLOWED)
 
 
 class Progress(msgspec.Struct, frozen=True, rename="camel"):
@@ -46,7 +45,7 @@ class Progress(msgspec.Struct, frozen=True, rename="camel"):
 
     @property
     def finished(self) -> bool:
-        return self.phase in (COMPLETE, FAILED)
+        return self.phase in (Phase.COMPLETE, Phase.FAILED)
 
 
 def progress(owner: DaemonSetJob) -> Progress:
@@ -56,7 +55,8 @@ def progress(owner: DaemonSetJob) -> Progress:
     headline = next(iter(status.conditions or ()), Condition())
     # A request that cannot act yet has changed the phase, unless the spec lets nothing begin.
     is_at_rest = (
-        status.phase in (COMPLETE, FAILED, "Scheduled") or headline.reason == Reason.STATUS_LOST
+        status.phase in (Phase.COMPLETE, Phase.FAILED, Phase.SCHEDULED)
+        or headline.reason == Reason.STATUS_LOST
     )
     if is_at_rest and not (owner.spec.abort or headline.reason in REFUSED):
         current = current and not open_request(owner, status.run)
@@ -65,7 +65,7 @@ def progress(owner: DaemonSetJob) -> Progress:
     return Progress(
         name=owner.name,
         namespace=owner.namespace,
-        phase=status.phase if current else "Pending",
+        phase=status.phase if current else Phase.PENDING,
         reason=headline.reason,
         message=headline.message,
         current=current,
@@ -94,7 +94,7 @@ def stored_progress(obj: Object) -> Progress:
     try:
         return progress(read(obj))
     except UnreadableStatus as error:
-        return Progress(obj.name, obj.namespace, "Unknown", "UnreadableStatus", str(error))
+        return Progress(obj.name, obj.namespace, "Unknown", Reason.UNREADABLE_STATUS, str(error))
 
 
 class Awaited:
@@ -111,22 +111,24 @@ class Awaited:
     def progress(self, owner: DaemonSetJob) -> Progress:
         """It is `finished` only if the awaited run is, or if the spec lets none begin."""
         seen = progress(owner)
-        others_wait = seen.phase == "Scheduled" or seen.reason == Reason.STATUS_LOST
+        others_wait = seen.phase == Phase.SCHEDULED or seen.reason == Reason.STATUS_LOST
         if self._is_rerun and others_wait and seen.run >= self._least_run:
             # After a rerun of some nodes, the object waits again for its first tick or its status.
             if seen.failed:
-                return replace(seen, phase=FAILED, message="A node that was rerun failed")
+                return replace(seen, phase=Phase.FAILED, message="A node that was rerun failed")
             what = "status" if seen.reason == Reason.STATUS_LOST else "schedule"
-            return replace(seen, phase=COMPLETE, message=f"The other nodes wait for the {what}")
+            return replace(
+                seen, phase=Phase.COMPLETE, message=f"The other nodes wait for the {what}"
+            )
         blocked = seen.reason in REFUSED or (owner.spec.abort and seen.finished)
         if blocked or seen.run >= self._least_run or not seen.current:
             return seen
-        if seen.phase == "Suspended" or seen.run == 0:
+        if seen.phase == Phase.SUSPENDED or seen.run == 0:
             return seen
         return Progress(
             seen.name,
             seen.namespace,
-            "Scheduled" if seen.next_schedule_time else "Pending",
+            Phase.SCHEDULED if seen.next_schedule_time else Phase.PENDING,
             message=f"Waiting for a run after run {seen.run}",
             next_schedule_time=seen.next_schedule_time,
         )
@@ -138,4 +140,4 @@ def _tick_is_owed(owner: DaemonSetJob, now: datetime) -> bool:
     if not owner.spec.schedule or status.record is None:
         return False
     due = status.next_schedule_time is not None and status.next_schedule_time <= now
-    return due or status.phase == "Scheduled" or status.record.revision != owner.spec.revision
+    return due or status.phase == Phase.SCHEDULED or status.record.revision != owner.spec.revision

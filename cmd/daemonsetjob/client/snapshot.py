@@ -30,9 +30,9 @@ from kubeclient import Client
 CAME_LATE = "CameLate"
 
 # Every Job is without a Pod at first, and every Pod without a container. That is no news yet.
-_STARTING = ("PodNotCreated", "PodNotStarted")
+_STARTING = (Reason.POD_NOT_CREATED, Reason.POD_NOT_STARTED)
 _STARTING_SECONDS = 10
-_ORDINARY = ("", "Starting", "NeverStarted", "NotNeeded", "Lock")
+_ORDINARY = ("", Reason.STARTING, "NeverStarted", Reason.NOT_NEEDED, Reason.LOCK)
 _SYNC_SECONDS = 120
 _POLL_SECONDS = 0.1
 
@@ -169,7 +169,7 @@ def _row(explained: Explanation, name: str, entry: Entry) -> NodeRow:
     if state.status == NodeStatus.ACTIVE and job:
         row = replace(row, seconds=max(0, int(now - job.created)))
         if row.reason in _STARTING and now - job.created < _STARTING_SECONDS:
-            row = replace(row, reason="Starting", message="")
+            row = replace(row, reason=Reason.STARTING, message="")
     elif state.status in (NodeStatus.SUCCEEDED, NodeStatus.FAILED) and (
         record.attempts or record.step
     ):
@@ -181,8 +181,8 @@ def _row(explained: Explanation, name: str, entry: Entry) -> NodeRow:
     jobs = entry.observed.jobs
     if state.status == NodeStatus.PENDING and any(_is_making_way(each, now) for each in jobs):
         if record.phase is NodePhase.RETRYING:
-            return replace(row, reason="WaitingToRetry", message=describe_failure(record))
-        return replace(row, reason="Starting", message="")
+            return replace(row, reason=Reason.WAITING_TO_RETRY, message=describe_failure(record))
+        return replace(row, reason=Reason.STARTING, message="")
     if state.excluded and run.gang:
         return replace(
             row, state=NodeStatus.SKIPPED, reason=CAME_LATE, message="the gang had begun"

@@ -9,10 +9,11 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from api.labels import approval
 from api.reasons import Reason
 from api.rerun import RerunRequest, open_request
+from api.status import Phase
 from api.types import DaemonSetJob, read
 from controller.explain import node_facts, placement
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find, find_node
-from daemonsetjob.client.progress import FAILED, progress
+from daemonsetjob.client.progress import progress
 from kubeclient import Client, Object
 
 FIRST_SIGHT_SECONDS = 10.0
@@ -89,9 +90,9 @@ def approve(client: Client, obj: Object, stage: str) -> int:
         raise CommandError(f"{owner.name!r} has no stage {stage!r} that needs approval; {choice}")
     seen = progress(owner)
     if (
-        seen.phase not in ("Running", "Suspended")
+        seen.phase not in (Phase.RUNNING, Phase.SUSPENDED)
         or not seen.run
-        or seen.reason == "WaitingForNodes"
+        or seen.reason == Reason.WAITING_FOR_NODES
     ):
         raise CommandError(f"an approval is for one run, and {owner.name!r} has none under way yet")
     metadata = {"uid": owner.uid, "annotations": approval(stage, owner.uid, seen.run)}
@@ -149,6 +150,6 @@ def _has_nothing_to_repeat(owner: DaemonSetJob) -> bool:
     return (
         seen.current
         and not has_failed
-        and seen.phase != FAILED
+        and seen.phase != Phase.FAILED
         and seen.reason != Reason.STATUS_LOST
     )

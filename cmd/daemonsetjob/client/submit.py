@@ -35,14 +35,14 @@ def check_pod_security(client: Client, manifest: dict[str, Any], namespace: str)
     """Admission accepts a Job whose Pods it will refuse, which leaves nodes stuck for minutes."""
     template = manifest["spec"]["jobTemplate"]["spec"]["template"]
     if may(client, "create", "pods", namespace):
-        refusal = _dry_run(client, template, namespace)
+        why_rejected = _dry_run(client, template, namespace)
     else:
-        refusal = _by_label(client, template, namespace)
-    if refusal:
+        why_rejected = _by_label(client, template, namespace)
+    if why_rejected:
         raise CommandError(
             f"Pod Security refuses the Pod in the namespace {namespace!r}. Choose another with -n, "
             f"or run: kubectl label --overwrite namespace {namespace} {_ENFORCE_LABEL}=privileged "
-            f"({refusal})"
+            f"({why_rejected})"
         )
 
 
@@ -68,7 +68,7 @@ def _dry_run(client: Client, template: dict[str, Any], namespace: str) -> str:
     except ApiError as error:
         if "violates PodSecurity" in error.message:
             return error.message.partition("is forbidden: ")[2]
-        if isinstance(error, Forbidden):  # A policy may judge the Job controller otherwise.
+        if isinstance(error, Forbidden):  # A policy may treat the Job controller otherwise.
             log.warning("the server refused a dry run of the Pod", error=str(error))
     return ""
 

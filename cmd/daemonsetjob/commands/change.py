@@ -129,7 +129,7 @@ def delete(
                 daemonset_jobs(client).delete(obj.name, obj.namespace, uid=obj.uid)
                 deleted.append(obj)
                 say(f"daemonsetjob.workflow.k8s.io/{obj.name} deleted")
-        finally:  # A refusal of one must not hide what the others leave.
+        finally:  # An error for one must not hide what the others leave.
             if deleted:
                 absences = {obj.key: presence.absence(obj) for obj in deleted}
                 warn_unattended(absences)

@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from api.status import NodeStatus
+from api.status import NodeStatus, Phase
 from api.types import read
 from daemonsetjob._errors import ExitCode, Failure
 from daemonsetjob._signals import Interruption, interruptible
 from daemonsetjob.client import steer, submit
 from daemonsetjob.client.answers import Answer, Answers, Output
 from daemonsetjob.client.lookup import daemonset_jobs
-from daemonsetjob.client.progress import COMPLETE, Progress, progress
+from daemonsetjob.client.progress import Progress, progress
 from daemonsetjob.client.snapshot import Observer, Snapshot, observing
 from daemonsetjob.render import answers as render
 from daemonsetjob.render.live import Screen, await_run, conclude, document, screen
@@ -86,7 +86,7 @@ def run_everywhere(client: Client, manifest: dict[str, Any], options: Options) -
             if seen.run:
                 _print(seen, by_node, options)
         stop.check()
-    if seen.phase == COMPLETE:
+    if seen.phase == Phase.COMPLETE:
         _require_every_answer(seen, by_node)
     conclude(seen, options.timeout)
 

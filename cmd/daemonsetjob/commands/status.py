@@ -36,12 +36,12 @@ class _Documents(Screen):
         self._last: Snapshot | None = None
 
     def show(self, snapshot: Snapshot) -> None:
-        gist = replace(snapshot, nodes=[replace(row, seconds=None) for row in snapshot.nodes])
-        if gist != self._last:
+        steady = replace(snapshot, nodes=[replace(row, seconds=None) for row in snapshot.nodes])
+        if steady != self._last:
             if self._last is not None and self._form is Format.YAML:
                 say("---")
             print_document(document(snapshot.progress, snapshot.nodes), self._form)
-            self._last = gist
+            self._last = steady
 
 
 def show_status(

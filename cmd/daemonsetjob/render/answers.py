@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from rich.text import Text
 
+from api.reasons import Reason
 from api.status import NodeStatus
 from daemonsetjob.client.answers import Answer, Output
 from daemonsetjob.render.output import count, cut_mark, line, note, print_lines
@@ -102,7 +103,7 @@ def _rank(answer: Answer) -> tuple[bool, bool]:
 def _trouble(answer: Answer) -> str:
     """Empty for a node that succeeded, and whose output was read."""
     parts = []
-    if answer.state == NodeStatus.FAILED and answer.reason == "Error" and answer.exit_code:
+    if answer.state == NodeStatus.FAILED and answer.reason == Reason.ERROR and answer.exit_code:
         parts.append(f"{NodeStatus.FAILED}: exit code {answer.exit_code}")
     elif answer.state != NodeStatus.SUCCEEDED:
         parts.append(": ".join(filter(None, [answer.state, answer.reason, answer.message])))

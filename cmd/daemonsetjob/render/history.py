@@ -5,20 +5,26 @@ from datetime import datetime
 
 from rich.text import Text
 
+from api.reasons import Reason
 from api.report import NodeReport
-from api.status import duration
+from api.status import NodeStatus, duration
 from daemonsetjob.client.history import OUTCOMES, Run
 from daemonsetjob.client.snapshot import NodeRow
 from daemonsetjob.render.output import Cell, line, table
 from daemonsetjob.render.views import last_lines, node_table, utc, with_reasons
 
 _GONE = "(deleted node)"
-_STYLES = {"Complete": "green", "Succeeded": "green", "Running": "cyan", "Superseded": "dim"}
+_STYLES: dict[str, str] = {
+    Reason.COMPLETE: "green",
+    NodeStatus.SUCCEEDED: "green",
+    Reason.RUNNING: "cyan",
+    Reason.SUPERSEDED: "dim",
+}
 
 
 def of_runs(runs: Sequence[Run]) -> list[Text]:
     """A count other than of successes and failures has a column only if a run needs it."""
-    counted = ["Succeeded", "Failed"]
+    counted = [NodeStatus.SUCCEEDED, NodeStatus.FAILED]
     counted += [k for k in OUTCOMES if k not in counted and any(run.counts[k] for run in runs)]
     cells: list[list[Cell]] = [
         [str(run.run), _outcome(run), *_times(run), *(str(run.counts[k]) for k in counted)]

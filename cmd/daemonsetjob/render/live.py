@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from api.status import duration
+from api.status import Phase, duration
 from api.steps import Step
 from api.types import read
 from daemonsetjob._errors import ExitCode, Failure
@@ -60,13 +60,13 @@ class _Logged(Screen):
         self._every_node, self._stderr = every_node, stderr
         self._summary = views.one_line(shown.progress) if shown else Text()
         self._phase, self._quiet_until = "", 0.0
-        self._rows = {row.node: _gist(row) for row in shown.nodes} if shown else {}
+        self._rows = {row.node: _without_times(row) for row in shown.nodes} if shown else {}
 
     def show(self, snapshot: Snapshot) -> None:
         lines = []
         for row in snapshot.nodes:
-            if self._rows.get(row.node) != (gist := _gist(row)):
-                self._rows[row.node] = gist
+            if self._rows.get(row.node) != (steady := _without_times(row)):
+                self._rows[row.node] = steady
                 if self._every_node or row.troubled or row.step or row.attempts > 1:
                     lines.append(views.node_line(row))
         summary, phase = views.one_line(snapshot.progress), snapshot.progress.phase
@@ -78,7 +78,8 @@ class _Logged(Screen):
         print_lines(lines, stderr=self._stderr)
 
 
-def _gist(row: NodeRow) -> NodeRow:
+def _without_times(row: NodeRow) -> NodeRow:
+    """Returns the part of a row whose change is worth another line."""
     message = row.message if row.step == Step.DRAIN else ""  # It names what holds the drain up.
     reason = row.reason if row.troubled else ""
     return NodeRow(
@@ -193,7 +194,7 @@ def await_run(
 def conclude(seen: Progress, timeout: float | None, *, strict: bool = False) -> None:
     """Ends the command with the code for this outcome."""
     key, why = f"{seen.namespace}/{seen.name}", views.explanation(seen)
-    if seen.phase == "Failed":
+    if seen.phase == Phase.FAILED:
         raise Failure(f"{key} failed: {why}", ExitCode.FAILED)
     if not seen.finished:
         message = f"{key} is still {seen.phase} after {duration(timeout or 0)}"
@@ -221,7 +222,7 @@ def wait_and_conclude(
         print_document(document(seen), output)
     elif seen.finished or is_live(console()):
         # Why it failed or is not done yet is for the error to say.
-        is_success = seen.phase == "Complete" and seen.succeeded > 0
+        is_success = seen.phase == Phase.COMPLETE and seen.succeeded > 0
         lines = views.summary(seen, width=terminal_width(), explained=is_success)
         failures = status_snapshot(read(last)).nodes if seen.failed and seen.current else []
         print_lines(lines + [views.node_line(row) for row in failures])

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from rich.text import Text
 
+from api.reasons import Reason
 from api.report import CUT_MARK
-from api.status import GangPhase, NodeStatus, duration
+from api.status import GangPhase, NodeStatus, Phase, duration
 from daemonsetjob.client.preview import DONE, RUN, SKIP, UNSELECTED, Placement, Preview
 from daemonsetjob.client.progress import Progress
 from daemonsetjob.client.snapshot import NodeRow
@@ -23,16 +24,16 @@ WHOLE_TABLE = 50
 _GROUP_ROWS = 5
 _OUTPUT_LINES = 5
 _BAR_WIDTH = 30
-_STYLES = {
-    "Complete": "green",
-    "Succeeded": "green",
-    "Failed": "red",
+_STYLES: dict[str, str] = {
+    Phase.COMPLETE: "green",
+    NodeStatus.SUCCEEDED: "green",
+    NodeStatus.FAILED: "red",
     NodeStatus.LOST: "red",
-    "Running": "cyan",
-    "Active": "cyan",
-    "Suspended": "yellow",
-    "Skipped": "yellow",
-    "Pending": "dim",
+    Phase.RUNNING: "cyan",
+    NodeStatus.ACTIVE: "cyan",
+    Phase.SUSPENDED: "yellow",
+    NodeStatus.SKIPPED: "yellow",
+    NodeStatus.PENDING: "dim",
     RUN: "green",
     SKIP: "yellow",
     DONE: "dim",
@@ -64,15 +65,15 @@ def tally(seen: Progress) -> Text:
     """`7/12 succeeded, 1 failed, 3 active, 1 pending`."""
     cells: list[Cell] = [f"{seen.succeeded}/{seen.desired} succeeded"]
     for number, state in (
-        (seen.failed, "Failed"),
-        (seen.active, "Active"),
-        (seen.pending, "Pending"),
-        (seen.skipped, "Skipped"),
+        (seen.failed, NodeStatus.FAILED),
+        (seen.active, NodeStatus.ACTIVE),
+        (seen.pending, NodeStatus.PENDING),
+        (seen.skipped, NodeStatus.SKIPPED),
     ):
         if number:
             cells += [", ", (f"{number} {state.lower()}", _STYLES[state])]
     if seen.lost:
-        cells += [", ", (f"{seen.lost} lost", _STYLES["Failed"])]
+        cells += [", ", (f"{seen.lost} lost", _STYLES[NodeStatus.FAILED])]
     if seen.retries:
         cells.append(", 1 retry" if seen.retries == 1 else f", {seen.retries} retries")
     return line(*cells)
@@ -82,7 +83,7 @@ def explanation(seen: Progress) -> str:
     """What the condition says, unless the counts say it all."""
     if (waiting := seen.waiting) and not seen.finished:
         return f"{waiting.reason}: {waiting.message}{_until(waiting.until)}"
-    if seen.reason in ("Running", "AllNodesSucceeded"):
+    if seen.reason in (Reason.RUNNING, Reason.ALL_NODES_SUCCEEDED):
         return seen.message if seen.gang and seen.gang.phase == GangPhase.RETRYING else ""
     if seen.reason in ("NotObserved", seen.phase):
         return seen.message
@@ -97,7 +98,7 @@ def summary(seen: Progress, *, width: int | None = None, explained: bool = True)
         room = min(_BAR_WIDTH, (width or 0) - 2 * _BAR_WIDTH + 10)
         lines.append(Text("  ").join([_bar(seen, room), counts]) if room >= 10 else counts)
     if explained and (why := explanation(seen)):
-        style = "red" if seen.phase == "Failed" else ""
+        style = "red" if seen.phase == Phase.FAILED else ""
         lines += _wrapped(why, width, style=style) if width else [line((why, style))]
     return lines
 
@@ -190,7 +191,7 @@ def _wrapped(text: str, width: int, *, indent: str = "", style: str = "") -> lis
 
 def node_line(row: NodeRow) -> Text:
     attempt = f" (attempt {row.attempts})" if row.attempts > 1 else ""
-    why, state = _why(row), row.step if row.step and row.state == "Active" else row.state
+    why, state = _why(row), row.step if row.step and row.state == NodeStatus.ACTIVE else row.state
     details = attempt, f": {why}" if why else "", _until(row.until)
     return line(f"{row.node}: ", (state, _STYLES[row.state]), *details)
 
@@ -283,7 +284,7 @@ def _until(moment: datetime | None) -> str:
 
 
 def _is_stuck(row: NodeRow) -> bool:
-    return row.troubled and row.state != "Failed"
+    return row.troubled and row.state != NodeStatus.FAILED
 
 
 def _why(row: NodeRow | Placement) -> str:

@@ -24,7 +24,7 @@ _MOST_ASKED = 3
 
 
 class GangActions:
-    """The methods that write return their errors."""
+    """Creates and removes the objects of each attempt, and returns the errors."""
 
     def __init__(self, control: GangControl, scope: Scope) -> None:
         self._control, self._scope = control, scope

@@ -27,7 +27,7 @@ EvictPods = Callable[[str, datetime | None], list[str]]
 
 
 class NodeControl(Control):
-    """Every read is uncached."""
+    """Makes the requests of maintenance. Every read is uncached."""
 
     def __init__(self, manager: Manager, informers: Informers) -> None:
         super().__init__(manager)
