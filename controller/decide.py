@@ -40,7 +40,7 @@ def decide(run: Run, nodes: NodeTable, feedback: Feedback, now: datetime) -> Dec
     It also brings `nodes` up to date, since a copy would cost as much as the fleet is large. If the
     status is then not stored, that table must be discarded.
     """
-    draft = observe(run, nodes, feedback, now)
+    draft = evaluate_nodes(run, nodes, feedback, now)
     _follow_gang(draft, from_jobs=run.is_loaded and not restore.usable_record(draft.owner))
     vanished = [t.name for t in draft.transitions if t.state.record.vanished > t.before.vanished]
     reports = begin_run(draft)
@@ -79,7 +79,7 @@ def decide(run: Run, nodes: NodeTable, feedback: Feedback, now: datetime) -> Dec
     )
 
 
-def observe(run: Run, nodes: NodeTable, feedback: Feedback, now: datetime) -> Draft:
+def evaluate_nodes(run: Run, nodes: NodeTable, feedback: Feedback, now: datetime) -> Draft:
     """Evaluates the nodes that have changed. After a load, that is all of them."""
     draft = Draft(replace(run, is_loaded=False), nodes, feedback, now)
     owner = draft.owner

@@ -28,7 +28,7 @@ class Rejection(NamedTuple):
 
 
 class Feedback(msgspec.Struct, frozen=True):
-    """Holds what this process has learnt from its requests, which no watch shows."""
+    """Holds this process's settings, and what its requests have shown that no watch does."""
 
     #: Tells this process's starts from those of the one before it. Zero if it starts nothing.
     process: int = 0
@@ -98,7 +98,7 @@ class Change(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """Holds a gate's answer, which is why not every node that is ready may start."""
+    """Holds a gate's answer: how many nodes may start, and why no more."""
 
     reason: Reason
     #: How many of the nodes next in line may start all the same.
@@ -120,7 +120,7 @@ class RunReport(NamedTuple):
 
 
 class Decision(msgspec.Struct, frozen=True):
-    """Lists the writes of one pass. The status must be stored before any other is made."""
+    """Lists the writes of one pass. The reports go first, then the status, then the rest."""
 
     run: Run
     status: Status

@@ -90,7 +90,7 @@ def template_problems(client: Client, owner: DaemonSetJob) -> str:
 def _observe(owner: DaemonSetJob, cluster: Cluster, problems: str, now: datetime) -> Draft:
     # The command's caches are never caught up: a Job that they lack may well exist.
     chooses, feedback = placement(owner.spec), Feedback(problems=problems, caught_up=False)
-    return decide.observe(*load(cluster.track(owner, chooses), chooses), feedback, now)
+    return decide.evaluate_nodes(*load(cluster.track(owner, chooses), chooses), feedback, now)
 
 
 def _explanation(draft: Draft) -> Explanation:

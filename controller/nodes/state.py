@@ -50,6 +50,8 @@ _ALL_NODES = Group()
 
 
 class NodeState(msgspec.Struct, frozen=True, gc=False):
+    """Holds a node's next record, and what follows from it. Only the record is stored."""
+
     record: NodeRecord
     #: Empty if no Node has the name.
     node_id: str

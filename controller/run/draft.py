@@ -23,6 +23,7 @@ class Draft:
     """
 
     def __init__(self, run: Run, nodes: NodeTable, feedback: Feedback, now: datetime) -> None:
+        """Begins by evaluating the nodes that are marked, or whose timer is due."""
         self.owner, self.spec = nodes.children.owner, nodes.children.owner.spec
         self.run, self.nodes, self.feedback, self.now = run, nodes, feedback, now
         self.invalid, self.may_start = bool(feedback.problems), feedback.lets_start(self.spec)
