@@ -78,7 +78,7 @@ class Status(_Wire):
     terminating: int = 0
     uncounted_terminated_pods: dict[str, Any] = {}
     # A Pod's.
-    phase: str = PodPhase.PENDING
+    phase: str = PodPhase.PENDING.value
     start_time: datetime | None = None
     reason: str = ""
     message: str = ""

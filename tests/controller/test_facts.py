@@ -29,6 +29,10 @@ def container(**state):
     return {"name": "main", "state": state}
 
 
+def test_pod_without_a_phase_is_pending():
+    assert pod_facts(stored()).phase == "Pending"
+
+
 def test_heartbeat_changes_no_fact_of_a_node():
     first = stored(status=condition("Ready", lastHeartbeatTime=at(10)), resourceVersion="1")
     second = stored(status=condition("Ready", lastHeartbeatTime=at(20)), resourceVersion="2")
