@@ -30,15 +30,17 @@ class StoredObject:
         self._record: Record | None = None
         #: The versions that the cache may still show, and that `obj` is known to follow.
         self._superseded: set[str] = set()
+        #: `obj` is someone else's version, which a conflict has brought ahead of the cache.
+        self._met_conflict = False
         self._write_failed = False
         self._encoder = store.Encoder({})
 
     def follow(self, cached: Object) -> bool:
-        """Takes the cache's version unless it is behind. Returns whether someone else made it."""
-        if cached.resource_version in self._superseded:
-            return False
-        changed = cached.resource_version != self.obj.resource_version
-        self.obj, self._superseded = cached, set()
+        """Takes the cache's version unless it is behind. Says if someone else has written since."""
+        changed, self._met_conflict = self._met_conflict, False
+        if cached.resource_version not in self._superseded:
+            changed = changed or cached.resource_version != self.obj.resource_version
+            self.obj, self._superseded = cached, set()
         return changed
 
     def loaded(self, status: Status) -> bool:
@@ -102,6 +104,7 @@ class StoredObject:
         if live.resource_version != self.obj.resource_version:
             if live.uid == self.obj.uid:
                 self._advance(live)
+                self._met_conflict = True
             raise Conflict(f"the cached DaemonSetJob {live.key} is out of date", code=409)
 
     def _advance(self, newer: Object) -> None:

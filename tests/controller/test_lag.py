@@ -3,6 +3,7 @@
 import pytest
 
 from controller.cache.facts import Taint
+from tests.support.simulated_writers import StatusWriter
 from tests.support.simulation import CACHES, Simulation, template
 
 
@@ -12,6 +13,17 @@ def with_unseen_job(nodes=("a", "b"), **spec):
     sim.stalled = {"jobs", "pods"}
     assert sim.advance(200).started == ["a"]
     return sim
+
+
+def test_edit_that_lands_between_the_first_status_and_the_mark_is_taken_up(monkeypatch):
+    sim, mark = Simulation(maxParallel=1), StatusWriter.mark
+
+    def edit_first(writer, obj):
+        sim.edit(maxParallel=3)
+        return mark(writer, obj)
+
+    monkeypatch.setattr(StatusWriter, "mark", edit_first)
+    assert (sim.advance(5).status.observed_generation, sim.started) == (2, ["a", "b", "c"])
 
 
 def test_create_whose_answer_was_lost_keeps_its_slot():
