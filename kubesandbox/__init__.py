@@ -14,9 +14,11 @@ __all__ = [
     "Outcome",
     "PodRun",
     "RealNodes",
+    "Requests",
     "Sandbox",
     "SandboxError",
     "SimulatedNodes",
+    "Traffic",
 ]
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from ._real_nodes import RealNodes
     from ._runs import Outcome, PodRun
     from ._sandbox import Sandbox
+    from ._traffic import Requests, Traffic
 else:
     # pytest imports this package in every run of every project that has it installed.
     _HOMES = {
@@ -33,9 +36,11 @@ else:
         "Outcome": "._runs",
         "PodRun": "._runs",
         "RealNodes": "._real_nodes",
+        "Requests": "._traffic",
         "Sandbox": "._sandbox",
         "SandboxError": "._errors",
         "SimulatedNodes": "._nodes",
+        "Traffic": "._traffic",
     }
 
     def __getattr__(name):

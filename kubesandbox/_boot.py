@@ -14,7 +14,10 @@ from typing import NoReturn
 
 from . import _linux
 
-API_ADDRESS = "10.96.0.1"  # The `kubernetes` Service's, so Pods need no kube-proxy.
+API_ADDRESS = "10.97.255.1"
+# The `kubernetes` Service's. It leads to the API server even on a node whose kube-proxy has failed.
+_API_SERVICE_ADDRESS = "10.96.0.1"
+POD_NETWORK = "10.98.0.0/16"
 STORE = Path("/tmp")  # A file system in memory, which only the isolation sees.
 PROGRAMS, IMAGES = "/opt/kubernetes/bin", "/opt/kubernetes/images"  # On a node.
 ENVIRONMENT = {"PATH": f"{PROGRAMS}:/usr/sbin:/usr/bin:/sbin:/bin:{PROGRAMS}/applets"}
@@ -41,7 +44,7 @@ def prepare() -> None:
     (STORE / "bin/applets").mkdir()
     subprocess.run([STORE / "bin/busybox", "--install", STORE / "bin/applets"], check=True)
     _route_packets()
-    _ip(f"address add {API_ADDRESS}/32 dev lo")
+    _ip(*(f"address add {each}/32 dev lo" for each in (API_ADDRESS, _API_SERVICE_ADDRESS)))
 
     # A container mounts a /proc of its own, which would show it the host's boot id.
     spec = json.loads(subprocess.check_output([STORE / "bin/ctr", "oci", "spec"]))

@@ -189,8 +189,9 @@ class ControlPlane:
         return json.loads(body)
 
 
-def kubeconfig(server: str, ca_file: str, token: str, namespace: str) -> str:
+def kubeconfig(server: str, ca_file: str, token: str, namespace: str, server_name: str = "") -> str:
     cluster = {"server": server, "certificate-authority": ca_file}
+    cluster |= {"tls-server-name": server_name} if server_name else {}
     context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
     config = {
         "apiVersion": "v1",

@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from ._boot import API_ADDRESS
 from ._errors import SandboxError
 from ._images import busybox_archive
 from ._net import LOOPBACK, Listener, relay
@@ -73,9 +72,9 @@ class Isolation:
             self.call("store", "images/busybox.tar", file=file)
 
     def serve_api(self, port: int) -> Listener:
-        """Leads the `kubernetes` Service's address to this port of the host's loopback."""
+        """Leads the nodes' addresses of the API server to this port of the host's loopback."""
         inside = self.new_socket()
-        inside.bind((API_ADDRESS, 443))
+        inside.bind(("", 443))  # Both of its addresses. This network has no way out.
         inside.listen(512)
         return Listener("api-relay", partial(relay, socket.socket, (LOOPBACK, port)), inside)
 
@@ -100,9 +99,9 @@ class Isolation:
         with self._lock:
             self._numbers.discard(number)
 
-    def new_socket(self) -> socket.socket:
-        """A TCP socket of the nodes' network."""
-        return socket.socket(fileno=self._exchange(["new_socket"])[1][0])
+    def new_socket(self, number: int | None = None) -> socket.socket:
+        """Returns a TCP socket of the network between the nodes, or of this node's own."""
+        return socket.socket(fileno=self._exchange(["new_socket", number])[1][0])
 
     def read(self, number: int, path: str) -> bytes:
         [descriptor] = self._exchange(["read", number, path])[1]

@@ -9,6 +9,7 @@ Once it has changed ids it may be unable to read Python's own files: nothing is 
 
 import array  # noqa: F401  (socket.send_fds imports it at its first call.)
 import contextlib
+import errno
 import json
 import os
 import select
@@ -39,8 +40,13 @@ class _Server:
         self._running: dict[int, int] = {}  # From a node's number to its first process.
         self._file = -1  # Of the present request.
 
-    def new_socket(self) -> Answer:
-        return None, socket.socket().detach()
+    def new_socket(self, number: int | None) -> Answer:
+        if number is None:
+            return None, socket.socket().detach()
+        if number not in self._running:
+            raise OSError(errno.EHOSTDOWN, "the node is down")
+        with _linux.visiting(self._running[number], "net"):
+            return None, socket.socket().detach()
 
     def store(self, path: str) -> Answer:
         partial_copy = STORE / "partial"

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 CLONE_NEWNS = 0x0002_0000
@@ -42,6 +44,17 @@ def enter(pid: int | str, *kinds: str) -> None:
     for file in files:
         with file:
             _call("setns", file.fileno(), 0)
+
+
+@contextmanager
+def visiting(pid: int, kind: str) -> Iterator[None]:
+    """Joins one namespace of a process for the length of the block."""
+    with Path(f"/proc/self/ns/{kind}").open("rb") as own:
+        enter(pid, kind)
+        try:
+            yield
+        finally:
+            _call("setns", own.fileno(), 0)
 
 
 def mount(kind: str, target: str | Path, options: str = "") -> None:

@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from ._boot import API_ADDRESS, IMAGES, PROGRAMS, pod_subnet
+from ._boot import API_ADDRESS, IMAGES, POD_NETWORK, PROGRAMS, pod_subnet
 from ._control_plane import ControlPlane, kubeconfig
 from ._images import PAUSE
 
@@ -11,7 +11,11 @@ from ._images import PAUSE
 WANTED_IMAGES = "etc/kubernetes/images"
 
 # Images come before the kubelet, which would otherwise try to pull them.
+# So does kube-proxy, since its first rules cut the connections that Pods have to the API server.
 _RC = f"""\
+LD_LIBRARY_PATH={PROGRAMS} kube-proxy --config /etc/kubernetes/kube-proxy.json \\
+  >/var/log/kube-proxy.log 2>&1 &
+proxy=$!
 containerd --config /etc/containerd/config.toml >>/var/log/containerd.log 2>&1 &
 until [ -S /run/containerd/containerd.sock ]; do
   kill -0 $! || {{ tail -n 3 /var/log/containerd.log; exit 1; }}
@@ -21,6 +25,10 @@ for image in $(cat /{WANTED_IMAGES}); do
   ctr --namespace k8s.io images import {IMAGES}/$image >/dev/null || exit
 done
 : >/{WANTED_IMAGES}
+until LD_LIBRARY_PATH={PROGRAMS} nft list table ip kube-proxy >/dev/null 2>&1; do
+  kill -0 $proxy 2>/dev/null && [ $((tries += 1)) -lt 100 ] || break
+  sleep 0.1
+done
 kubelet --config /etc/kubernetes/kubelet.json --kubeconfig /etc/kubernetes/kubeconfig \\
   --hostname-override "$(cat /etc/hostname)" --cloud-provider external >>/var/log/kubelet.log 2>&1
 tail -n 3 /var/log/kubelet.log
@@ -67,6 +75,19 @@ def node_files(name: str, number: int, port: int, plane: ControlPlane) -> dict[s
         "evictionHard": {"memory.available": "0%"},
         "imageGCHighThresholdPercent": 100,
     }
+    proxy = {
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "mode": "nftables",
+        "featureGates": {"NFTablesProxyMode": True},
+        "clientConnection": {"kubeconfig": "/etc/kubernetes/kubeconfig"},
+        "hostnameOverride": name,
+        "clusterCIDR": POD_NETWORK,
+        "nftables": {"minSyncPeriod": "0.1s"},
+        # These settings are the host's, and not the namespace's.
+        "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
+        "oomScoreAdj": 0,
+    }
     addresses = {
         "type": "host-local",
         "dataDir": "/run/cni",
@@ -78,7 +99,9 @@ def node_files(name: str, number: int, port: int, plane: ControlPlane) -> dict[s
         "name": "pods",
         "plugins": [{"type": "ptp", "ipam": addresses}],
     }
-    access = kubeconfig(f"https://{API_ADDRESS}", f"/{certificate}", plane.token, "default")
+    access = kubeconfig(
+        f"https://{API_ADDRESS}", f"/{certificate}", plane.token, "default", "kubernetes"
+    )
     return {
         "etc/rc": _RC,
         "etc/hostname": f"{name}\n",
@@ -91,6 +114,7 @@ def node_files(name: str, number: int, port: int, plane: ControlPlane) -> dict[s
         "etc/containerd/config.toml": _CONTAINERD,
         "etc/cni/net.d/pods.conflist": json.dumps(network),
         "etc/kubernetes/kubelet.json": json.dumps(kubelet),
+        "etc/kubernetes/kube-proxy.json": json.dumps(proxy),
         "etc/kubernetes/kubeconfig": access,
         # The API server's own, which it trusts for loopback, where it meets the kubelet.
         certificate: plane.certificate.read_text(),

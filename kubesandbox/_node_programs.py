@@ -1,6 +1,7 @@
 """Finds the programs of a real node. What is not installed is unpacked from Debian's packages."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ _PACKAGES = {
     "host-local": "containernetworking-plugins",
     "loopback": "containernetworking-plugins",
     "busybox": "busybox-static",
+    "nft": "nftables",
 }
 _FOLDERS = ("usr/bin", "usr/sbin", "bin", "usr/lib/cni", "usr/libexec/cni", "opt/cni/bin")
 _SYSTEM = Path("/")
@@ -39,7 +41,10 @@ def find_node_programs(kubernetes: str) -> dict[str, Path]:
                     f"({failure}): install the packages {packages}, or put it in {BIN_VARIABLE}"
                 )
         programs[name] = path
-    return programs | {"kubelet": find_program("kubelet", kubernetes, fetch_rest=True)}
+        if path.is_relative_to(unpacked):
+            programs |= {each.name: each for each in unpacked.glob("**/lib/*/lib*.so.*")}
+    own = ("kubelet", "kube-proxy")
+    return programs | {name: find_program(name, kubernetes, fetch_rest=True) for name in own}
 
 
 def _find(name: str, unpacked: Path) -> Path | None:
@@ -57,7 +62,7 @@ def _is_usable(path: Path) -> bool:
 
 
 def _unpack(package: str, target: Path) -> str:
-    """Needs no root and installs nothing. Returns why the program may still be missing."""
+    """Fetches a package and the libraries that it lacks, with no root. Returns why it failed."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with (
@@ -66,8 +71,11 @@ def _unpack(package: str, target: Path) -> str:
         ):
             if not target.exists():
                 print(f"Fetching {package} with apt-get, once, into {target}", file=sys.stderr)
-                _run(staging, _APT_GET, "download", package)
-                _run(staging, "dpkg-deb", "--extract", *Path(staging).glob("*.deb"), "files")
+                plan = _run(staging, _APT_GET, "install", "-s", "--no-install-recommends", package)
+                libraries = re.findall(r"^Inst (lib\S+) \(", plan, re.MULTILINE)
+                _run(staging, _APT_GET, "download", package, *libraries)
+                for archive in Path(staging).glob("*.deb"):
+                    _run(staging, "dpkg-deb", "--extract", archive, "files")
                 Path(staging, "files").rename(target)
     except subprocess.CalledProcessError as error:
         return str(error.stderr).strip().rpartition("\n")[2]
@@ -76,7 +84,7 @@ def _unpack(package: str, target: Path) -> str:
     return f"{package} does not hold it"
 
 
-def _run(folder: str, *argv: str | Path) -> None:
-    subprocess.run(
+def _run(folder: str, *argv: str | Path) -> str:
+    return subprocess.run(
         argv, cwd=folder, capture_output=True, text=True, check=True, timeout=_FETCH_TIMEOUT
-    )
+    ).stdout

@@ -78,7 +78,7 @@ def fetched(name: str, folder: str, specs: list[str]) -> Path:
 
 def _packages(name: str, kubernetes: str) -> tuple[str, list[str]]:
     """Returns the cache folder of a program, and the packages that fill it."""
-    if name in (*CONTROL_PLANE, "kubelet"):
+    if name in (*CONTROL_PLANE, "kubelet", "kube-proxy"):
         return f"control-plane-{kubernetes}", [f"kubernetes-server=={kubernetes}", "etcd==3.4.16"]
     if name == "kubectl":
         return f"kubectl-{kubernetes}", [f"kubernetes-client=={kubernetes}"]

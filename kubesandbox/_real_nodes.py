@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import socket
 import tarfile
 import time
 import uuid
@@ -32,7 +33,7 @@ class _Node:
 
 
 class RealNodes:
-    """Nodes that run containers: a kubelet, containerd and runc each, in private namespaces.
+    """Nodes that run containers: a kubelet, kube-proxy and containerd each, in namespaces.
 
     They need a `Sandbox(real_nodes=True)`. Several instances can share one. A node that a Pod
     reboots comes back by itself, and one that a Pod powers off stays down.
@@ -137,6 +138,17 @@ class RealNodes:
         except OSError as error:
             error.filename = f"{name}:{path}"
             raise
+
+    def connect(self, name: str, address: tuple[str, int], timeout: float = 5) -> socket.socket:
+        """Opens a TCP connection from a node, as to a Service's ClusterIP. Raises `OSError`."""
+        connection = self._isolation.new_socket(self._own(name).number)
+        try:
+            connection.settimeout(timeout)
+            connection.connect(address)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def load_image(self, archive: str | os.PathLike[str]) -> None:
         """Gives the images of a `docker save` or OCI archive to these nodes, and to later ones."""

@@ -15,6 +15,7 @@ from urllib.parse import quote
 
 from kubeclient import ApiError, Client, Conflict, KubeError, NotFound, UnknownKind
 
+from ._boot import API_ADDRESS
 from ._control_plane import ControlPlane
 from ._errors import SandboxError
 from ._isolation import Isolation
@@ -25,6 +26,19 @@ from ._webhooks import ServesWebhooks, cert_dir, registered
 _START_ATTEMPTS = 3
 _KUBECTL_TIMEOUT = 300.0
 _REQUEST_SERIES = re.compile(r"^apiserver_request_total\{(.*)\} (\S+)$", re.MULTILINE)
+# kube-proxy refuses connections to a Service that has no endpoint.
+_API_ENDPOINTS = {
+    "apiVersion": "discovery.k8s.io/v1",
+    "kind": "EndpointSlice",
+    "metadata": {
+        "name": "kubesandbox",
+        "namespace": "default",
+        "labels": {"kubernetes.io/service-name": "kubernetes"},
+    },
+    "addressType": "IPv4",
+    "endpoints": [{"addresses": [API_ADDRESS]}],
+    "ports": [{"name": "https", "port": 443}],
+}
 
 
 class Request(NamedTuple):
@@ -93,6 +107,8 @@ class Sandbox:
         plane.start_apiserver()
         client = self._resources.enter_context(Client.from_config(plane.kubeconfig, qps=None))
         self._running = plane, client
+        if self._isolation is not None:
+            self._create(_API_ENDPOINTS)
         for manifest in self._manifests:
             self._create(manifest)
         plane.start_controllers()

@@ -65,7 +65,8 @@ def test_machine_without_containerd_or_apt_is_told_the_packages(bare, tmp_path, 
     monkeypatch.setattr(_node_programs, "_APT_GET", "no-apt-get")
     said = refusal()
     assert "real nodes need containerd" in said
-    assert "install the packages containerd runc containernetworking-plugins busybox-static" in said
+    assert "install the packages containerd runc containernetworking-plugins" in said
+    assert "busybox-static nftables" in said
 
 
 def test_programs_that_are_not_installed_are_fetched_and_run_a_pod(bare, tmp_path):
@@ -73,6 +74,7 @@ def test_programs_that_are_not_installed_are_fetched_and_run_a_pod(bare, tmp_pat
         pods = Pods(client, "default")
         pods.create("hello", RealNodes(sandbox).add(1)[0], containers=[script("true")])
         pods.wait("hello", "Succeeded")
+    assert (tmp_path / "cache/debian-nftables/usr/sbin/nft").exists()
     assert (tmp_path / "cache/debian-containerd/usr/bin/containerd").exists()
 
 
