@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
 
-.PHONY: demo test test-nodes test-builds lint crds bench clean
+.PHONY: demo test test-nodes test-builds test-benchmarks lint crds bench clean
 
 demo: $(VENV)/.sandbox
 	$(BIN)/daemonsetjob demo $(ARGS)
@@ -20,6 +20,9 @@ test-nodes: $(VENV)/.dev
 
 test-builds: $(VENV)/.dev
 	$(BIN)/pytest -q tests/builds $(ARGS)
+
+test-benchmarks: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

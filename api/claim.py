@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from api.labels import CLAIM_ANNOTATION
 from api.reasons import Reason
@@ -19,6 +18,7 @@ _PROTECTIONS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
 )
+EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 _FIELD_MANAGER = "daemonsetjob"
 
 
@@ -46,6 +46,21 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
     before: Before = Before()
     #: From `Uncordon` on, the earliest end of `Settle`, in seconds since 1970.
     settles_at: int = 0
+    #: The cordon has set `EXCLUDE_LABEL`, which the Node did not have.
+    excludes: bool = False
+    #: The attempt of the `Cleanup` that is owed, or zero if none is.
+    cleanup: int = 0
+    #: The reason with which it had failed in `Settle` before this run, until it is verified again.
+    unsettled: str = ""
+    #: What ran on the node before its drain, as a `Survey` of `kuberuntime`.
+    survey: dict[str, Any] | None = None
+    #: The names of the workloads that the drain moves, for the report.
+    moved: tuple[str, ...] = ()
+
+    @property
+    def has_taken_out(self) -> bool:
+        """Says whether the node has come as far as its cordon."""
+        return not self.step.is_before(Step.CORDON)
 
     @property
     def has_failed(self) -> bool:
@@ -54,8 +69,13 @@ class Claim(msgspec.Struct, frozen=True, rename="camel"):
 
     def says(self, other: "Claim") -> bool:
         """Says whether both are about the same step, whatever each has noted of the Node."""
-        noted = {"boot_id": other.boot_id, "cordons": other.cordons, "before": other.before}
-        return replace(self, settles_at=other.settles_at, **noted) == other
+        fields = "owner", "uid", "run", "step", "revision", "lock", "reason", "message"
+        return all(getattr(self, field) == getattr(other, field) for field in fields)
+
+    def why_no_cleanup(self, cause: str) -> str:
+        """Returns the message of the Event for a claim that ends while its `Cleanup` is owed."""
+        what = "may not have finished" if self.step is Step.CLEANUP else "has not run"
+        return f"The cleanup of the DaemonSetJob {self.owner} {what}: {cause}"
 
 
 #: Stands for an annotation that is damaged, or of a later release. It is nobody's to change.
@@ -89,7 +109,12 @@ def claim_patch(node: Object, new: Claim | None) -> dict[str, Any]:
         spec = {"unschedulable": True}
     elif old and old.step.is_cordoned and not old.before.unschedulable and has_our_cordon(node):
         spec = {"unschedulable": False}
-    return {"metadata": {"annotations": notes}, "spec": spec}
+    labels: dict[str, str | None] = {}
+    if new and new.excludes:
+        labels = {} if EXCLUDE_LABEL in node.labels else {EXCLUDE_LABEL: "true"}
+    elif old and old.excludes and _is_ours(node, "metadata", "labels", EXCLUDE_LABEL):
+        labels = {EXCLUDE_LABEL: None}
+    return {"metadata": {"annotations": notes, "labels": labels}, "spec": spec}
 
 
 def has_our_cordon(node: Object) -> bool:

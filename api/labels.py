@@ -36,6 +36,8 @@ PRIVATE_OUTPUT_ANNOTATION = "workflow.k8s.io/private-output"
 #: On a DaemonSetJob: the UID that a controller saw it with, and what `rerun` last asked for.
 SEEN_ANNOTATION = "workflow.k8s.io/seen"
 RERUN_ANNOTATION = "workflow.k8s.io/rerun"
+#: On a DaemonSetJob: the nodes that `skip` has left out of a run.
+SKIP_ANNOTATION = "workflow.k8s.io/skip"
 #: On a Node.
 CLAIM_ANNOTATION = "workflow.k8s.io/maintenance"
 #: In the Pods that reboot a node.

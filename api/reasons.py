@@ -63,6 +63,7 @@ class Reason(StrEnum):
     OUT_OF_EPHEMERAL_STORAGE = "OutOfephemeral-storage", 45
     NODE_SHUTDOWN = "NodeShutdown", 46
     CONTAINER_STATUS_UNKNOWN = "ContainerStatusUnknown", 47
+    WORKLOADS_NOT_RECOVERED = "WorkloadsNotRecovered", 48
 
     # Why a node is skipped, waits, or had nothing to do.
     NOT_SELECTED = "NotSelected"
@@ -74,6 +75,7 @@ class Reason(StrEnum):
     STARTING = "Starting"
     WAITING_FOR_OLD_JOB = "WaitingForOldJob"
     WAITING_TO_RETRY = "WaitingToRetry"
+    SKIPPED = "Skipped"
     NOT_NEEDED = "NotNeeded"
 
     # Why a claim outlives its steps, if the node has not failed.
@@ -105,11 +107,12 @@ class Reason(StrEnum):
     INVALID_SPEC = "InvalidSpec"
     MAINTENANCE_NOT_ALLOWED = "MaintenanceNotAllowed"
 
-    # Why no node begins. `status.waiting` shows the first five, and the debug log all of them.
+    # Why no node begins. `status.waiting` shows the first six, and the debug log all of them.
     WINDOW = "Window"
     APPROVAL = "Approval"
     LOCK = "Lock"
     BLOCKED = "Blocked"
+    ALERTS = "Alerts"
     NODES_UNAVAILABLE = "NodesUnavailable"
     NOT_RUNNING = "NotRunning"
     SETTINGS_CHANGED = "SettingsChanged"
@@ -129,6 +132,8 @@ class Reason(StrEnum):
     CORDONED = "Cordoned"
     BACK_IN_SERVICE = "BackInService"
     LEFT_OUT_OF_SERVICE = "LeftOutOfService"
+    CLEANUP_SKIPPED = "CleanupSkipped"
+    WAITING_FOR_APPROVAL = "WaitingForApproval"
     FAILED_CREATE = "FailedCreate"
     FAILED_DELETE = "FailedDelete"
     FAILED_MAINTENANCE = "FailedMaintenance"
@@ -139,3 +144,5 @@ class Reason(StrEnum):
 
 #: The outcomes of a run that delete its unfinished Jobs.
 TEARDOWNS = (Reason.ABORTED, Reason.DEADLINE_EXCEEDED)
+#: A node that fails for one of these is uncordoned already, and keeps its claim all the same.
+UNSETTLED = (Reason.NODE_NOT_READY, Reason.WORKLOADS_NOT_RECOVERED)

@@ -13,6 +13,8 @@ REPORT_KIND = "DaemonSetJobReport"
 NODES_PER_PIECE = 50
 LONGEST_MESSAGE = 300
 LONGEST_OUTPUT = 2048
+#: The names of the moved workloads take this many characters together. None needs an escape.
+LONGEST_MOVED = 4000
 #: Stands where the beginning of a longer output was.
 CUT_MARK = "[...]"
 
@@ -30,6 +32,9 @@ class NodeReport(Struct, frozen=True, omit_defaults=True):
     start_time: Annotated[datetime | None, doc("That of its last attempt.")] = None
     completion_time: datetime | None = None
     output: Annotated[str, doc("The end of the container's termination message.")] = ""
+    moved: Annotated[
+        tuple[str, ...], doc("The workloads that its drain moved."), schema(defaults=False)
+    ] = ()
     id: Annotated[str, doc("Tells two machines of one name apart.")] = ""
 
 

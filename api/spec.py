@@ -20,6 +20,7 @@ from api.gang import SCHEDULERS, VOLCANO
 from api.labels import fingerprint
 from kubeclient import Rule, schema
 
+LONGEST_QUERY = 4096
 _Argv = Annotated[
     tuple[str, ...],
     doc("Replaces the command and the arguments of the template's first container."),
@@ -50,6 +51,11 @@ class Rerun(Struct, frozen=True):
 
 class Command(Struct, frozen=True):
     command: _Argv = ()
+    timeout_seconds: Annotated[
+        int | None,
+        doc("The Job's time limit. By default the template's activeDeadlineSeconds, or else 1800."),
+        at_least(1),
+    ] = None
 
 
 class Check(Command, frozen=True):
@@ -61,12 +67,34 @@ class Check(Command, frozen=True):
 
 
 class Drain(Struct, frozen=True):
-    """Evicts the node's Pods, as kubectl drain --ignore-daemonsets does."""
+    """Evicts the node's Pods, and keeps the applications up meanwhile."""
 
     timeout_seconds: Annotated[int, doc("600 by default."), at_least(1)] = 600
     pod_selector: Annotated[LabelSelector, doc("Only these Pods are evicted.")] = None
     delete_empty_dir_data: Annotated[bool, doc("Also evict Pods with an emptyDir volume.")] = False
-    force: Annotated[bool, doc("Also evict Pods that have no controller.")] = False
+    force: Annotated[
+        bool, doc("Also evict Pods that have no controller, or whose Job would fail.")
+    ] = False
+    surge: Annotated[
+        bool, doc("Start a replacement first where a Deployment needs it. True by default.")
+    ] = True
+    wait_for_jobs_seconds: Annotated[
+        int | None,
+        doc("How long Jobs get to finish. 300 by default, or half of timeoutSeconds if less."),
+        at_least(0),
+    ] = None
+
+    @property
+    def job_seconds(self) -> int:
+        """Returns `waitForJobsSeconds`, with its default."""
+        given = self.wait_for_jobs_seconds
+        return min(300, self.timeout_seconds // 2) if given is None else given
+
+    @property
+    def total_seconds(self) -> int:
+        """Returns the drain's time limit. A wait for Jobs that would use it all up is added."""
+        wait, limit = self.job_seconds, self.timeout_seconds
+        return wait + limit if wait >= limit else limit
 
 
 class Reboot(Struct, frozen=True):
@@ -75,6 +103,21 @@ class Reboot(Struct, frozen=True):
     command: _Argv = ()
     timeout_seconds: Annotated[int, doc("900 by default."), at_least(1)] = 900
     by_job: Annotated[bool, doc("The Job reboots the node by itself.")] = False
+    only_if: Annotated[
+        Check | None,
+        doc("Runs after the Job. With exit code 0 the node is rebooted. A silent 1 spares it."),
+        schema(required=["command"]),
+    ] = None
+
+
+class PauseWhile(Struct, frozen=True):
+    """No node begins while the controller's Prometheus returns a series, or does not answer."""
+
+    query: Annotated[
+        str,
+        doc('PromQL, such as ALERTS{alertstate="firing"}.'),
+        only_in_crd(maxLength=LONGEST_QUERY),
+    ] = ""
 
 
 class Maintenance(Struct, frozen=True):
@@ -85,6 +128,11 @@ class Maintenance(Struct, frozen=True):
         doc("Runs first. With exit code 0 the node goes on. A silent 1 leaves it in service."),
         schema(required=["command"]),
     ] = None
+    prepare: Annotated[
+        Command | None,
+        doc("Must succeed before the node is cordoned."),
+        schema(required=["command"]),
+    ] = None
     drain: Drain | None = None
     reboot: Annotated[
         Reboot | None,
@@ -92,6 +140,11 @@ class Maintenance(Struct, frozen=True):
             "has(self.command) != (has(self.byJob) && self.byJob)",
             "give either a command or byJob",
             ".command",
+        ),
+        rule(
+            "!has(self.onlyIf) || !has(self.byJob) || !self.byJob",
+            "cannot be set together with byJob",
+            ".onlyIf",
         ),
     ] = None
     verify: Annotated[
@@ -102,6 +155,15 @@ class Maintenance(Struct, frozen=True):
     settle_seconds: Annotated[
         int, doc("How long the node must then stay Ready. 0 by default."), at_least(0)
     ] = 0
+    recover_timeout_seconds: Annotated[
+        int, doc("How long the node's workloads get to recover. 600 by default."), at_least(1)
+    ] = 600
+    cleanup: Annotated[
+        Command | None,
+        doc("Runs once the node is in service again, after a failure or an abort too."),
+        schema(required=["command"]),
+    ] = None
+    pause_while: Annotated[PauseWhile | None, schema(required=["query"])] = None
     lock: Annotated[
         str,
         doc('DaemonSetJobs with the same lock take turns, cluster-wide. It is "nodes" by default.'),

@@ -77,7 +77,7 @@ class Waiting(Struct, frozen=True):
     """Why no node can begin."""
 
     reason: Annotated[
-        str, doc("Window, Approval, Lock, Blocked, NodesUnavailable or StatusLost.")
+        str, doc("Window, Approval, Lock, Blocked, Alerts, NodesUnavailable or StatusLost.")
     ] = ""
     message: str = ""
     until: datetime | None = None

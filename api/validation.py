@@ -9,7 +9,7 @@ import msgspec
 from api.fields import DAYS, DNS_LABEL, LARGEST, TIME_OF_DAY
 from api.gang import SCHEDULERS, VOLCANO
 from api.schedule import Schedule, read_zone
-from api.spec import Command, Maintenance, OnSuccess, PodGroup, Reboot, Spec
+from api.spec import LONGEST_QUERY, Check, Command, Maintenance, OnSuccess, PodGroup, Reboot, Spec
 from api.template import read_template
 from api.types import describe
 from kubeclient import Selector, SelectorError
@@ -158,30 +158,45 @@ def _on_success_problems(on_success: OnSuccess) -> Iterator[str]:
 def _maintenance_problems(maintenance: Maintenance) -> Iterator[str]:
     drain, reboot = maintenance.drain, maintenance.reboot
     by_job = bool(reboot and reboot.by_job)
-    for each in msgspec.structs.fields(maintenance):
-        step = getattr(maintenance, each.name)
-        runs_command = isinstance(step, Command) or (isinstance(step, Reboot) and not by_job)
-        if runs_command and not (step.command and step.command[0].strip()):
-            yield f"spec.maintenance.{each.encode_name}.command: must name a program"
+    yield from _command_problems("maintenance", maintenance)
+    if reboot and by_job and reboot.only_if:
+        yield "spec.maintenance.reboot.onlyIf: cannot be set together with byJob"
     if reboot and by_job and reboot.command:
         yield "spec.maintenance.reboot.command: cannot be set together with byJob"
     if by_job and not maintenance.verify:
         yield "spec.maintenance.verify: is required with reboot.byJob, as a crash looks the same"
-    for field, timed in (("drain", drain), ("reboot", reboot)):
-        seconds = timed.timeout_seconds if timed else None
-        yield from _number_problems(f"maintenance.{field}.timeoutSeconds", seconds, least=1)
     yield from _number_problems("maintenance.settleSeconds", maintenance.settle_seconds, least=0)
     yield from _name_problems("maintenance.lock", maintenance.lock)
     yield from _limit_problems("maintenance.maxUnavailable", maintenance.max_unavailable, least=1)
-    code = maintenance.needed and maintenance.needed.not_needed_exit_code
-    if code is not None and code not in range(1, 256):
-        yield "spec.maintenance.needed.notNeededExitCode: must be from 1 to 255"
+    seconds = maintenance.recover_timeout_seconds
+    yield from _number_problems("maintenance.recoverTimeoutSeconds", seconds, least=1)
+    if (pause := maintenance.pause_while) and not 0 < len(pause.query.strip()) <= LONGEST_QUERY:
+        yield f"spec.maintenance.pauseWhile.query: must have 1 to {LONGEST_QUERY} characters"
     if drain:
+        yield from _number_problems("maintenance.drain.timeoutSeconds", drain.timeout_seconds, 1)
+        wait = drain.wait_for_jobs_seconds
+        yield from _number_problems("maintenance.drain.waitForJobsSeconds", wait, least=0)
         yield from _selector_problems("maintenance.drain.podSelector", drain.pod_selector)
     if maintenance.blocked_by is not None:
         yield from _selector_problems("maintenance.blockedBy", maintenance.blocked_by)
         if not any(maintenance.blocked_by.values()):
             yield "spec.maintenance.blockedBy: is empty, so every Pod would block its node"
+
+
+def _command_problems(path: str, settings: Maintenance | Reboot) -> Iterator[str]:
+    """Checks every field that holds a command, so that a new step needs no rule of its own."""
+    for each in msgspec.structs.fields(settings):
+        step, field = getattr(settings, each.name), f"{path}.{each.encode_name}"
+        if not isinstance(step, Command | Reboot):
+            continue
+        by_job = isinstance(step, Reboot) and step.by_job
+        if not (by_job or (step.command and step.command[0].strip())):
+            yield f"spec.{field}.command: must name a program"
+        yield from _number_problems(f"{field}.timeoutSeconds", step.timeout_seconds, least=1)
+        if isinstance(step, Check) and step.not_needed_exit_code not in (None, *range(1, 256)):
+            yield f"spec.{field}.notNeededExitCode: must be from 1 to 255"
+        if isinstance(step, Reboot):
+            yield from _command_problems(field, step)
 
 
 def _gang_problems(spec: Spec, job: dict[str, Any]) -> Iterator[str]:

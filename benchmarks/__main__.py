@@ -22,6 +22,7 @@ from benchmarks.groups import (
     queues,
     reconciling,
     scale,
+    workloads,
 )
 from benchmarks.rig import BenchmarkError, Rig, say
 from benchmarks.sizes import SIZES
@@ -42,6 +43,7 @@ GROUPS: dict[str, Callable[[Rig], object]] = {
     "failover": failover.measure,
     "churn": churn.measure,
     "maintenance": maintenance.measure,
+    "workloads": workloads.measure,
     "commands": commands.measure,
 }
 

@@ -155,11 +155,17 @@ the bytes in use do not. Two bounded caches fill early on: the client's shared l
 each Job adds one, and the Event recorder's memory of the last 10 minutes."""
 
 MAINTENANCE = """\
-Only this group uses [real nodes](testing.md#real-nodes). One at a time, each is checked, drained of
-a Deployment's Pods, patched, rebooted, verified and uncordoned. The script does that with kubectl
-and the same four Jobs, and polls for the new boot five times a second. The two take turns on one
-cluster. The commands do no work and a sandbox node boots in seconds, so any delay of the
-controller's counts for much more than it would on machines."""
+Only this group uses [real nodes](testing.md#real-nodes). One at a time, each is checked, drained,
+patched, rebooted, verified and uncordoned. The script does that with kubectl and the same four
+Jobs, and polls for the new boot five times a second. The two take turns on one cluster. The
+commands do no work and a sandbox node boots in seconds, so any delay of the controller's counts for
+much more than it would on machines.
+
+Each application is a Deployment of HTTP servers that have a readiness probe, and go on serving for
+2 s after SIGTERM. The slow one takes 15 s to start, and the budget has `minAvailable: 1`. Each
+ClusterIP gets a request 0.1 s after its last one has ended, from a node that is in service, until
+the patching is over and the applications are ready. A request fails if it is refused, or has no
+answer after 2 s. A gap is the time between two served requests."""
 
 COMMANDS = """\
 Each command is a new process, timed from its start to its exit, and shares the cores with the

@@ -1,12 +1,13 @@
 """Renders the page and the README's headline."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
 
 from msgspec.structs import astuple
 
 from benchmarks import method
+from benchmarks.applications import PAIRS, SLOW
 from benchmarks.results import (
     CLIENT_GO,
     Caching,
@@ -24,9 +25,10 @@ from benchmarks.results import (
     Reconciling,
     Results,
     Scale,
+    Workloads,
     medians,
 )
-from benchmarks.targets import pace, rate_limit, ratio, shares, targets, trend
+from benchmarks.targets import failed_requests, pace, rate_limit, ratio, shares, targets, trend
 
 _NAMES = {
     "ours": "This library",
@@ -38,6 +40,8 @@ _NAMES = {
     "lightkube": "lightkube",
     "kopf": "kopf",
 }
+_PATCHERS = {"script": "A `kubectl drain` script", "controller": "A DaemonSetJob"}
+_PICKS: tuple[Callable[[Iterable[float]], float], ...] = (median, min, max)
 _SIDES = {
     CLIENT_GO: "client-go",
     "encoded": "Left encoded",
@@ -90,6 +94,8 @@ def render(results: Results) -> str:
         parts += _churn(results.churn)
     if results.maintenance:
         parts += _maintenance(results.maintenance)
+    if results.workloads:
+        parts += _workloads(results.workloads)
     if results.commands:
         parts += _commands(results.commands)
     parts += [*_settings(results), "## Running it", method.RUNNING]
@@ -379,14 +385,63 @@ def _churn(data: Churn) -> Iterator[str]:
 
 def _maintenance(data: Maintenance) -> Iterator[str]:
     yield f"## Draining and rebooting {data.nodes} nodes"
+    if data.with_slow:
+        yield _table(
+            "Application | By | Failed requests in each run | Served in all | Longest gap",
+            [
+                (
+                    app.title,
+                    title,
+                    ", ".join(str(each.failed) for each in runs),
+                    f"{sum(each.served for each in runs):,}",
+                    f"{max(each.longest_gap for each in runs):.1f} s",
+                )
+                for app in (SLOW, *PAIRS)
+                for by, title in _PATCHERS.items()
+                if (runs := [patch.requests[app.name] for patch in data.with_slow[by]])
+            ],
+        )
+    trials = {"The pairs alone": data.quick, "All three": data.with_slow}
     yield _table(
-        "By | Time | Shortest | Longest",
+        "Applications | By | Time | Shortest | Longest",
         [
-            (title, *(f"{pick(samples):.1f} s" for pick in (median, min, max)))
-            for title, samples in (("The controller", data.controller), ("A script", data.script))
+            (apps, _PATCHERS[by], *(f"{pick(e.seconds for e in runs):.1f} s" for pick in _PICKS))
+            for apps, trial in trials.items()
+            for by, runs in trial.items()
         ],
     )
     yield method.MAINTENANCE
+    if bad := data.bad_patch:
+        yield _wrap(
+            "Last comes a patch that makes every server crash at its start on that node. The "
+            f"timeouts are cut to one minute. The run patched {bad.patched} of {data.nodes} nodes, "
+            f"and ended in `{bad.reason}`. {failed_requests(bad)} of "
+            f"{sum(each.served + each.failed for each in bad.requests.values()):,} requests failed."
+        )
+
+
+def _workloads(data: Workloads) -> Iterator[str]:
+    yield f"## Draining among {data.pods:,} Pods"
+    yield _wrap(
+        f"{data.nodes:,} simulated nodes run the Pods of real Deployments, with 50 replicas each. "
+        f"A run for all nodes drains the first {data.drained} at once, and waits until "
+        f"their workloads have recovered. The controller's memory peaks at {data.peak_mb:.0f} MB, "
+        "since it lists a node's Pods when it needs them, and caches none."
+    )
+
+
+def traffic_headline(results: Results) -> str:
+    if not ((data := results.maintenance) and data.with_slow):
+        return ""
+    rows = []
+    for by, title in _PATCHERS.items():
+        runs = [each for patch in data.with_slow[by] for each in patch.requests.values()]
+        failed, served = (sum(getattr(e, field) for e in runs) for field in ("failed", "served"))
+        gap = max(each.longest_gap for each in runs)
+        rows.append((title, f"{failed:,} of {failed + served:,}", f"{gap:.1f} s"))
+    return _table(
+        f"{data.nodes} nodes patched and rebooted by | Failed requests | Longest gap", rows
+    )
 
 
 def _commands(data: Commands) -> Iterator[str]:

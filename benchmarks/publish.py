@@ -14,6 +14,7 @@ from benchmarks.targets import targets
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 README = DOCS.parent / "README.md"
 BEGIN, END = "<!-- benchmark:begin -->", "<!-- benchmark:end -->"
+TRAFFIC = "<!-- benchmark:traffic -->"
 
 
 def load(folder: Path) -> Results:
@@ -38,11 +39,13 @@ def render(results: Results) -> dict[str, str]:
 
 
 def with_headline(readme: str, results: Results) -> str:
-    before, _, rest = readme.partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not end:
-        raise BenchmarkError(f"the README has no place for the headline: add {BEGIN} and {END}")
-    return f"{before}{BEGIN}\n{page.headline(results)}\n{END}{after}"
+    for begin, text in ((BEGIN, page.headline(results)), (TRAFFIC, page.traffic_headline(results))):
+        before, _, rest = readme.partition(begin)
+        _, end, after = rest.partition(END)
+        if not end:
+            raise BenchmarkError(f"the README has no place for a headline: add {begin} and {END}")
+        readme = f"{before}{begin}\n{text}\n{END}{after}"
+    return readme
 
 
 def update(output: Path | None, **groups: object) -> None:

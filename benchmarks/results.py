@@ -269,11 +269,43 @@ class Churn(Struct):
     series: list[Vitals]
 
 
+class Served(Struct):
+    served: int
+    failed: int
+    longest_gap: float
+
+
+class Patch(Struct):
+    seconds: float
+    #: By application.
+    requests: dict[str, Served]
+
+
+class BadPatch(Struct):
+    patched: int
+    #: The nodes whose script began after a Pod had crashed.
+    patched_after_crash: int
+    #: The Deployments that were at some time without a ready Pod.
+    outages: int
+    reason: str
+    requests: dict[str, Served]
+
+
 class Maintenance(Struct):
     setting: Setting
     nodes: int
-    script: list[float]
-    controller: list[float]
+    # These two are by `script` and `controller`.
+    quick: dict[str, list[Patch]]
+    with_slow: dict[str, list[Patch]]
+    bad_patch: BadPatch | None = None
+
+
+class Workloads(Struct):
+    setting: Setting
+    nodes: int
+    pods: int
+    drained: int
+    peak_mb: float
 
 
 class Invocation(Struct):
@@ -302,6 +334,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     failover: Failover | None = None
     churn: Churn | None = None
     maintenance: Maintenance | None = None
+    workloads: Workloads | None = None
     commands: Commands | None = None
 
 

@@ -2,9 +2,10 @@
 
 import base64
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from benchmarks import pods
 from benchmarks.rig import Rig, say
@@ -15,7 +16,14 @@ _WRITERS = 4
 class SeededPods:
     """The API server stores one Pod of each ReplicaSet, and the other replicas are copies of it."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        node: Callable[[int], str] = pods.node,
+        adapt: Callable[[dict[str, Any], str], None] = lambda pod, namespace: None,
+    ) -> None:
+        """`node` gives names of one length. `adapt` changes each original before it is created."""
+        self._node, self._adapt = node, adapt
         self.namespace = rig.namespace()
         self.count = 0
         self._rig = rig
@@ -42,7 +50,10 @@ class SeededPods:
         )
 
     def _create(self, first: int) -> None:
-        uid = self._api.create(pods.manifest(first, in_sample=False), self.namespace).uid
+        manifest = pods.manifest(first, in_sample=False)
+        manifest["spec"]["nodeName"] = self._node(first)
+        self._adapt(manifest, self.namespace)
+        uid = self._api.create(manifest, self.namespace).uid
         self.report_status(first, restarts=0)
         (stored,) = self._etcd("range", key=self._key(first))["kvs"]
         self._originals[first] = uid, base64.b64decode(stored["value"])
@@ -55,7 +66,7 @@ class SeededPods:
         # Each replacement has the length of what it replaces, so the protobuf stays valid.
         for old, new in (
             (pods.name(first), pods.name(number)),
-            (pods.node(first), pods.node(number)),
+            (self._node(first), self._node(number)),
             (pods.container_id(first, 0), pods.container_id(number, 0)),
             (uid, str(uuid.uuid5(uuid.UUID(uid), str(number)))),
         ):

@@ -32,6 +32,9 @@ class Size:
     seconds_between_faults: float
     command_nodes: int
     maintenance_nodes: int
+    workload_nodes: int
+    workload_pods: int
+    drained_nodes: int
     real_nodes: bool  # For maintenance. The other groups always simulate theirs.
     patience: float  # The limit on any one wait.
     shares_sandbox: bool  # Otherwise each group has a fresh one, free of the others' leftovers.
@@ -65,6 +68,9 @@ FULL = Size(
     seconds_between_faults=15,
     command_nodes=1000,
     maintenance_nodes=3,
+    workload_nodes=1000,
+    workload_pods=30_000,
+    drained_nodes=10,
     real_nodes=True,
     patience=1800,
     shares_sandbox=False,
@@ -97,7 +103,10 @@ TINY = Size(
     churn_seconds=0,
     seconds_between_faults=60,
     command_nodes=2,
-    maintenance_nodes=1,
+    maintenance_nodes=2,
+    workload_nodes=2,
+    workload_pods=50,
+    drained_nodes=1,
     real_nodes=False,
     patience=120,
     shares_sandbox=True,

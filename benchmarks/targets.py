@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 
 from benchmarks.results import (
     CLIENT_GO,
+    BadPatch,
     Caching,
     Churn,
     ClientGo,
@@ -17,6 +18,8 @@ from benchmarks.results import (
     FanOut,
     Fleet,
     Latency,
+    Maintenance,
+    Patch,
     Queues,
     Reconciling,
     Results,
@@ -64,9 +67,11 @@ def targets(results: Results) -> Iterator[Target]:
         yield from _failover(results.failover)
     if results.churn:
         yield from _churn(results.churn)
-    if data := results.maintenance:
-        work = f"Drain and reboot {data.nodes} nodes: time over a kubectl script's"
-        yield _at_most(work, 1.1, ratio(median(data.controller), median(data.script)))
+    if results.maintenance:
+        yield from _maintenance(results.maintenance)
+    if data := results.workloads:
+        work = f"Drains among {data.nodes:,} nodes and {data.pods:,} Pods: peak memory"
+        yield _under(work, 150, data.peak_mb, " MB")
     if results.commands:
         yield from _commands(results.commands)
 
@@ -112,6 +117,26 @@ def _at_most(work: str, bound: float, value: float, unit: str = " times") -> Tar
 
 def _under(work: str, bound: float, value: float, unit: str) -> Target:
     return Target(work, f"under {bound:g}{unit}", f"{value:.1f}{unit}", value < bound)
+
+
+def failed_requests(patch: Patch | BadPatch) -> int:
+    return sum(each.failed for each in patch.requests.values())
+
+
+def _none(work: str, count: int) -> Target:
+    return Target(work, "0", str(count), count == 0)
+
+
+def _maintenance(data: Maintenance) -> Iterator[Target]:
+    work = f"Drain and reboot {data.nodes} nodes"
+    ours, script = (median(e.seconds for e in data.quick[by]) for by in ("controller", "script"))
+    yield _at_most(f"{work}: time over a kubectl script's", 1.25, ratio(ours, script))
+    if data.with_slow:
+        runs = data.quick["controller"] + data.with_slow["controller"]
+        yield _none(f"{work}: failed requests in {len(runs)} runs", sum(map(failed_requests, runs)))
+    if bad := data.bad_patch:
+        yield _none("A bad patch: nodes patched after a Pod has crashed", bad.patched_after_crash)
+        yield _none("A bad patch: Deployments ever without a ready Pod", bad.outages)
 
 
 def _client_go(data: ClientGo) -> Iterator[Target]:

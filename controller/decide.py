@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from api.reasons import Reason
 from api.status import GangPhase
-from api.steps import Step
 from controller.cache.facts import JobFacts
 from controller.decision import Change, Decision, Feedback, Hold, RunReport
 from controller.gang import attempts
@@ -24,7 +23,7 @@ from controller.run import ending, gates, restore, schedule, stages, triggers
 from controller.run.draft import Draft
 from controller.run.load import announce_first_run
 from controller.run.starts import Filled, fill_slots
-from controller.run.status import events_of, status_of
+from controller.run.status import events_of, mark_notices, status_of
 from controller.store.records import NodePhase, NodeRecord
 from controller.store.run import Run
 
@@ -63,7 +62,7 @@ def decide(run: Run, nodes: NodeTable, feedback: Feedback, now: datetime) -> Dec
     return Decision(
         run=run,
         status=status,
-        events=[*draft.events, *news],
+        events=mark_notices([*draft.events, *news], owner.spec),
         reports=[*reports, report_of(run, draft.transitions, nodes, now, whole=is_news)],
         wake=_wake(draft, hold),
         starts=starts,
@@ -219,7 +218,7 @@ def _due_on_nodes(draft: Draft) -> tuple[list[Action], list[JobFacts], list[JobF
     states = totals.with_actions.values() if feedback.write_in <= 0 else ()
     may_act = feedback.allowed and feedback.retry_in <= 0
     actions = [action for state in states for action in state.actions if may_act][:MOST_WRITES]
-    others = [a for a in actions if not (isinstance(a, WriteClaim) and a.claim.step is Step.CORDON)]
+    others = [a for a in actions if not (isinstance(a, WriteClaim) and a.takes_node)]
     if others != actions and not may_cordon(draft.spec, totals, draft.progress, draft.now):
         actions = others  # Those nodes soon go back to waiting.
     deletes = [job for state in states for job in state.deletes]

@@ -84,6 +84,8 @@ class Event(NamedTuple):
     reason: str
     message: str
     warning: bool = False
+    #: It is also sent to `--notify-url`.
+    notifies: bool = False
 
 
 class Change(NamedTuple):

@@ -10,9 +10,11 @@ from api.fields import DNS_LABEL
 from controller.cache.cluster import Cluster
 from controller.cache.informers import Informers
 from controller.effects.job_control import JobControl
+from controller.effects.notifier import Notifier
 from controller.effects.status_writer import StatusWriter
 from controller.gang.effects.control import GangControl
 from controller.handler.context import Context
+from controller.maintenance.effects.alerts import Prometheus
 from controller.maintenance.effects.control import NodeControl
 from controller.metrics import MaintenanceMetrics, RunMetrics
 from controller.reports.effects.control import ReportControl
@@ -29,12 +31,16 @@ def register(
     selector: str | Selector | None = None,
     remove_invalid: bool = False,
     maintenance_namespaces: Iterable[str] = (),
+    prometheus_url: str | None = None,
+    prometheus_token_file: str | None = None,
+    prometheus_ca_file: str | None = None,
+    notify_url: str | None = None,
 ) -> None:
     """Adds the controller to a manager that has not started, within that manager's namespaces.
 
     Only DaemonSetJobs whose labels match `selector` are managed. With `remove_invalid`, an invalid
     one that has never had a Job is deleted. Only those in `maintenance_namespaces` may use
-    `maintenance` and `onSuccess`.
+    `maintenance` and `onSuccess`. The other options are the `controller` command's.
     """
     if isinstance(maintenance_namespaces, str):
         raise TypeError("maintenance_namespaces must be a list of names, not a string")
@@ -42,6 +48,14 @@ def register(
     for name in allowed:
         if not re.fullmatch(DNS_LABEL, name):
             raise ValueError(f"the maintenance namespace {name!r} is not the name of a namespace")
+    prometheus = notifier = None
+    if prometheus_url:
+        prometheus = Prometheus(prometheus_url, prometheus_token_file, prometheus_ca_file)
+    elif prometheus_token_file or prometheus_ca_file:
+        raise ValueError("--prometheus-token-file and --prometheus-ca-file need --prometheus-url")
+    if notify_url:
+        notifier = Notifier(notify_url, manager.stopping)
+        manager.add_task(notifier.send_notifications, needs_leadership=False)
     handlers: dict[str, Handler] = {}
 
     def reconcile(obj: Object) -> timedelta | None:
@@ -80,10 +94,10 @@ def register(
     context = Context(
         cluster,
         JobControl(manager, informers),
-        NodeControl(manager, informers),
+        NodeControl(manager, informers, prometheus, notifier),
         GangControl(manager),
         ReportControl(manager),
-        StatusWriter(manager, owners),
+        StatusWriter(manager, owners, notifier),
         manager.clock,
         lambda key, seconds: controller.enqueue(key, after=seconds),
         random.randrange(1, 10**6),

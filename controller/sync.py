@@ -39,7 +39,7 @@ class Handler:
         self._scope = scope = Scope(stored, feedback, clock, context.enqueue)
         evidence = Evidence(context.job_control, scope)
         self._reads = LiveReads(context.job_control, context.cluster, scope)
-        self._validator = Validator(context.job_control, scope)
+        self._validator = Validator(context.job_control, context.node_control, scope)
         self._loader = Loader(context.cluster, self._reads, evidence, scope)
         self._reports = Reports(context.report_control, scope)
         self._actor = Actor(context, self._reads, evidence, scope)

@@ -12,7 +12,10 @@
 from kuberuntime._admission import AdmissionRequest, admission_request
 from kuberuntime._conditions import find_condition, remove_condition, set_condition
 from kuberuntime._controller import Controller, Watches, generation_changed
-from kuberuntime._drain import DrainBlocked, Drainer
+from kuberuntime._drain.drainer import DrainBlocked, Drainer
+from kuberuntime._drain.eviction import evict
+from kuberuntime._drain.forecast import Forecast
+from kuberuntime._drain.survey import Survey
 from kuberuntime._election import LeaderElection
 from kuberuntime._errors import (
     Denied,
@@ -23,7 +26,6 @@ from kuberuntime._errors import (
     TerminalError,
 )
 from kuberuntime._events import EventRecorder
-from kuberuntime._eviction import evict
 from kuberuntime._expectations import Expectations
 from kuberuntime._finalizers import add_finalizer, remove_finalizer
 from kuberuntime._manager import Manager
@@ -41,12 +43,14 @@ __all__ = [
     "Drainer",
     "EventRecorder",
     "Expectations",
+    "Forecast",
     "LeaderElection",
     "LeadershipLost",
     "Manager",
     "ManagerError",
     "NotLeader",
     "OwnerGone",
+    "Survey",
     "TerminalError",
     "Watches",
     "WebhookServer",

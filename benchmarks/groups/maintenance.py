@@ -1,98 +1,156 @@
-"""Draining and rebooting nodes one by one: the controller, and a script that uses kubectl."""
+"""Draining and rebooting nodes under live traffic: the controller, and a script with kubectl."""
 
 import json
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from api import API_VERSION, KIND
 from api.crd import definitions
+from api.labels import STEP_ANNOTATION
+from benchmarks.applications import LABELS, PAIRS, SLOW, Application, broken_file, deploy, pod_spec
 from benchmarks.processes import Controller
-from benchmarks.results import Maintenance
+from benchmarks.results import BadPatch, Maintenance, Patch, Served
 from benchmarks.rig import BenchmarkError, Rig, say
-from kubeclient import Client, Object
-from kubesandbox import Outcome, RealNodes, Sandbox
+from informers import InformerFactory
+from kubeclient import Object
+from kubesandbox import Outcome, RealNodes, Sandbox, Traffic
 
 _SCRIPT = Path(__file__).parents[1] / "contenders/maintain.sh"
-_COMMANDS = {"check": ["true"], "run": ["true"], "reboot": ["reboot", "-f"], "verify": ["true"]}
-_LABELS = {"benchmark": "maintenance"}
+_COMMANDS = {"check": "true", "run": "true", "reboot": "reboot -f", "verify": "true"}
+# How long the bad patch is given to recover, in place of the ten minutes by default.
+_RECOVERY_SECONDS = 60
 
 
 def measure(rig: Rig) -> Maintenance:
-    script, controller = [], []
-    with ExitStack() as stack:
-        sandbox, nodes = _cluster(rig, stack)
-        client = stack.enter_context(sandbox.client())
-        for _ in range(rig.repeats):
-            script.append(_timed(rig, sandbox, client, _by_script(sandbox, nodes)))
-            controller.append(_timed(rig, sandbox, client, _by_controller(rig, sandbox, client)))
-            say(f"the script took {script[-1]:.1f} s, and the controller {controller[-1]:.1f} s")
-        return Maintenance(rig.setting(), len(nodes), script, controller)
+    with _Cluster(rig) as cluster:
+        result = Maintenance(rig.setting(), len(cluster.names), {}, {})
+        trials = [(result.quick, PAIRS), (result.with_slow, (SLOW, *PAIRS))]
+        for patches, apps in trials if cluster.real else trials[:1]:
+            for _ in range(rig.repeats):
+                for name in ("script", "controller"):
+                    patches.setdefault(name, []).append(cluster.patch(name, apps))
+                    say(f"{name}: {patches[name][-1]}")
+        result.bad_patch = cluster.break_applications() if cluster.real else None
+        return result
 
 
-def _cluster(rig: Rig, stack: ExitStack) -> tuple[Sandbox, list[str]]:
-    count = rig.size.maintenance_nodes
-    if rig.size.real_nodes:
-        sandbox = stack.enter_context(Sandbox(manifests=definitions(), real_nodes=True))
-        return sandbox, RealNodes(sandbox, labels=_LABELS).add(count)
+class _Cluster(ExitStack):
+    """Has real nodes or, at the size that only shows that the benchmark works, simulated ones."""
 
-    def behaviour(pod: Object) -> Outcome:
-        if "reboot" in pod["spec"]["containers"][0]["command"]:
-            nodes.reboot(pod["spec"]["nodeName"])
-        return Outcome(seconds=None if pod["spec"]["restartPolicy"] == "Always" else 0)
+    def __init__(self, rig: Rig) -> None:
+        super().__init__()
+        self._rig, self.real = rig, None
+        with ExitStack() as stack:
+            if rig.size.real_nodes:
+                sandbox = stack.enter_context(Sandbox(manifests=definitions(), real_nodes=True))
+                self._sandbox, self.real = sandbox, RealNodes(sandbox, labels=LABELS)
+                self.names = self.real.add(rig.size.maintenance_nodes)
+            else:
+                self._sandbox, self.names = rig.sandbox, _simulate(rig, stack)
+            self._client = stack.enter_context(self._sandbox.client())
+            self.push(stack.pop_all())
 
-    rig.run_kubernetes_controllers(True)
-    nodes = stack.enter_context(rig.nodes("maintenance"))
-    nodes.behaviour = behaviour
-    return rig.sandbox, nodes.add(count)
+    def patch(self, by: str, apps: Sequence[Application]) -> Patch:
+        with self._serving(apps) as (namespace, served):
+            if by == "script":
+                return Patch(self._by_script(namespace), served)
+            seconds, status = self._by_controller(namespace, _COMMANDS["run"])
+            if status["succeeded"] != len(self.names):
+                raise BenchmarkError(f"the run failed: {status['conditions'][0]['message']}")
+            return Patch(seconds, served)
 
+    def break_applications(self) -> BadPatch:
+        ready: dict[str, str] = {}
+        crashes: list[str] = []
+        outages: set[str] = set()
+        late: set[str] = set()
 
-def _timed(rig: Rig, sandbox: Sandbox, client: Client, work: Callable[[str], float]) -> float:
-    """Gives each run a new workload, with one Pod on each node."""
-    namespace = sandbox.create_namespace(f"maintenance-{os.urandom(4).hex()}")
-    count, selector = rig.size.maintenance_nodes, {"matchLabels": _LABELS}
-    spread = {"topologyKey": "kubernetes.io/hostname", "maxSkew": 1, "labelSelector": selector}
-    pod = _pod(["httpd", "-f"]) | {
-        "nodeSelector": _LABELS,
-        "terminationGracePeriodSeconds": 1,
-        "topologySpreadConstraints": [spread | {"whenUnsatisfiable": "ScheduleAnyway"}],
-    }
-    template = {"metadata": {"labels": _LABELS}, "spec": pod}
-    deployments = client.resource("apps/v1", "Deployment")
-    spec = {"replicas": count, "selector": selector, "template": template}
-    deployments.create({"metadata": {"name": "web"}, "spec": spec}, namespace)
-    rig.wait(
-        "the workload",
-        lambda: deployments.get("web", namespace)["status"].get("readyReplicas") == count,
-    )
-    seconds = work(namespace)
-    sandbox.delete_namespace(namespace)
-    pods = client.resource("v1", "Pod")
-    rig.wait("the Pods to go", lambda: not pods.list(namespace), interval=0.2)
-    return seconds
+        def on_pod(pod: Object, is_gone: bool = False) -> None:
+            containers, app = pod["status"].get("containerStatuses", ()), pod.labels.get("app", "")
+            if any(each["ready"] for each in containers) and not (
+                is_gone or pod.deletion_timestamp
+            ):
+                ready[pod.uid] = app
+            elif ready.pop(pod.uid, None) and app and app not in ready.values():
+                outages.add(app)
+            if app and any("terminated" in each["lastState"] for each in containers):
+                crashes.append(pod.name)
 
+        def on_job(job: Object) -> None:
+            if crashes and job.annotations[STEP_ANNOTATION] == "Run":
+                late.add(job.name)
 
-def _by_script(sandbox: Sandbox, nodes: list[str]) -> Callable[[str], float]:
-    def work(namespace: str) -> float:
+        with (
+            self._serving((SLOW, *PAIRS)) as (namespace, served),
+            InformerFactory(self._client, gather=0) as factory,
+        ):
+            factory.informer("v1", "Pod", namespace=namespace).add_handler(
+                on_add=on_pod,
+                on_update=lambda _, pod: on_pod(pod),
+                on_delete=lambda pod: on_pod(pod, is_gone=True),
+            )
+            jobs = factory.informer("batch/v1", "Job", namespace=namespace)
+            jobs.add_handler(on_add=on_job)
+            factory.start()
+            factory.wait_for_sync()
+            script = f"touch {broken_file(namespace)}"
+            _, status = self._by_controller(namespace, script, _RECOVERY_SECONDS)
+            if not (crashes and status.get("failedNodes")):
+                raise BenchmarkError("the bad patch has broken nothing, or has not stopped the run")
+            patched = sum(1 for job in jobs.list() if job.annotations[STEP_ANNOTATION] == "Run")
+            say(failure := "{reason}: {message}".format(**status["failedNodes"][0]))
+            return BadPatch(patched, len(late), len(outages), failure.partition(":")[0], served)
+
+    @contextmanager
+    def _serving(self, apps: Sequence[Application]) -> Iterator[tuple[str, dict[str, Served]]]:
+        """Yields a new namespace with these applications. The counts are filled in at the end."""
+        rig, client, served = self._rig, self._client, dict[str, Served]()
+        namespace = self._sandbox.create_namespace(f"maintenance-{os.urandom(4).hex()}")
+        services = [deploy(client, namespace, app) for app in apps]
+        deployments, pods = client.resource("apps/v1", "Deployment"), client.resource("v1", "Pod")
+
+        def are_ready() -> bool:
+            found = deployments.list(namespace)
+            return all(d["status"].get("readyReplicas") == d["spec"]["replicas"] for d in found)
+
+        rig.wait("the applications", are_ready, interval=0.2)
+        if self.real:
+            time.sleep(1)  # kube-proxy has no status that says when it has caught up.
+            with Traffic(client, self.real, services) as traffic:
+                yield namespace, served
+                # An outage that outlasts the patching counts too.
+                if all(each["status"].get("phase") != "Failed" for each in self._runs(namespace)):
+                    rig.wait("the applications to recover", are_ready, interval=0.2)
+            served |= {name: Served(**vars(each)) for name, each in traffic.counts.items()}
+        else:
+            yield namespace, served
+        deployments.delete_collection(namespace, everything=True)
+        self._sandbox.delete_namespace(namespace)
+        rig.wait("the Pods to go", lambda: not pods.list(namespace), interval=0.2)
+
+    def _runs(self, namespace: str) -> list[Object]:
+        return self._client.resource(API_VERSION, KIND).list(namespace)
+
+    def _by_script(self, namespace: str) -> float:
+        sandbox = self._sandbox
         with tempfile.TemporaryDirectory(prefix="maintenance-") as folder:
-            for node in nodes:
-                for step, command in _COMMANDS.items():
-                    metadata = {"name": f"{node}-{step}", "namespace": namespace}
-                    pod = _pod(command) | {"nodeName": node, "restartPolicy": "Never"}
-                    spec = {"backoffLimit": 0, "template": {"spec": pod}}
+            for node in self.names:
+                for step, script in _COMMANDS.items():
+                    pod = _privileged(script) | {"nodeName": node, "restartPolicy": "Never"}
                     job = {
                         "apiVersion": "batch/v1",
                         "kind": "Job",
-                        "metadata": metadata,
-                        "spec": spec,
+                        "metadata": {"name": f"{node}-{step}", "namespace": namespace},
+                        "spec": {"backoffLimit": 0, "template": {"spec": pod}},
                     }
                     Path(folder, f"{node}-{step}.json").write_text(json.dumps(job))
-            argv = ["sh", str(_SCRIPT), str(sandbox.program("kubectl")), folder, *nodes]
+            argv = ["sh", str(_SCRIPT), str(sandbox.program("kubectl")), folder, *self.names]
             env = os.environ | {"KUBECONFIG": str(sandbox.kubeconfig), "KUBECACHEDIR": folder}
             began = time.monotonic()
             result = subprocess.run(argv, env=env, capture_output=True, text=True, timeout=1800)
@@ -100,36 +158,47 @@ def _by_script(sandbox: Sandbox, nodes: list[str]) -> Callable[[str], float]:
                 raise BenchmarkError(f"the script failed: {result.stderr[-500:]}")
             return time.monotonic() - began
 
-    return work
-
-
-def _by_controller(rig: Rig, sandbox: Sandbox, client: Client) -> Callable[[str], float]:
-    def work(namespace: str) -> float:
-        api, flag = client.resource(API_VERSION, KIND), f"--maintenance-namespace={namespace}"
+    def _by_controller(
+        self, namespace: str, script: str, timeout: int = 600
+    ) -> tuple[float, dict[str, Any]]:
+        """Returns the seconds that the run took, and its status."""
+        api, flag = self._client.resource(API_VERSION, KIND), f"--maintenance-namespace={namespace}"
         steps = {"needed": "check", "reboot": "reboot", "verify": "verify"}
+        settings = {field: {"command": _COMMANDS[step].split()} for field, step in steps.items()}
+        limits = {"drain": {"timeoutSeconds": timeout}, "recoverTimeoutSeconds": timeout}
         spec = {
-            "jobTemplate": {"spec": {"template": {"spec": _pod(_COMMANDS["run"])}}},
-            "nodeSelector": {"matchLabels": _LABELS},
+            "jobTemplate": {"spec": {"template": {"spec": _privileged(script)}}},
+            "nodeSelector": {"matchLabels": LABELS},
             "maxParallel": 1,
-            "maintenance": {field: {"command": _COMMANDS[step]} for field, step in steps.items()}
-            | {"drain": {}},
+            "maintenance": settings | limits,
         }
 
         def ended() -> dict[str, Any] | None:
             status: dict[str, Any] = api.get("task", namespace)["status"]
             return status if status.get("completionTime") else None
 
-        with Controller(rig, "controller", namespace, flag, kubeconfig=sandbox.kubeconfig):
+        with Controller(
+            self._rig, "controller", namespace, flag, kubeconfig=self._sandbox.kubeconfig
+        ):
             began = time.monotonic()
             api.create({"metadata": {"name": "task"}, "spec": spec}, namespace)
-            status = rig.wait("the run to end", ended, interval=0.1)
-            if status["succeeded"] != rig.size.maintenance_nodes:
-                raise BenchmarkError(f"the run failed: {status['conditions'][0]['message']}")
-            return time.monotonic() - began
-
-    return work
+            status = self._rig.wait("the run to end", ended, interval=0.1)
+            return time.monotonic() - began, status
 
 
-def _pod(command: list[str]) -> dict[str, Any]:
-    container = {"name": "main", "image": "busybox:1.37", "command": command}
-    return {"hostPID": True, "containers": [container | {"securityContext": {"privileged": True}}]}
+def _simulate(rig: Rig, stack: ExitStack) -> list[str]:
+    def behaviour(pod: Object) -> Outcome:
+        if "reboot" in " ".join(pod["spec"]["containers"][0]["command"]):
+            nodes.reboot(pod["spec"]["nodeName"])
+        return Outcome(seconds=None if pod["spec"]["restartPolicy"] == "Always" else 0)
+
+    rig.run_kubernetes_controllers(True)
+    nodes = stack.enter_context(rig.nodes("maintenance"))
+    nodes.behaviour = behaviour
+    return nodes.add(rig.size.maintenance_nodes)
+
+
+def _privileged(script: str) -> dict[str, Any]:
+    pod = pod_spec(script)
+    pod["containers"][0]["securityContext"] = {"privileged": True}
+    return pod | {"hostPID": True}

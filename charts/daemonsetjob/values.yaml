@@ -36,6 +36,19 @@ maintenance:
   # one there is an administrator of the nodes. While it is empty, the controller has no such right.
   namespaces: []
 
+prometheus:
+  # Where maintenance.pauseWhile is asked, such as http://prometheus-operated.monitoring:9090.
+  url: ""
+  # A Secret in the release's namespace, and its keys that hold a bearer token and a CA certificate.
+  existingSecret: ""
+  tokenKey: ""
+  caKey: ""
+
+notify:
+  # A Secret in the release's namespace. Notifications are posted to the address under its key.
+  existingSecret: ""
+  key: url
+
 gang:
   # Lets the controller make the Service, the ConfigMap and the PodGroup of a gang. It can then read
   # and delete any of those kinds where it works.

@@ -58,6 +58,7 @@ for _command in (
     change.abort,
     change.delete,
     maintenance.approve,
+    maintenance.skip,
     maintenance.release,
     controller.controller,
     controller.crd,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from api.labels import owner_label
 from api.types import DaemonSetJob
-from controller.cache.facts import DrainProgress, JobFacts, NodeFacts, Observed, PodFacts
+from controller.cache.facts import JobFacts, NodeFacts, Observed, PodFacts, StepProgress
 from kubeclient import Selector, SelectorError
 from workqueue import Clock, SystemClock
 
@@ -49,8 +49,8 @@ class Children:
         self.unchecked: dict[str, tuple[PodFacts, float]] = {}
         #: By node, the run and the attempt of a Job that only its Events tell of.
         self.traces: dict[str, tuple[int, int]] = {}
-        #: What no watch shows: the Pods that a drain waits for, and those that block a node.
-        self.drains: dict[str, DrainProgress] = {}
+        #: What no watch shows: what a step waits for, and the Pods that block a node.
+        self.progress: dict[str, StepProgress] = {}
         self.blocking_pods: dict[str, str] = {}
         #: Whether any change to a Node may matter, and not only one to its eligibility.
         self.follows_nodes = False
@@ -83,9 +83,9 @@ class Children:
             foreign = {job.uid for job in jobs if job.owner_uid and job.owner_key != self.owner.key}
             pods = tuple(pod for pod in pods if pod.job_uid not in foreign)
             jobs = tuple(filter(self._is_ours, jobs))
-        drain, blocked_by = self.drains.get(name), self.blocking_pods.get(name, "")
+        progress, blocked_by = self.progress.get(name), self.blocking_pods.get(name, "")
         node, traced = self._nodes.get(name), self.traces.get(name)
-        return Observed(node, jobs, pods, needs_live_read, drain, blocked_by, traced)
+        return Observed(node, jobs, pods, needs_live_read, progress, blocked_by, traced)
 
     def newest_job(self) -> JobFacts | None:
         with self._lock:
@@ -122,9 +122,9 @@ class Children:
                 )
             self.changed.add(pod.node)
 
-    def note_drain(self, name: str, progress: DrainProgress) -> None:
+    def note_progress(self, name: str, progress: StepProgress) -> None:
         with self._lock:
-            self.drains[name] = progress
+            self.progress[name] = progress
             self.changed.add(name)
 
     def note_blocking_pods(self, blocking_pods: dict[str, str]) -> bool:

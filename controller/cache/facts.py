@@ -176,13 +176,13 @@ class PodFacts(_Child, frozen=True, kw_only=True):
         return pod
 
 
-class DrainProgress(msgspec.Struct, frozen=True, gc=False):
-    """Says what one round of evictions found."""
+class StepProgress(msgspec.Struct, frozen=True, gc=False):
+    """Says what one round of evictions, or one look at the workloads, has found."""
 
-    #: The run, the start of the step and the count of cordons that it belongs to.
+    #: The run, the step, its start and the count of cordons that it belongs to.
     of: tuple[int, ...]
     at: float
-    #: Empty once the Pods are gone.
+    #: What the step still waits for.
     remaining: str = ""
     #: Waiting will not help.
     is_blocked: bool = False
@@ -198,7 +198,7 @@ class Observed(msgspec.Struct, frozen=True, gc=False):
     pods: tuple[PodFacts, ...] = ()
     #: There may be a Job or a Pod here that the watches have not shown.
     needs_live_read: bool = False
-    drain: DrainProgress | None = None
+    progress: StepProgress | None = None
     #: What a Pod on the node keeps its maintenance waiting for, in words.
     blocked_by: str = ""
     #: The run and the attempt of a Job that only its Events tell of.

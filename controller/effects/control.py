@@ -3,6 +3,7 @@
 import structlog
 
 from controller.decision import Event
+from controller.effects.notifier import Notifier
 from kubeclient import Object, Resource, can_i
 from kuberuntime import Manager
 
@@ -15,14 +16,16 @@ Right = tuple[str, str, str]
 
 
 class Control:
-    def __init__(self, manager: Manager) -> None:
-        self._manager, self._cancel = manager, manager.stopping
+    def __init__(self, manager: Manager, notifier: Notifier | None = None) -> None:
+        self._manager, self._cancel, self._notifier = manager, manager.stopping, notifier
 
     def emit(self, obj: Object, event: Event) -> None:
         node = {"node": obj.name} if obj.kind == "Node" else {}
         log.info(event.message, reason=event.reason, **node)
         recorder = self._manager.recorder
         (recorder.warning if event.warning else recorder.normal)(obj, event.reason, event.message)
+        if event.notifies and self._notifier:
+            self._notifier.notify(obj, event)
 
     def _missing(self, *wanted: Right) -> list[str]:
         """Names the rights that the controller lacks, so that it begins nothing in vain."""

@@ -5,6 +5,7 @@ import msgspec
 from api.labels import API_VERSION, KIND, SEEN_ANNOTATION
 from api.status import Status
 from controller.effects.control import QUICK_SECONDS, Control
+from controller.effects.notifier import Notifier
 from informers import Informer
 from kubeclient import Object, Resource
 from kuberuntime import Manager
@@ -13,8 +14,10 @@ from kuberuntime import Manager
 class StatusWriter(Control):
     """Writes the DaemonSetJob. Each write raises `Conflict` unless `obj` is the latest version."""
 
-    def __init__(self, manager: Manager, owners: Informer[Object]) -> None:
-        super().__init__(manager)
+    def __init__(
+        self, manager: Manager, owners: Informer[Object], notifier: Notifier | None
+    ) -> None:
+        super().__init__(manager, notifier)
         self._informer = owners
 
     def write(self, obj: Object, status: Status, *, patient: bool) -> Object:

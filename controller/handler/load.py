@@ -30,7 +30,8 @@ class Loader:
         children = self._cluster.track(dsj, chooses)
         if scope.stored.loaded(status) or (is_first and (children.jobs or children.pods)):
             children.require_live_read(ANY_NODE)
-        if is_first and status.waiting and status.waiting.reason in (Reason.LOCK, Reason.BLOCKED):
+        polled = Reason.LOCK, Reason.BLOCKED, Reason.ALERTS
+        if is_first and status.waiting and status.waiting.reason in polled:
             # The last answer stands until the next poll, so that a restart changes nothing.
             scope.note(no_lock=status.waiting, gang_lacks=status.waiting.message)
         if status.record is None and ANY_NODE in children.unconfirmed:

@@ -10,24 +10,39 @@ from controller.effects.job_builder import JobBuilder
 from controller.effects.job_control import JobControl
 from controller.effects.scope import Scope
 from controller.gang.objects import member_job
+from controller.maintenance.effects.control import NodeControl
 from controller.nodes.actions import Start
 from controller.store.run import Run
 from kubeclient import KubeError
 
 
 class Validator:
-    def __init__(self, control: JobControl, scope: Scope) -> None:
-        self._control, self._scope = control, scope
+    def __init__(self, control: JobControl, node_control: NodeControl, scope: Scope) -> None:
+        self._control, self._node_control, self._scope = control, node_control, scope
         self._problems = ""
         #: What the last dry run found wrong, by the hash of its template.
         self._dry_runs: dict[str, str] = {}
+        #: What Prometheus has found wrong with the last query that it was asked.
+        self._queries: dict[str, str] = {}
 
     def validate(self, dsj: DaemonSetJob, is_reread: bool) -> None:
         """Notes the problems. A template stays unchecked while the server will not answer."""
         if is_reread:
             self._problems = dsj.malformed or validate(dsj.spec, self._scope.feedback.allowed)
-        problems = self._problems or self._dry_run(dsj, is_reread or self._scope.may_retry)
+        known = self._problems or self._query_problem(dsj)
+        problems = known or self._dry_run(dsj, is_reread or self._scope.may_retry)
         self._scope.note(problems=problems or "", checked=problems is not None)
+
+    def _query_problem(self, dsj: DaemonSetJob) -> str:
+        """Only Prometheus can parse a query. Until it has, its silence holds every node back."""
+        if not (pause := dsj.spec.maintenance and dsj.spec.maintenance.pause_while):
+            return ""
+        if pause.query not in self._queries:
+            answer = self._node_control.ask(pause.query)
+            if answer and answer.problem is not None:
+                self._queries = {pause.query: answer.problem}
+        problem = self._queries.get(pause.query, "")
+        return problem and f"spec.maintenance.pauseWhile.query: {problem}"
 
     def _dry_run(self, dsj: DaemonSetJob, may_ask: bool) -> str | None:
         template = dsj.spec.template_hash

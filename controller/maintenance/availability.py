@@ -23,4 +23,5 @@ def availability_of(node: NodeView, facts: NodeFacts) -> Availability:
 def awaits_control_plane(node: NodeView) -> bool:
     """Says whether taking this node out could cost the control plane its quorum."""
     is_member = node.facts and node.facts.is_control_plane
-    return bool(node.policy.control_plane_down and is_member and not node.claim)
+    is_out = node.claim and node.claim.has_taken_out
+    return bool(node.policy.control_plane_down and is_member and not is_out)

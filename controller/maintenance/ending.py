@@ -1,10 +1,11 @@
-"""What is left to do once a node's steps are over: `onSuccess`, and the end of its claim."""
+"""What is left to do once a node's steps are over: `onSuccess`, a cleanup, and its claim's end."""
 
 import math
 
 from msgspec.structs import replace
 
-from api.reasons import TEARDOWNS, Reason
+from api.claim import Claim
+from api.reasons import TEARDOWNS, UNSETTLED, Reason
 from api.spec import OnSuccess
 from api.steps import Step
 from controller.maintenance.job_step import output_of
@@ -25,6 +26,7 @@ _FAILURES: dict[str, str] = {
     Reason.ON_SUCCESS_REFUSED: "its work is done, but the Node could not be changed",
     Reason.RELEASED: "the node was released",
     Reason.NODE_NOT_READY: "the node has not stayed Ready",
+    Reason.WORKLOADS_NOT_RECOVERED: "its workloads have not recovered",
     Reason.JOB_VANISHED: "its Job vanished before it gave a result",
     Reason.RESULT_UNKNOWN: "its Job or its Pod was removed before its result was seen",
     Reason.POD_NOT_CREATED: "its Job or its Pod could not be made",
@@ -64,40 +66,77 @@ def timers(node: NodeView) -> list[float]:
     return [since + _LAST_POD_SECONDS] if since else []
 
 
-def actions(node: NodeView, message: str) -> tuple[Action, ...]:
-    """Returns the writes that are due. `message` says why the node failed, if it did."""
+def owes_cleanup(node: NodeView) -> bool:
+    """Says whether a node goes back into service without having come to `Cleanup` as a step."""
+    record, claim, policy = node.record, node.claim, node.policy
+    if not (claim and claim.cleanup and node.settings.cleanup) or claim.reason or node.in_step:
+        return False
+    if record.step is Step.CLEANUP or claim.revision != policy.pinned.revision:
+        return False
+    if record.reason == Reason.NODE_NOT_READY:
+        return False
+    if not claim.step.is_unverified:
+        return True
+    is_quiet = not (_awaits_old_pod(node) or causes.leftover(node.observed))
+    return record.untouched and record.phase is NodePhase.FAILED and is_quiet
+
+
+def cleanup_view(node: NodeView, claim: Claim) -> NodeView:
+    """Returns the node as if it were in `Cleanup`, while its own record keeps its result.
+
+    The claim stands in for a stored record: it names the step before that step's Job is resumed.
+    """
+    phase = NodePhase.RUNNING if claim.step is Step.CLEANUP else NodePhase.STARTING
+    record = NodeRecord(attempts=node.record.attempts, run=claim.run, withdrawn=claim.cleanup - 1)
+    return node.with_record(record.at_step(Step.CLEANUP, phase, node.record.since))
+
+
+def actions(node: NodeView, message: str, cleanup: NodeView) -> tuple[Action, ...]:
+    """Returns the writes that are due. `message` says why the node failed, if it did.
+
+    `cleanup` is the node after its `Cleanup`, if it had one.
+    """
     record, facts, changes = node.record, node.facts, _on_success(node)
     due: list[Action] = []
     if facts and record.awaits_on_success and changes and not node.policy.invalid:
         due.append(ApplyOnSuccess(facts, changes))
     if facts and node.claim and not node.claim.reason and node.policy.caught_up:
+        failure = None
+        if cleanup.record.step is Step.CLEANUP:
+            failure = why_failed(cleanup).partition(PRINTED)[0] if cleanup.record.reason else ""
         if not (record.phase is NodePhase.FAILED and record.step):
-            due.append(EndClaim(facts, Reason.INTERRUPTED, "its owner's status was lost"))
-        elif not _awaits_old_pod(node):
-            step = record.step if record.step.is_unverified else None
+            has_ended = record.phase is NodePhase.SUCCEEDED or record.withdrawn
+            why = "the spec has changed" if has_ended else "its owner's status was lost"
+            due.append(EndClaim(facts, Reason.INTERRUPTED, why, cleanup_failure=failure))
+        elif failure is not None or not _awaits_old_pod(node):
+            step = record.step if record.step.is_unverified or record.reason in UNSETTLED else None
             untouched = record.untouched and not causes.leftover(node.observed)
-            by_job = node.settings.reboots_by_job
-            due.append(EndClaim(facts, record.reason, message, step, by_job, untouched))
+            by_job, public = node.settings.reboots_by_job, message.partition(PRINTED)[0]
+            due.append(EndClaim(facts, record.reason, public, step, by_job, untouched, failure))
     return tuple(due)
 
 
 def why_failed(node: NodeView) -> str:
     """Returns the claim's message or, until that is written, the drain's or the Job's."""
-    record, job, drain = node.record, node.job, node.observed.drain
+    record, job, progress = node.record, node.job, node.observed.progress
     if node.claim and (node.claim.reason, node.claim.run) == (record.reason, record.run):
         return node.claim.message
     message = _FAILURES.get(record.reason, "")
-    if record.reason == Reason.DRAIN_BLOCKED and drain and drain.remaining:
-        message = drain.remaining
+    is_polled = record.reason in (Reason.DRAIN_BLOCKED, Reason.WORKLOADS_NOT_RECOVERED)
+    if is_polled and progress and progress.remaining:
+        message = progress.remaining
     elif record.stuck and node.stall.reason == record.reason:
         message = node.stall.message
     elif job and job.finished and not job.succeeded:
         message = "; ".join(filter(None, [message, causes.failure_of(job, node.observed).message]))
-        if record.reason == Reason.CHECK_FAILED and (output := output_of(node)):
+        is_check = record.step in (Step.CHECK, Step.REBOOT_CHECK)
+        if is_check and record.reason == node.step.failure_reason and (output := output_of(node)):
             message += PRINTED + " ".join(output.split())[-_LONGEST_OUTPUT:]
     elif not message:
         code = record.exit_code
         message = f"exited with code {code}" if code else f"ended in {record.reason}"
+    if record.reason in (Reason.NODE_LOST, Reason.RELEASED) and node.settings.cleanup:
+        message += ", so it gets no cleanup"
     return f"{record.step}: {message}" if record.step else message
 
 

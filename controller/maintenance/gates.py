@@ -40,8 +40,7 @@ def too_many_unavailable(settings: Maintenance, totals: Totals, progress: Progre
 
 def without_lock(why: Waiting | None) -> Hold:
     """Returns the hold of nodes that await the lock. It is asked for once the others are open."""
-    is_blocked = why and why.reason == Reason.BLOCKED
-    return Hold(Reason.BLOCKED if is_blocked else Reason.LOCK, message=why.message if why else "")
+    return Hold(Reason(why.reason), message=why.message) if why else Hold(Reason.LOCK)
 
 
 def may_cordon(spec: Spec, totals: Totals, progress: Progress, now: datetime) -> bool:

@@ -18,6 +18,8 @@ from controller.nodes.machine import fail
 from controller.nodes.view import POD_GRACE, NodeView
 from controller.store.records import NodePhase, NodeRecord
 
+_JOB_SECONDS = 1800
+
 
 class CommandStep(MaintenanceStep):
     """Runs a command once in the template's first container, and fails the node if that fails.
@@ -35,7 +37,9 @@ class CommandStep(MaintenanceStep):
         return True
 
     def adapt_job(self, job: dict[str, Any], node: NodeFacts, settings: Maintenance) -> None:
-        run_instead(job, (self._field(settings) or Command()).command)
+        step = self._field(settings) or Command()
+        seconds = step.timeout_seconds or job["spec"].get("activeDeadlineSeconds") or _JOB_SECONDS
+        run_instead(job, step.command, seconds)
 
     def result(self, node: NodeView) -> NodeRecord | None:
         if not (failure := failure_of(node)):
@@ -79,13 +83,13 @@ def output_of(node: NodeView) -> str:
     return pods[-1].output.strip() if pods else ""
 
 
-def run_instead(job: dict[str, Any], command: Sequence[str]) -> None:
+def run_instead(job: dict[str, Any], command: Sequence[str], seconds: int) -> None:
     """Changes a Job in place, so that it makes one try of this command in its first container."""
-    spec, pod = job["spec"], job["spec"]["template"]["spec"]
+    pod = job["spec"]["template"]["spec"]
     dropped = "args", "restartPolicy", "restartPolicyRules"
     first = {key: value for key, value in pod["containers"][0].items() if key not in dropped}
     pod.pop("initContainers", None)
     pod |= {"containers": [first | {"command": list(command)}], "restartPolicy": "Never"}
-    kept = {key: spec[key] for key in ("template", "activeDeadlineSeconds") if key in spec}
+    kept = {"template": job["spec"]["template"], "activeDeadlineSeconds": seconds}
     once = {"completions": 1, "parallelism": 1, "backoffLimit": 0}
     job["spec"] = kept | once | {"podReplacementPolicy": "Failed"}

@@ -1,5 +1,7 @@
 """Runs a node's state machine, and adds to its state what claims and steps mean for it."""
 
+import math
+
 from msgspec.structs import replace
 
 from api.reasons import Reason
@@ -18,6 +20,8 @@ from controller.store.records import NodePhase
 
 # Any object needs both: its spec can gain or lose `maintenance` while nodes are at work.
 _STEPS: Steps = {**PLAIN_RUN, **{step: definition_of(step) for step in Step}}
+# These fields of a state say what is to be done, and not what the node's result is.
+_DUE = "actions", "deletes", "adopts", "terminating", "wake", "needs_live_read"
 
 
 def next_state(node: NodeView) -> NodeState:
@@ -29,12 +33,32 @@ def next_state(node: NodeView) -> NodeState:
         node = node.with_record(replace(node.record, untouched=False))
     if node.record.awaits_on_success:
         node = node.with_record(ending.await_on_success(node))
+    node, cleanup = _follow_cleanup(node)
     state = state_of(node, step, ending.timers(node))
-    state = _in_step(node, state) if node.in_step else _in_no_step(node, state)
+    state = _in_step(node, state) if node.in_step else _in_no_step(node, state, cleanup)
     if not (node.facts and node.policy.spec.maintenance):
         return state
     found = availability_of(node, node.facts)
     return replace(state, availability=found, holds_slot=state.holds_slot or found.down_after_turn)
+
+
+def _follow_cleanup(node: NodeView) -> tuple[NodeView, NodeView]:
+    """Returns the node, and the node as its `Cleanup` sees it. Mostly those are the same."""
+    record = node.record
+    if not (node.claim and ending.owes_cleanup(node)):
+        is_waiting = record.phase is NodePhase.PENDING
+        node = node.with_record(replace(record, since=0)) if is_waiting and record.since else node
+        return node, node
+    claim = node.claim
+    node = node.with_record(replace(record, since=record.since or math.ceil(node.now)))
+    cleanup, _ = advance(ending.cleanup_view(node, claim), _STEPS)
+    if record.phase is not NodePhase.PENDING:
+        return node, cleanup
+    if cleanup.record.phase is NodePhase.FAILED and claim.uid == node.policy.uid:
+        return node.with_record(replace(cleanup.record, stage=record.stage)), cleanup
+    # Its next `Cleanup` needs another name than this one, even if the claim was another object's.
+    withdrawn = max(record.withdrawn, claim.cleanup)
+    return node.with_record(replace(node.record, withdrawn=withdrawn)), cleanup
 
 
 def _in_step(node: NodeView, state: NodeState) -> NodeState:
@@ -45,7 +69,7 @@ def _in_step(node: NodeView, state: NodeState) -> NodeState:
     return replace(state, until=step.until(node), actions=(action,) if action else ())
 
 
-def _in_no_step(node: NodeView, state: NodeState) -> NodeState:
+def _in_no_step(node: NodeView, state: NodeState, cleanup: NodeView) -> NodeState:
     """Applies the Node's claim, ours or another's, to a node that is before or past its steps."""
     record, facts, claim = node.record, node.facts, node.claim
     is_ours = record.step or record.reason == Reason.ON_SUCCESS_REFUSED
@@ -55,7 +79,14 @@ def _in_no_step(node: NodeView, state: NodeState) -> NodeState:
         state = replace(state, is_claimed=True)
     if record.awaits_on_success or (claim and not claim.reason):
         state = replace(state, under_way=True, holds_slot=True, in_maintenance=True)
-        return replace(state, ready=False, actions=ending.actions(node, state.message))
+        if not cleanup.in_step:
+            # Until the claim has ended, only its Job may tell how the `Cleanup` went.
+            kept = tuple(j for j in state.deletes if not (j.step is Step.CLEANUP and j.finished))
+            state = replace(state, deletes=kept if claim and claim.cleanup else state.deletes)
+            return replace(state, ready=False, actions=ending.actions(node, state.message, cleanup))
+        step = _in_step(cleanup, state_of(cleanup, definition_of(Step.CLEANUP)))
+        due = {name: getattr(step, name) for name in _DUE}
+        return replace(state, ready=False, **due)
     is_due = state.status is NodeStatus.PENDING and not state.excluded
     if claim and not is_due:
         return replace(state, holds_slot=True, out_of_service=True)

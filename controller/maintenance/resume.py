@@ -23,6 +23,8 @@ def begin(
         # The run of a new object is one of all nodes, and so runs a failed node's script again.
         step = Step.RUN if claim.uid != policy.uid and claim.has_failed else claim.step
         step = (record.resumes_at or step) if claim.revision == policy.revision else Step.RUN
+        is_in_service = not (claim.step.is_cordoned or claim.cleanup)
+        step = Step.PREPARE if step is Step.RUN and is_in_service and settings.prepare else step
     return enter(replace(record.before_steps(), run=policy.run), step, settings, now)
 
 
@@ -34,6 +36,8 @@ def recover(node: NodeView, claim: Claim) -> NodeRecord:
         return record
     if claim.has_failed or claim.revision != policy.pinned.revision:
         return record
+    if claim.step in (Step.PREPARE, Step.CLEANUP):
+        return record  # Neither tells that the node has been cordoned, or has succeeded.
     # A new object runs every script. It spares only a node that awaits the steps after that.
     is_past_run = Step.RUN.is_before(claim.step) and claim.uid != policy.uid
     is_drained = (node.facts and node.facts.unschedulable) or not claim.step.is_cordoned
@@ -63,11 +67,12 @@ def was_put_back(old: NodeRecord, claim: Claim | None) -> bool:
 
 def has_done_its_work(old: NodeRecord) -> bool:
     """Says whether a node failed only after it was verified and back in service."""
-    was_cut_short = old.step is Step.SETTLE and old.reason in (*TEARDOWNS, Reason.RELEASED)
+    is_verified = old.step is Step.SETTLE or (old.step is Step.CLEANUP and old.attempts > 0)
+    was_cut_short = is_verified and old.reason in (*TEARDOWNS, Reason.RELEASED)
     is_only_unmarked = old.reason == Reason.ON_SUCCESS_REFUSED
     return old.phase is NodePhase.FAILED and (was_cut_short or is_only_unmarked)
 
 
 def has_left(step: Step, claim: Claim | None) -> bool:
     """Says whether a node's claim, or the lack of one, shows that it is past this step."""
-    return step.is_before(claim.step) if claim else Step.CORDON.is_before(step)
+    return step.is_before(claim.step) if claim else step not in (Step.CHECK, Step.CORDON)

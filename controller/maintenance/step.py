@@ -38,6 +38,10 @@ class MaintenanceStep(StepDefinition):
     def is_enabled(self, settings: Maintenance) -> bool:
         return True
 
+    def is_due(self, node: NodeView, record: NodeRecord) -> bool:
+        """Says whether a node that has come this far, with this record, takes the step."""
+        return not record.not_needed
+
     def has_job(self, settings: Maintenance) -> bool:
         return False
 
@@ -69,7 +73,7 @@ class MaintenanceStep(StepDefinition):
             return fail(node, Reason.NODE_LOST) if claim.needs_claim(node) else go_back(node)
         if node.claim:
             return None
-        if claim.needs_claim(node) and node.step is not Step.CORDON:
+        if claim.needs_claim(node) and not claim.makes_claim(node):
             return fail(node, Reason.RELEASED) if node.policy.caught_up else None
         return go_back(node) if node.facts.claim else None  # Another owner was quicker.
 
@@ -127,7 +131,7 @@ class MaintenanceStep(StepDefinition):
         if claim.is_written(node):
             return self.act(node, facts, is_clear)
         awaits_job = node.record.phase is NodePhase.STARTING
-        return WriteClaim(facts, claim.wanted_claim(node), node.settings.reboots_by_job, awaits_job)
+        return WriteClaim(facts, claim.wanted_claim(node), node.settings, awaits_job)
 
 
 @cache
@@ -142,12 +146,13 @@ def steps_of(settings: Maintenance) -> list[Step]:
     return [step for step in Step if definition_of(step).is_enabled(settings)]
 
 
-def go_on(node: NodeView, **changes: object) -> NodeRecord:
+def go_on(node: NodeView, skip: Step | None = None, **changes: object) -> NodeRecord:
     """Ends the present step with these changes to the record, and enters the next, if any."""
     record = replace(with_time_taken(node), **changes)
     later = [step for step in steps_of(node.settings) if node.step.is_before(step)]
-    if record.not_needed:
-        later = [step for step in later if step is Step.VERIFY]
+    later = [
+        step for step in later if step is not skip and definition_of(step).is_due(node, record)
+    ]
     if later:
         return enter(replace(record, reason="", exit_code=0), later[0], node.settings, node.now)
     record = replace(record, earlier_failure="", goes_last=False, since=0)
@@ -155,7 +160,9 @@ def go_on(node: NodeView, **changes: object) -> NodeRecord:
 
 
 def go_back(node: NodeView) -> NodeRecord:
-    return replace(node.record.before_steps(), withdrawn=node.record.withdrawn + 1)
+    """Returns the record of a node that waits again. One that was taken up owes its script."""
+    record = replace(node.record.before_steps(), withdrawn=node.record.withdrawn + 1)
+    return replace(record, resumes_at=Step.RUN) if node.claim and node.claim.reason else record
 
 
 def enter(record: NodeRecord, step: Step, settings: Maintenance, now: float) -> NodeRecord:

@@ -3,7 +3,7 @@
 import msgspec
 
 from api.claim import Claim
-from api.spec import OnSuccess
+from api.spec import Maintenance, OnSuccess
 from api.steps import Step
 from controller.cache.facts import JobFacts, NodeFacts
 
@@ -29,14 +29,19 @@ class Resume(msgspec.Struct, frozen=True):
 
 
 class WriteClaim(msgspec.Struct, frozen=True):
-    """Brings the Node's claim up to date. Only `Cordon` makes a new one."""
+    """Brings the Node's claim up to date. Only `Prepare` and `Cordon` make a new one."""
 
     node: NodeFacts
     claim: Claim
-    #: The boot id that was stored before `Run` is the one that the reboot ends.
-    reboots_by_job: bool = False
+    settings: Maintenance
     #: The step's Job has yet to be made.
     awaits_job: bool = False
+
+    @property
+    def takes_node(self) -> bool:
+        """Says whether the write begins something that the gates must still allow."""
+        is_new = self.node.claim is None
+        return self.claim.step is Step.CORDON or (self.claim.step is Step.PREPARE and is_new)
 
 
 class EndClaim(msgspec.Struct, frozen=True):
@@ -50,10 +55,19 @@ class EndClaim(msgspec.Struct, frozen=True):
     reboots_by_job: bool = False
     #: No script has begun on the node, so it is put back even from `Run`.
     untouched: bool = False
+    #: Why its `Cleanup` failed. Empty if that succeeded, and None if it has not run.
+    cleanup_failure: str | None = None
 
 
 class Evict(msgspec.Struct, frozen=True):
-    """Makes one round of evictions. `of` names the drain, as in `DrainProgress`."""
+    """Makes one round of evictions. `of` names the drain, as in `StepProgress`."""
+
+    node: NodeFacts
+    of: tuple[int, ...]
+
+
+class AwaitRecovery(msgspec.Struct, frozen=True):
+    """Looks once at the workloads that ran on the node. `of` is as in `StepProgress`."""
 
     node: NodeFacts
     of: tuple[int, ...]
@@ -64,5 +78,5 @@ class ApplyOnSuccess(msgspec.Struct, frozen=True):
     changes: OnSuccess
 
 
-NodeAction = WriteClaim | EndClaim | Evict | ApplyOnSuccess
+NodeAction = WriteClaim | EndClaim | Evict | AwaitRecovery | ApplyOnSuccess
 Action = Start | Resume | NodeAction

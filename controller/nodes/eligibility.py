@@ -38,6 +38,7 @@ ELIGIBLE = Eligibility(keeps=True)
 UNSELECTED = Eligibility(Reason.NOT_SELECTED, "does not match spec.nodeSelector")
 #: Stands in while a spec is too broken to say where it runs: nothing starts, nothing is removed.
 UNDECIDED = Eligibility(Reason.INVALID_SPEC, "the spec does not say where to run", keeps=True)
+SKIPPED = Eligibility(Reason.SKIPPED, "was left out by daemonsetjob skip", keeps=True)
 _OTHER_NAME = Eligibility(Reason.NODE_NAME, "the template names another node")
 _OTHER_LABELS = Eligibility(Reason.NODE_SELECTOR, "does not match the template's nodeSelector")
 _OTHER_AFFINITY = Eligibility(
@@ -70,7 +71,8 @@ def placement(spec: Spec) -> Placement:
             return _OTHER_LABELS
         if terms is not None and not any(_matches(node, *term) for term in terms):
             return _OTHER_AFFINITY
-        if spec.maintenance and node.claim:  # Its present state is its maintenance, and will pass.
+        if spec.maintenance and node.claim and node.claim.has_taken_out:
+            # Its present state is its maintenance, and will pass.
             own = tuple(each for each in node.taints if not each.key.startswith(_CONDITION_TAINTS))
             return _by_taints(own, tolerations)
         found = _by_taints(node.taints, tolerations) if node.taints else ELIGIBLE

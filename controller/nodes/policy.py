@@ -32,6 +32,8 @@ class Policy(msgspec.Struct, frozen=True):
     reopens: bool
     #: The run's outcome, if it is one that deletes unfinished Jobs.
     teardown: str
+    #: The nodes that `skip` has left out of this run.
+    skipped: frozenset[str]
     gang_phase: GangPhase | None
     gang_attempt: int
 

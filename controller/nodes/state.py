@@ -154,10 +154,11 @@ def _place(node: NodeView, status: NodeStatus | None) -> tuple[Group, bool]:
     takes_the_rest = stage == last or spec.stages[stage - 1].takes_every_node
     holds_stage = (
         status is NodeStatus.SKIPPED
+        and node.eligibility.reason != Reason.SKIPPED
         and not (takes_the_rest or node.is_excluded or node.policy.invalid)
         and Selector.from_spec(spec.stages[stage - 1].node_selector).matches(facts.labels)
     )
-    goes_first = node.claim and status is NodeStatus.PENDING
+    goes_first = node.claim and node.claim.reason and status is NodeStatus.PENDING
     domain = facts.labels.get(spec.topology_key, "")
     return Group(0 if goes_first else stage, record.goes_last, domain), holds_stage
 

@@ -11,9 +11,9 @@ from api.steps import Step
 from controller.cache.facts import JobFacts, Observed
 from controller.nodes import causes
 from controller.nodes.causes import NO_CAUSE, Cause
-from controller.nodes.eligibility import ELIGIBLE, UNSELECTED, Eligibility
+from controller.nodes.eligibility import ELIGIBLE, SKIPPED, UNSELECTED, Eligibility
 from controller.nodes.policy import Policy
-from controller.store.records import FINISHED, UNDER_WAY, NodeRecord
+from controller.store.records import FINISHED, UNDER_WAY, NodePhase, NodeRecord
 
 #: How long a Pod's event is awaited after the Node's or the Job's, before a live read.
 POD_GRACE = 5
@@ -142,11 +142,15 @@ class NodeView:
         return [since + self.stuck_timeout for since in starts if since and self.stuck_timeout]
 
     def _eligibility(self) -> Eligibility:
-        """Ignores the labels and taints of a node that we have claimed: it is ours to finish."""
+        """Ignores the labels and taints of a node that we have taken out: it is ours to finish."""
         if not self.facts:
             return UNSELECTED
-        if not (self.claim and self.claim.reason):
-            return ELIGIBLE if self.claim else self.policy.placement(self.facts)
+        if not (self.claim and self.claim.has_taken_out):
+            found, waits = self.policy.placement(self.facts), self.record.phase is NodePhase.PENDING
+            is_skipped = waits and self.facts.name in self.policy.skipped
+            return SKIPPED if is_skipped and found.selected else found
+        if not self.claim.reason:
+            return ELIGIBLE
         if self.policy.spec.maintenance and (self.is_ready or not self.claim.has_failed):
             return ELIGIBLE
         why = f"was left out of service in {self.claim.step} ({self.claim.reason})"

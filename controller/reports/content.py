@@ -1,10 +1,13 @@
 """What a run's report says."""
 
+import bisect
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from itertools import accumulate
 
+from api.claim import Claim
 from api.reasons import Reason
-from api.report import LONGEST_MESSAGE, NodeReport
+from api.report import LONGEST_MESSAGE, LONGEST_MOVED, NodeReport
 from api.status import FailedNode, GangPhase, NodeStatus, timestamp
 from api.steps import Step
 from controller.decision import RunReport
@@ -71,7 +74,16 @@ def _finished(result: Transition, named: FailedNode | None, seen: float | None) 
         start_time=timestamp(began),
         completion_time=timestamp(ended or seen),
         output=outputs[-1] if outputs else "",
+        moved=_moved(observed.node.claim) if record.step and observed.node else (),
         id=result.id,
+    )
+
+
+def _moved(claim: Claim | None) -> tuple[str, ...]:
+    names = claim.moved if claim else ()
+    fitting = bisect.bisect(list(accumulate(len(name) + 3 for name in names)), LONGEST_MOVED)
+    return (
+        names if fitting == len(names) else (*names[:fitting], f"and {len(names) - fitting} more")
     )
 
 

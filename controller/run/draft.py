@@ -6,6 +6,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from api.reasons import TEARDOWNS
+from api.skip import skips_of
 from controller.decision import Change, Event, Feedback
 from controller.nodes.policy import Policy
 from controller.nodes.progress import Progress, progress_of
@@ -27,7 +28,7 @@ class Draft:
         self.owner, self.spec = nodes.children.owner, nodes.children.owner.spec
         self.run, self.nodes, self.feedback, self.now = run, nodes, feedback, now
         self.invalid, self.may_start = bool(feedback.problems), feedback.lets_start(self.spec)
-        self.settings = settings_of(self.spec)
+        self.settings, self._skips = settings_of(self.spec), skips_of(self.owner)
         self.events: list[Event] = []
         self.transitions: list[Transition] = []
         self._follow(nodes.catch_up(self._policy(), now.timestamp(), feedback.read_at))
@@ -82,6 +83,7 @@ class Draft:
             and pinned == self.settings,
             reopens=run.ran_to_its_end and spec.reopens and not run.gang and self.may_start,
             teardown=run.outcome if run.outcome in TEARDOWNS else "",
+            skipped=self._skips.of_run(run.number),
             gang_phase=run.gang_phase,
             gang_attempt=run.gang.attempt if run.gang else 0,
             base=run.base,

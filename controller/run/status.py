@@ -7,6 +7,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from api.reasons import Reason
+from api.spec import Spec
 from api.status import (
     ActiveNode,
     Condition,
@@ -26,6 +27,7 @@ from controller.nodes.totals import Totals, listing
 from controller.run.headline import Headline, headline_of, late_nodes, status_lost_message
 from controller.store.run import Run
 
+_MILESTONES = Reason.RUN_STARTED, Reason.RUN_REOPENED, Reason.WAITING_FOR_APPROVAL, Reason.COMPLETED
 _MOST_ACTIVE_NODES = 20
 _LONGEST_MESSAGE = 2000
 # The conditions that are true in each phase. `Reconciling` and `Stalled` are for kstatus.
@@ -106,7 +108,17 @@ def events_of(
             repeated = before and before.message == now.message
         if not repeated or status.completion_time != stored.completion_time:
             reason = Reason.COMPLETED if is_complete else now.reason
-            yield Event(reason, now.message, warning=status.phase == Phase.FAILED)
+            has_failed = status.phase == Phase.FAILED
+            yield Event(reason, now.message, warning=has_failed, notifies=has_failed)
+    waiting = status.waiting
+    if waiting and waiting.reason == Reason.APPROVAL and waiting != stored.waiting:
+        yield Event(Reason.WAITING_FOR_APPROVAL, waiting.message)
+
+
+def mark_notices(events: Sequence[Event], spec: Spec) -> list[Event]:
+    """Has the milestones of a run with `maintenance` notify. A failure does so in any run."""
+    notices = _MILESTONES if spec.maintenance else ()
+    return [each._replace(notifies=True) if each.reason in notices else each for each in events]
 
 
 def _is_lost(status: Status) -> bool:

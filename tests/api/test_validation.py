@@ -59,6 +59,23 @@ def test_good_spec_has_no_problems(spec):
         ({"maintenance": {}}, "spec.maxParallel: is required with maintenance"),
         (maintained(verify={"command": []}), "spec.maintenance.verify.command: must name"),
         (maintained(needed={"command": [""]}), "spec.maintenance.needed.command: must name"),
+        (maintained(prepare={"command": [" "]}), "spec.maintenance.prepare.command: must name"),
+        (maintained(cleanup={}), "spec.maintenance.cleanup.command: must name"),
+        (
+            maintained(reboot={"command": ["reboot"], "onlyIf": {"command": []}}),
+            "spec.maintenance.reboot.onlyIf.command: must name",
+        ),
+        (
+            maintained(reboot={"byJob": True, "onlyIf": {"command": ["true"]}}),
+            "spec.maintenance.reboot.onlyIf: cannot be set together with byJob",
+        ),
+        (
+            maintained(prepare={"command": ["true"], "timeoutSeconds": 0}),
+            "spec.maintenance.prepare.timeoutSeconds: must be from 1",
+        ),
+        (maintained(pauseWhile={"query": " "}), "spec.maintenance.pauseWhile.query: must have"),
+        (maintained(recoverTimeoutSeconds=0), "spec.maintenance.recoverTimeoutSeconds"),
+        (maintained(drain={"waitForJobsSeconds": -1}), "spec.maintenance.drain.waitForJobsSeconds"),
         (maintained(maxUnavailable=0), "spec.maintenance.maxUnavailable: 0 is neither"),
         (
             maintained(needed={"command": ["true"], "notNeededExitCode": 0}),

@@ -130,12 +130,13 @@ def test_a_contender_that_ran_out_of_time_is_marked_and_gets_no_bar(cached):
 
 
 def test_the_headline_replaces_only_what_is_between_its_markers():
-    readme = f"above\n{publish.BEGIN}\nstale\n{publish.END}\nbelow\n"
+    places = (f"{begin}\nstale\n{publish.END}\n" for begin in (publish.BEGIN, publish.TRAFFIC))
+    readme = f"above\n{''.join(places)}below\n"
     first, _, *headline, _, last = publish.with_headline(
         readme, Results(caching=caching())
     ).splitlines()
     assert (first, last) == ("above", "below")
     assert "stale" not in headline
     assert "20.0 times less CPU and 20.0 times less memory" in " ".join(headline)
-    with pytest.raises(BenchmarkError, match="no place for the headline"):
+    with pytest.raises(BenchmarkError, match="no place for a headline"):
         publish.with_headline("above\n", Results())

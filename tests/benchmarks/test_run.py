@@ -89,7 +89,8 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
     assert len(results.churn.series) >= 2
     assert all(min(each.threads, each.sockets) > 0 for each in results.churn.series)
 
-    assert min(*results.maintenance.script, *results.maintenance.controller) > 0
+    assert [run.seconds > 0 for (run,) in results.maintenance.quick.values()] == [True, True]
+    assert results.workloads.peak_mb > 0
 
     assert len(results.commands.invocations) == 4
     assert all(min(each.cpu, each.peak_mb) > 0 for (each,) in results.commands.invocations.values())

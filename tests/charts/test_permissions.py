@@ -11,7 +11,7 @@ from tests.support.docs import ROOT
 from tests.support.fleet import NODE_ANNOTATION, condition, job_template, node_of
 from tests.support.pod_groups import COSCHEDULING, VOLCANO, install_pod_groups
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web
+from tests.support.workloads import RECREATE, deploy_web
 
 GROUP = "workflow.k8s.io"
 OWNER_LABEL = "kubernetes.io/DaemonSetJob"
@@ -172,23 +172,27 @@ def test_maintenance_needs_every_right_that_it_adds_and_names_one_that_is_missin
     added = [role for role in roles if role["metadata"]["name"].endswith(suffixes)]
     role_api = chart.client.resource("rbac.authorization.k8s.io/v1", "ClusterRole")
     [role] = of_kind(added, "ClusterRole")
-    without = [rule for rule in role["rules"] if rule["resources"] != ["pods/eviction"]]
-    role_api.patch(role["metadata"]["name"], {"rules": without})
+    role_api.patch(role["metadata"]["name"], {"rules": []})
     eventually(lambda: not chart.may("", "pods/eviction", "create"))
     maintained.simulate(fleet)
     [node] = fleet.nodes.add(1)
-    deploy_web(fleet, 1)
+    deploy_web(fleet, 1, spec=RECREATE)
     leader = chart.start_leader()
     maintained.create(fleet, settings={"drain": {}}, onSuccess={"labels": {"patched": "yes"}})
     waiting = eventually(lambda: fleet.status().get("waiting"))
-    assert waiting["message"] == "The controller lacks the right to create pods/eviction"
+    named = waiting["message"].removeprefix("The controller lacks the right to ").split(", ")
+    assert "create pods/eviction" in named
     assert not maintained.is_cordoned(fleet, node)
 
     role_api.patch(role["metadata"]["name"], {"rules": role["rules"]})
     fleet.wait(phase="Complete")
     eventually(lambda: "BackInService" in maintained.node_events(fleet, node))
-    assert [each for each in leader.requests() if each.code in (401, 403)] == []
-    assert grants(added) <= {each[:3] for each in leader.requests()}
+    # Without its rights, it has only looked for Pods that an earlier process left detached.
+    assert {each[1:3] for each in leader.requests() if each.code in (401, 403)} <= {
+        ("pods", "list")
+    }
+    unused = grants(added) - {each[:3] for each in leader.requests()}
+    assert {f"{verb} {resource}" for _, resource, verb in unused} <= set(named)
     [toleration] = chart.pod["tolerations"]
     assert toleration["key"] == "node.kubernetes.io/unschedulable"
 

@@ -173,3 +173,27 @@ def test_bad_value_is_refused_by_name(setting, named):
     result = helm("template", CHART, "--set", setting, check=False)
     assert result.returncode != 0
     assert named in result.stderr
+
+
+def test_prometheus_credentials_and_the_notify_address_come_from_secrets():
+    prometheus = {"url": "https://p:9090", "existingSecret": "p", "tokenKey": "t", "caKey": "c"}
+    pod = pod_of(render({"prometheus": prometheus, "notify": {"existingSecret": "hook"}}))["spec"]
+    [container], [volume] = pod["containers"], pod["volumes"]
+    folder = container["volumeMounts"][0]["mountPath"]
+    files = {each["key"]: f"{folder}/{each['path']}" for each in volume["secret"]["items"]}
+    assert {
+        "--prometheus-url=https://p:9090",
+        f"--prometheus-token-file={files['t']}",
+        f"--prometheus-ca-file={files['c']}",
+    } < set(container["args"])
+    source = {"secretKeyRef": {"name": "hook", "key": "url"}}
+    assert container["env"] == [{"name": "DAEMONSETJOB_NOTIFY_URL", "valueFrom": source}]
+
+
+def test_rights_on_other_peoples_workloads_come_only_with_maintenance():
+    def granted(values):
+        return grants(of_kind(render(values), "Role", "ClusterRole"))
+
+    added = granted({"maintenance": {"namespaces": ["ops"]}}) - granted({})
+    assert {("", "pods", "patch"), ("apps", "deployments", "get")} < added
+    assert {verb for group, _, verb in added if group == "apps"} == {"get"}

@@ -10,7 +10,7 @@ from kubesandbox import Outcome
 from tests.support import maintained
 from tests.support.maintained import claim_on, is_cordoned
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web
+from tests.support.workloads import RECREATE, deploy_web
 
 
 def wait_for_claim(fleet, node, step):
@@ -58,7 +58,7 @@ def test_delete_does_not_name_a_node_that_the_controller_puts_back(dsj, monkeypa
     monkeypatch.setattr(claimed_nodes, "PUT_BACK_SECONDS", 90)
     maintained.simulate(fleet)
     [node] = fleet.nodes.add(1)
-    deploy_web(fleet, 1, min_available=1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
     maintained.start(fleet)
     maintained.create(fleet, settings={"drain": {}})
     wait_for_claim(fleet, node, "Drain")
@@ -76,7 +76,7 @@ def test_delete_names_only_its_own_nodes_that_are_still_cordoned(dsj, monkeypatc
     claim(fleet, Step.RUN, owner="another")
     fleet.create()
     *warnings, others = dsj("delete", "task").stderr.splitlines()
-    cordoned = Step.CORDON, Step.DRAIN, Step.RUN, Step.REBOOT, Step.VERIFY
+    cordoned = Step.CORDON, Step.DRAIN, Step.RUN, Step.REBOOT_CHECK, Step.REBOOT, Step.VERIFY
     assert [line.split()[3] for line in warnings] == [by_step[step] for step in cordoned]
     assert "a claim stays on 2 nodes in service" in others
 

@@ -10,7 +10,7 @@ from tests.support import maintained
 from tests.support.commands import invoke
 from tests.support.maintained import claim_on, is_cordoned
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web
+from tests.support.workloads import RECREATE, deploy_web
 
 ENDED = ("Succeeded", "Failed")
 
@@ -45,6 +45,28 @@ def test_reboot_has_a_default_command_and_a_privileged_pod(flags, line):
     assert spec["maintenance"]["reboot"] == {"command": ["sh", "-c", line]}
     assert (pod["hostPID"], pod["containers"][0]["securityContext"]) == (True, {"privileged": True})
     assert pod["containers"][0]["command"] == ["echo", "--reboot"]
+
+
+def test_create_has_flags_for_the_checks_the_drains_options_and_the_time_to_settle():
+    drain = "--drain", "--delete-emptydir-data", "--force"
+    spec = created(*drain, "--needed=a", "--reboot=b", "--reboot-if=c", "--settle=1m")
+    a, b, c = ({"command": ["sh", "-c", line]} for line in "abc")
+    assert spec["maintenance"] == {
+        "needed": a,
+        "drain": {"deleteEmptyDirData": True, "force": True},
+        "reboot": b | {"onlyIf": c},
+        "settleSeconds": 60,
+    }
+
+
+@pytest.mark.parametrize(
+    ("flag", "needs"),
+    [("--force", "--drain"), ("--delete-emptydir-data", "--drain"), ("--reboot-if=a", "--reboot")],
+)
+def test_flag_of_a_step_that_is_not_asked_for_is_refused(flag, needs):
+    result = invoke("create", "task", "--image=i", "--dry-run", flag)
+    assert result.returncode == 2
+    assert f"{flag.partition('=')[0]} needs {needs}" in result.stderr
 
 
 def test_verify_and_reboot_run_on_the_host_if_the_command_does():
@@ -110,7 +132,7 @@ def test_status_and_wait_show_the_step_and_until_when(dsj):
     fleet = dsj.fleet
     maintained.simulate(fleet)
     [node] = fleet.nodes.add(1)
-    deploy_web(fleet, 1, min_available=1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
     maintained.start(fleet)
     maintained.create(fleet, settings={"drain": {}})
     until = eventually(lambda: (n := maintained.wait_for_step(fleet, "Drain"))["message"] and n)[
@@ -174,7 +196,7 @@ def test_plan_shows_the_order_the_next_window_and_what_blocks_a_drain(dsj):
     fleet = dsj.fleet
     maintained.simulate(fleet)
     [west] = fleet.nodes.add(1, labels={"zone": "west"})
-    deploy_web(fleet, 1, min_available=1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
     [east] = fleet.nodes.add(1, labels={"zone": "east"})
     [first] = fleet.nodes.add(1, labels={"zone": "west", "role": "first"})
     opens = (datetime.now(UTC) + timedelta(hours=3)).replace(minute=0, second=0, microsecond=0)

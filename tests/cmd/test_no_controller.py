@@ -16,7 +16,7 @@ from tests.support import maintained
 from tests.support.commands import controller_process
 from tests.support.maintained import is_cordoned
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web
+from tests.support.workloads import RECREATE, deploy_web
 
 ABSENT = "no controller is at work"
 
@@ -185,7 +185,7 @@ def test_delete_names_a_draining_node_that_no_controller_will_put_back(dsj):
     fleet = dsj.fleet
     maintained.simulate(fleet)
     [node] = fleet.nodes.add(1)
-    deploy_web(fleet, 1, min_available=1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
     manager, beating = maintained.start(fleet), heartbeat(fleet)
     maintained.create(fleet, settings={"drain": {}})
     eventually(lambda: (claim := maintained.claim_on(fleet, node)) and claim.step == "Drain")

@@ -10,9 +10,19 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
+from api.claim import EXCLUDE_LABEL
 from api.labels import approval
+from api.reasons import UNSETTLED
+from api.steps import Step
 from controller.cache.facts import Taint
-from tests.support.simulated_maintenance import COMMAND, EVERY_STEP, MaintenanceSimulation
+from controller.maintenance.effects.alerts import Answer
+from tests.support.simulated_maintenance import (
+    ALL_STEPS,
+    AROUND,
+    COMMAND,
+    EVERY_STEP,
+    MaintenanceSimulation,
+)
 from tests.support.simulated_writers import FAULTS
 from tests.support.simulation import CACHES, template
 from tests.support.simulation_audit import assert_equals_a_rebuild
@@ -26,6 +36,8 @@ CONTROL_PLANE = {"name": "cp", "nodeSelector": {"matchLabels": {"role": "cp"}}, 
 SETTINGS = {
     "maintenance": [
         EVERY_STEP,
+        ALL_STEPS | {"recoverTimeoutSeconds": 60, "pauseWhile": {"query": "ALERTS"}},
+        AROUND | {"drain": {"timeoutSeconds": 60}},
         EVERY_STEP | {"settleSeconds": 30, "blockedBy": {"matchLabels": {"app": "db"}}},
         EVERY_STEP | {"maxUnavailable": 3},
         {"drain": {"timeoutSeconds": 60}, "reboot": {"byJob": True}, "verify": COMMAND},
@@ -44,7 +56,16 @@ SETTINGS = {
     "onSuccess": [None, {"labels": {"patched": "yes"}}],
 }
 EDITS = [{field: value} for field, values in SETTINGS.items() for value in values]
-TROUBLES = ("protected", "unevictable", "busy", "bricked", "up_to_date", "broken", "uncheckable")
+TROUBLES = (
+    "protected",
+    "unevictable",
+    "busy",
+    "bricked",
+    "up_to_date",
+    "broken",
+    "uncheckable",
+    "crashing",
+)
 names, owners = st.sampled_from(NAMES), st.integers(0, 1)
 specs = st.fixed_dictionaries({key: st.sampled_from(each) for key, each in SETTINGS.items()})
 stalls = st.sampled_from([(), (), ("jobs",), ("pods",), ("nodes",), ("owners",), ("controller",)])
@@ -187,6 +208,14 @@ class Anything(RuleBasedStateMachine):
     def a_node_changes_its_ways(self, name, trouble):
         getattr(self.world, trouble).symmetric_difference_update({name})
 
+    @rule(name=names, step=st.sampled_from([Step.PREPARE, Step.REBOOT_CHECK, Step.CLEANUP]))
+    def a_command_changes_its_answer(self, name, step):
+        self.world.exits[step].symmetric_difference_update({name})
+
+    @rule(why=st.sampled_from(["", "", "pauseWhile returns DiskFull"]))
+    def an_alert_fires_or_clears(self, why):
+        self.world.alerts = Answer(why)
+
     @rule(
         name=names, change=st.sampled_from(["new", "gone", "taint", "death", "release", "uncordon"])
     )
@@ -207,10 +236,11 @@ class Anything(RuleBasedStateMachine):
         if self.sims:
             self._changes_stop()
             self._every_cordon_has_a_claim_that_says_why()
+            self._nothing_of_ours_is_left()
             self._both_runs_end_once_nothing_holds_them()
 
     def _changes_stop(self):
-        self.world.busy = set()
+        self.world.busy, self.world.alerts = set(), Answer()
         for sim in self.sims:
             sim.stalled, sim.faults = set(), []
             sim.edit(windows=[], stages=[], suspend=False)
@@ -225,7 +255,19 @@ class Anything(RuleBasedStateMachine):
             assert bool(self.world.annotations[name]) == bool(claim), name
             if claim:
                 assert claim.reason, f"{name} is still in {claim.step}"
-                assert claim.step.is_unverified or claim.reason == "NodeNotReady"
+                assert claim.step.is_unverified or claim.reason in UNSETTLED
+
+    def _nothing_of_ours_is_left(self):
+        nodes, events = self.sims[0].nodes, self.world.node_events
+        assert not self.world.detached & nodes.keys()
+        for name, node in nodes.items():
+            assert node.claim or EXCLUDE_LABEL not in node.labels
+            began = [step for sim in self.sims for step in sim.audit.around[node.id]]
+            prepared, cleaned = began.count(Step.PREPARE), began.count(Step.CLEANUP)
+            told = sum(1 for on, event in events if on == name and "Cleanup" in event.reason)
+            owed = 1 if node.claim and node.claim.cleanup else 0
+            assert cleaned <= sum(sim.audit.debts[node.id] for sim in self.sims), "one ran twice"
+            assert prepared <= cleaned + told + owed, f"{name} had {began}"
 
     def _both_runs_end_once_nothing_holds_them(self):
         for _ in range(12):

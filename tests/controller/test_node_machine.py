@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from api.claim import Claim
 from api.spec import Spec
 from api.steps import Step
-from controller.cache.facts import DrainProgress, JobFacts, NodeFacts, Observed, PodFacts
+from controller.cache.facts import JobFacts, NodeFacts, Observed, PodFacts, StepProgress
 from controller.maintenance.node_state import next_state
 from controller.nodes.eligibility import ELIGIBLE, UNSELECTED
 from controller.nodes.policy import Policy
@@ -34,6 +34,7 @@ def policy(eligibility=ELIGIBLE, teardown="", **spec):
         teardown=teardown,
         invalid=False,
         reopens=False,
+        skipped=frozenset(),
         gang_attempt=0,
         status_lost=False,
         control_plane_down="",
@@ -108,7 +109,7 @@ def claimed(step, **changes):
 
 
 def drained(remaining, is_blocked=False):
-    return {"drain": DrainProgress((1, NOW, 0), NOW, remaining, is_blocked)}
+    return {"progress": StepProgress((1, Step.DRAIN.code, NOW, 0), NOW, remaining, is_blocked)}
 
 
 REBOOTED = {"boot_id": "boot-2"}

@@ -8,14 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from api.claim import read_claim
 from api.status import Record
 from api.steps import Step
 from api.types import UnreadableStatus
 from controller import store
 from controller.cache.transforms import job_facts, node_facts, pod_facts
+from controller.maintenance.effects.node_writes import survey_in
 from controller.store.records import REASON_CODES, NodeRecord, node_id, storable
 from controller.store.records import NodePhase as Phase
 from kubeclient import Object
+from kuberuntime._drain.workloads import detachment_of
 from tests.support.simulated_cluster import EPOCH
 from tests.support.simulation import Simulation
 from tests.support.waiting import eventually
@@ -77,6 +80,9 @@ STEPS = {
     6: "Verify",
     7: "Uncordon",
     8: "Settle",
+    9: "Prepare",
+    10: "RebootCheck",
+    11: "Cleanup",
 }
 REASONS = """
     JobFailed Error OOMKilled Evicted DeadlineExceeded Aborted NodeUnreachable BlockedByOldPod
@@ -86,7 +92,7 @@ REASONS = """
     JobVanished Preempted PodDeleted NodeRebooted Terminated NodeAffinity SysctlForbidden
     UnexpectedAdmissionError DrainBlocked RebootTimedOut VerifyFailed NodeNotReady NodeLost Released
     OnSuccessRefused GangFailed CreateRefused ResultUnknown CheckFailed Preempting
-    OutOfephemeral-storage NodeShutdown ContainerStatusUnknown
+    OutOfephemeral-storage NodeShutdown ContainerStatusUnknown WorkloadsNotRecovered
 """
 VERSION_1 = {
     "version": 1,
@@ -153,6 +159,23 @@ def test_codes_of_the_reasons_are_pinned(code, reason):
     assert decode(1, f"F,,,{code}") == record
     record = msgspec.structs.replace(record, earlier_failure=reason)
     assert (decode(2, word), store.Encoder({ID: record}).encode()) == (record, ID + word)
+
+
+@pytest.mark.parametrize("code", [9, 10, 11])
+def test_code_of_a_steps_own_failure_is_pinned(code):
+    assert decode(2, f"Fc{100 + code}").reason == f"{STEPS[code]}Failed"
+
+
+def test_survey_in_a_claim_and_note_on_a_detached_pod_are_pinned():
+    web = '{"workload":{"kind":"Deployment","namespace":"shop","name":"web"},"ready":2,"moved":1}'
+    survey = f'{{"time":5,"baselines":[{web}],"attachments":["csi-1"]}}'
+    text = f'{{"owner":"ops/task","excludes":true,"cleanup":1,"survey":{survey},"moved":["web"]}}'
+    claim = read_claim({"workflow.k8s.io/maintenance": text})
+    assert (claim.excludes, claim.cleanup, claim.moved) == (True, 1, ("web",))
+    assert msgspec.json.encode(survey_in(claim)).decode() == survey
+    note = '{"deployment":"web","replicaSet":"web-1","podTemplateHash":"1","time":5,"available":0}'
+    pod = Object.from_dict({"metadata": {"annotations": {"workflow.k8s.io/detached": note}}})
+    assert msgspec.json.encode(detachment_of(pod)).decode() == note
 
 
 def test_no_two_steps_and_no_two_reasons_share_a_code():

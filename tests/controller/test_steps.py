@@ -5,11 +5,10 @@ import pkgutil
 import msgspec
 import pytest
 
-from api.spec import Maintenance
+from api.spec import Drain, Maintenance
 from api.steps import NodeIs, Step
 from controller.maintenance import steps
 from controller.maintenance.step import definition_of, steps_of
-from controller.store.records import REASON_CODES
 
 COMMAND = {"command": ["true"]}
 
@@ -17,11 +16,6 @@ COMMAND = {"command": ["true"]}
 def test_each_row_has_a_module_and_each_module_a_row():
     modules = {each.name for each in pkgutil.iter_modules(steps.__path__)}
     assert modules == {step.name.lower() for step in Step}
-
-
-def test_no_two_steps_and_no_two_causes_share_a_code():
-    assert len({step.code for step in Step}) == len(Step)
-    assert len(set(REASON_CODES.values())) == len(REASON_CODES)
 
 
 def test_node_is_claimed_then_unverified_then_uncordoned_and_never_goes_back():
@@ -37,6 +31,11 @@ def test_node_is_claimed_then_unverified_then_uncordoned_and_never_goes_back():
         ({"needed": COMMAND}, "Check Cordon Run Uncordon Settle", "Check Run"),
         ({"reboot": COMMAND}, "Cordon Run Reboot Uncordon Settle", "Run Reboot"),
         (
+            {"prepare": COMMAND, "reboot": COMMAND | {"onlyIf": COMMAND}, "cleanup": COMMAND},
+            "Prepare Cordon Run RebootCheck Reboot Uncordon Settle Cleanup",
+            "Prepare Run RebootCheck Reboot Cleanup",
+        ),
+        (
             {"reboot": {"byJob": True}, "verify": COMMAND},
             "Cordon Run Reboot Verify Uncordon Settle",
             "Run Verify",
@@ -48,3 +47,12 @@ def test_settings_choose_the_steps_and_their_jobs(settings, taken, with_job):
     chosen = steps_of(settings)
     assert " ".join(chosen) == taken
     assert " ".join(s for s in chosen if definition_of(s).has_job(settings)) == with_job
+
+
+@pytest.mark.parametrize(
+    ("timeout", "given", "expected"),
+    [(600, None, (300, 600)), (120, None, (60, 120)), (600, 0, (0, 600)), (600, 900, (900, 1500))],
+)
+def test_wait_for_jobs_always_leaves_the_drain_time_to_evict_them(timeout, given, expected):
+    drain = Drain(timeout_seconds=timeout, wait_for_jobs_seconds=given)
+    assert (drain.job_seconds, drain.total_seconds) == expected

@@ -10,7 +10,7 @@ from tests.support.fleet import condition, job_template
 from tests.support.maintained import EVERY_STEP, claim_on, is_cordoned, node_events
 from tests.support.simulated_pods import Pods
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web, web_pods
+from tests.support.workloads import RECREATE, deploy_web, web_pods
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def sample(manager, metric, **labels):
 
 
 def test_node_is_drained_patched_rebooted_and_put_back_as_it_was(fleet, node):
-    deploy_web(fleet, 1)
+    deploy_web(fleet, 1, spec=RECREATE)
     [evicted], before = web_pods(fleet), fleet.node_api.get(node)
     maintained.simulate(fleet, Verify=Outcome(seconds=None))
     manager = maintained.start(fleet)
@@ -54,7 +54,7 @@ def test_node_is_drained_patched_rebooted_and_put_back_as_it_was(fleet, node):
 
 
 def test_blocked_drain_names_the_pod_and_the_budget_and_stops_the_run(fleet, node):
-    deploy_web(fleet, 1, min_available=1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
     fleet.nodes.add(1)
     maintained.start(fleet)
     maintained.create(fleet, settings={"drain": {"timeoutSeconds": 1}})
@@ -69,7 +69,7 @@ def test_blocked_drain_names_the_pod_and_the_budget_and_stops_the_run(fleet, nod
 
 @pytest.mark.parametrize("step", ["Drain", "Run"])
 def test_deleted_owners_node_is_put_back_or_says_why_not_even_after_a_restart(fleet, node, step):
-    deploy_web(fleet, 1, min_available=int(step == "Drain"))
+    deploy_web(fleet, 1, min_available=int(step == "Drain"), spec=RECREATE)
     maintained.simulate(fleet, Run=Outcome(seconds=None))
     manager = maintained.start(fleet)
     maintained.create(fleet, settings={"drain": {}})

@@ -9,7 +9,7 @@ from kubesandbox import Outcome
 from tests.support.fleet import is_refused
 from tests.support.simulated_pods import Pods, pod_spec
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web, web_pods
+from tests.support.workloads import RECREATE, deploy_web, web_pods
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_drain_cordons_and_moves_the_workload(fleet, node):
 
 
 def test_budget_is_honoured_and_named_and_its_refusal_is_not_retried(fleet, node):
-    deploy_web(fleet, 1, min_available=1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
     [pod], requests = web_pods(fleet), fleet.requests_of(fleet.client)
     with pytest.raises(TooManyRequests):
         evict(fleet.client, pod)
@@ -56,7 +56,7 @@ def test_budget_is_honoured_and_named_and_its_refusal_is_not_retried(fleet, node
     ],
 )
 def test_pod_that_would_be_lost_stops_every_eviction(fleet, node, spec, options, words):
-    deploy_web(fleet, 1)
+    deploy_web(fleet, 1, spec=RECREATE)
     Pods(fleet.client, fleet.namespace).create("bare", node, **spec)
     before = names(fleet)
     with pytest.raises(DrainBlocked, match=f"bare has {words}"):
@@ -95,7 +95,7 @@ def wait_for_replacement(fleet, gone):
 
 def deploy_ignoring_the_cordon(fleet, node, way):
     ways = {"nodeName": node, "tolerations": [{"operator": "Exists"}]}
-    deploy_web(fleet, 1, **{way: ways[way]})
+    deploy_web(fleet, 1, spec=RECREATE, **{way: ways[way]})
     fleet.node_api.patch(node, {"spec": {"unschedulable": True}})
     return web_pods(fleet)[0]
 

@@ -13,7 +13,7 @@ def test_example_of_the_manual_runs():
     assert result.returncode == 0, result.stderr
 
 
-def test_demo_drains_and_reboots_and_shows_the_scripts_output():
+def test_demo_drains_and_reboots_with_no_failed_request_and_shows_the_scripts_output():
     result = run("demo", "--real-nodes=2")
     assert result.returncode == 0, result.stdout + result.stderr
     for node in ("real-0000", "real-0001"):
@@ -21,7 +21,11 @@ def test_demo_drains_and_reboots_and_shows_the_scripts_output():
         assert re.search(rf"\[{node}\] demo-\S+ runs on Linux {kernel}\n", result.stdout)
         assert f"{node}: Reboot" in result.stdout
         assert f"[{node}/Verify] is back with boot id" in result.stdout
-    assert re.search(r"Drain: Pod default/web-\S+ is still terminating", result.stdout)
+    assert re.search(r"Drain: Pod default/slow-\S+ waits for its replacement", result.stdout)
+    counts = re.findall(
+        r"Requests: web (\d+) served, 0 failed; slow (\d+) served, 0 failed", result.stdout
+    )
+    assert len(counts) == result.stdout.count("Requests:") > 2, result.stdout
 
 
 def test_sandbox_runs_the_given_image_beside_simulated_nodes(tmp_path):

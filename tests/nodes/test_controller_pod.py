@@ -22,7 +22,7 @@ from tests.support.fleet import Fleet
 from tests.support.image import PROJECT, build_image, pins
 from tests.support.real_pods import NOTE_BOOT, on_the_node, shell
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web, is_ready
+from tests.support.workloads import RECREATE, deploy_web, is_ready
 
 NAMESPACE = "daemonsetjob"
 REPOSITORY, TAG = "registry.example.com/daemonsetjob", 20261225
@@ -268,12 +268,14 @@ def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_k
         }
         preferred = [{"weight": 100, "preference": first}]
         affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}}
-        deploy_web(rollout, 3, min_available=3, affinity=affinity)
+        deploy_web(rollout, 3, min_available=3, spec=RECREATE, affinity=affinity)
         witness = Witness(rollout)
         settings = {
             "needed": shell("test ! -e /node/runs"),
+            "prepare": shell("echo prepared >> /node/around"),
             "drain": {},
-            "reboot": {"command": ["reboot", "-f"]},
+            "reboot": {"command": ["reboot", "-f"], "onlyIf": shell("true")},
+            "cleanup": shell("echo cleaned >> /node/around"),
             "verify": shell(NOTE_BOOT),
             "settleSeconds": 1,
         }
@@ -298,5 +300,8 @@ def test_three_nodes_are_patched_and_rebooted_in_turn_though_the_controller_is_k
         rollout.wait(phase="Complete", succeeded=3)
         assert rollout.runs() == [1, 1, 1]
         assert [len(witness.boots[node]) for node in nodes.names] == [2, 2, 2]
+        assert {nodes.read_file(node, "/around") for node in nodes.names} == {
+            b"prepared\ncleaned\n"
+        }
         assert (witness.most_out, witness.fewest_ready) == (1, 2)
         assert not any(maintained.is_cordoned(rollout, node) for node in nodes.names)

@@ -37,6 +37,7 @@ def test_every_example_has_a_test_here():
         "sysctl",
         "kernel-patch",
         "reboot-when-required",
+        "upgrade-packages",
         "control-plane-first",
         "node-bootstrap",
         "mesh-test",
@@ -116,7 +117,7 @@ def test_kernel_patch_installs_reboots_and_labels_as_the_manual_says(fleet, node
     fleet.wait("kernel-patch", phase="Complete", succeeded=1)
     assert b"install --yes linux-image-6.12" in fleet.nodes.read_file(node, "/stand-ins/installed")
     assert fleet.node_api.get(node).labels["example.com/kernel"] == "6.12"
-    [shown] = map(yaml.safe_load, code_blocks("docs/maintenance.md", "yaml"))
+    shown, *_ = map(yaml.safe_load, code_blocks("docs/maintenance.md", "yaml"))
     assert shown["spec"].items() <= example("kernel-patch")["spec"].items()
 
 
@@ -129,6 +130,20 @@ def test_reboot_when_required_reboots_only_then(fleet, node, pods):
         taken = {step for _, step in maintained.steps_taken(fleet)}
         assert taken | {"Reboot"} == {*steps, "Reboot"}  # A reboot can leave its Job unfinished.
     assert fleet.nodes.read_file(node, "/stand-ins/rebooted") == b""
+
+
+def test_upgrade_packages_fetches_first_and_reboots_only_if_required(fleet, node, pods):
+    name = "upgrade-packages"
+    run_with_stand_ins(fleet, pods, node, name)
+    fleet.wait(name, phase="Complete")
+    installed = fleet.nodes.read_file(node, "/stand-ins/installed")
+    assert re.fullmatch(rb"update\n.*--download-only\n.*upgrade.*\nclean\n", installed)
+    assert [step for _, step in maintained.steps_taken(fleet)] == [
+        "Cleanup",
+        "Prepare",
+        "RebootCheck",
+        "Run",
+    ]
 
 
 def test_control_plane_first_upgrades_kubeadm_and_then_the_kubelet(fleet, node, pods):

@@ -94,3 +94,10 @@ def node_events(fleet, node):
     events = fleet.client.resource("v1", "Event")
     found = events.list("default", field_selector=f"involvedObject.name={node}")
     return {event["reason"]: event["message"] for event in found}
+
+
+def only_on(node):
+    """Returns a Pod's affinity."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"nodeAffinity": required}

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from api.claim import EXCLUDE_LABEL
 from api.labels import approval
 from api.steps import Step
 from api.validation import scaled
@@ -22,6 +23,10 @@ class MaintenanceAudit:
         #: By node id and run: the steps whose script has succeeded, and how many reboots began.
         self._done, self._reboots = defaultdict(set), Counter()
         #: The nodes that have had a `Run` since they were last verified or released.
+        #: By node id, each `Prepare` and `Cleanup` that has begun.
+        self.around = defaultdict(list)
+        #: By node id, how often a claim has come to owe a `Cleanup`.
+        self.debts = Counter()
         self.unverified, self._verifies = set(), {}
 
     def status_lost(self):
@@ -58,8 +63,13 @@ class MaintenanceAudit:
 
     def resume(self, job):
         sim, record = self._sim, self._records.get(job.node_id)
+        node, seen = sim.nodes.get(job.node), sim.nodes.cache.get(job.node)
+        if job.step in (Step.PREPARE, Step.CLEANUP):
+            assert seen.claim.step is job.step, "not in the claim first"
+            assert not seen.unschedulable or seen.claim.before.unschedulable, "not in service"
+        if job.step is Step.CLEANUP:
+            return
         assert (record.phase, record.step) == (Phase.RUNNING, job.step), "not stored first"
-        node = sim.nodes.get(job.node)
         if job.step is Step.RUN:
             sim.runs_once.starts(job)
             assert Step.RUN not in self._done[job.node_id, job.run], "Run follows its own success"
@@ -72,6 +82,8 @@ class MaintenanceAudit:
 
     def script_began(self, job):
         node = self._sim.nodes.get(job.node)
+        if job.step in (Step.PREPARE, Step.CLEANUP):
+            self.around[job.node_id].append(job.step)
         is_claimed = node and node.claim and node.claim.step.is_unverified
         if job.step in (Step.RUN, Step.REBOOT) and is_claimed and self._verifies.get(job.node_id):
             self.unverified.add(job.node_id)
@@ -95,8 +107,13 @@ class MaintenanceAudit:
         assert after.unschedulable or cordoner != "kubectl", "an admin's cordon is undone"
         if before.claim and after.claim:
             assert before.claim.owner == after.claim.owner, "another owner's claim is taken"
+        if after.claim and after.claim.cleanup and not (before.claim and before.claim.cleanup):
+            self.debts[after.id] += 1
+        if before.claim and not after.claim:
+            assert after.name not in sim.world.detached, "a Pod stays detached"
+        assert (EXCLUDE_LABEL in after.labels) == bool(after.claim and after.claim.excludes)
         if after.claim and not before.claim:
-            assert record.step is Step.CORDON, "a cordon that was not stored first"
+            assert record.step in (Step.PREPARE, Step.CORDON), "a cordon that was not stored first"
             seen = sim.nodes.cache[after.name]
             assert not placement(sim.owner.spec)(seen).reason, (
                 "a node is cordoned that is ruled out"
@@ -185,7 +202,7 @@ class MaintenanceAudit:
         finished = {
             key
             for key, record in records.items()
-            if record.phase is Phase.SUCCEEDED and record.step is Step.SETTLE
+            if record.phase is Phase.SUCCEEDED and record.step in (Step.SETTLE, Step.CLEANUP)
             if record.run >= status.record.base
         }
         assert len(at_work | (down & finished)) <= spec.max_parallel, "a dead node's slot is taken"

@@ -14,8 +14,10 @@ from api.claim import claim_patch, field_manager
 from api.labels import CLAIM_ANNOTATION
 from api.steps import Step
 from controller.cache.transforms import node_facts
+from controller.decision import Event
+from controller.maintenance.effects.alerts import Answer
 from kubeclient import AlreadyExists, Conflict, NotFound, Object
-from kuberuntime import DrainBlocked
+from kuberuntime import DrainBlocked, Survey
 from tests.support.maintenance_audit import MaintenanceAudit
 from tests.support.simulated_cluster import EPOCH
 from tests.support.simulated_writers import Writer
@@ -23,6 +25,8 @@ from tests.support.simulation import Simulation
 
 COMMAND = {"command": ["true"]}
 EVERY_STEP = {"needed": COMMAND, "drain": {}, "reboot": COMMAND, "verify": COMMAND}
+AROUND = {"prepare": COMMAND, "cleanup": COMMAND}
+ALL_STEPS = EVERY_STEP | AROUND | {"reboot": COMMAND | {"onlyIf": COMMAND}}
 
 
 class World:
@@ -44,6 +48,11 @@ class World:
         self.boots = Counter()
         #: The nodes whose `Check` breaks, and says so.
         self.uncheckable = set()
+        #: The nodes with a detached Pod, and those whose workloads do not recover.
+        self.detached, self.crashing = set(), set()
+        #: By step, the nodes on which its command exits with 1.
+        self.exits = {step: set() for step in (Step.PREPARE, Step.REBOOT_CHECK, Step.CLEANUP)}
+        self.alerts = Answer()
         #: Why admission refuses the Pods, if it does.
         self.pod_refusal = ""
         self.node_events, self.missing_rights = [], []
@@ -106,6 +115,7 @@ class MaintenanceSimulation(Simulation):
         self.world.annotations[name], self.world.managers[name] = {}, {}
         self.world.workloads.add(name)
         self.world.rebooting.discard(name)
+        self.world.detached.discard(name)
 
     def set_dead(self, name, dead=True):
         super().set_dead(name, dead)
@@ -114,6 +124,9 @@ class MaintenanceSimulation(Simulation):
     def release(self, name):
         for owner in self.world.owners:
             owner.audit.unverified.discard(self.nodes[name].id)
+        self.world.detached.discard(name)
+        if (claim := self.nodes[name].claim) and claim.cleanup:
+            self.world.node_events.append((name, Event("CleanupSkipped", "released", True)))
         self.patch_node(name, claim_patch(self.node_object(name), None))
         return self
 
@@ -187,8 +200,14 @@ class MaintenanceSimulation(Simulation):
         job, world = self.history[pod.job_uid], self.world
         [container] = self.bodies[job.name]["spec"]["template"]["spec"]["containers"]
         boot_id = next((each["value"] for each in container.get("env", ())), None)
-        failing = {Step.CHECK: world.up_to_date, Step.VERIFY: world.broken, Step.REBOOT: ()}
+        failing = world.exits | {
+            Step.CHECK: world.up_to_date,
+            Step.VERIFY: world.broken,
+            Step.REBOOT: (),
+        }
         code = int(pod.node in failing.get(job.step, self.failing))
+        if job.step is Step.REBOOT_CHECK:
+            return self.end_pod(pod, code, "")
         if job.step is Step.CHECK:
             is_broken = pod.node in world.uncheckable
             return self.end_pod(pod, int(code or is_broken), "nsenter: denied" * is_broken)
@@ -314,13 +333,35 @@ class NodeControl(Writer):
             if name in world.workloads & world.unevictable:
                 raise DrainBlocked("Pod default/bare has no controller")
             if name in world.workloads & world.protected:
+                world.detached.add(name)
                 return ["Pod default/web cannot be evicted: the budget web needs it"]
             if name in world.workloads:
                 world.workloads.remove(name)
+                world.detached.discard(name)
                 return ["Pod default/web is still terminating"]
             return []
 
-        return lambda name, since: self.request("evict", partial(evict_pods, name))
+        return lambda name, *_: self.request("evict", partial(evict_pods, name))
+
+    def survey(self, settings, node):
+        web = {"workload": {"kind": "Deployment", "namespace": "default", "name": "web"}}
+        found = {"baselines": [web | {"ready": 1, "moved": 1 if settings.drain else 0}]}
+        return self.request("survey", lambda: msgspec.convert(found, Survey))
+
+    def reattach(self, node):
+        world = self.sim.world
+        nodes = {node} if node else world.detached - set(self.sim.cordoned)
+        self.request("reattach", lambda: world.detached.difference_update(nodes))
+
+    def unrecovered(self, node, survey, patched, beside, just_rebooted):
+        found = ["Deployment default/web has 0 of 1 ready Pods"]
+        return self.request("list pods", lambda: found if node in self.sim.world.crashing else [])
+
+    def emit_now(self, node, event, identity):
+        self.request("create event", lambda: self.emit(node, event))
+
+    def ask(self, query):
+        return self.sim.world.alerts
 
     def blocking_pods(self, owner, settings):
         if not settings.blocked_by:

@@ -4,6 +4,7 @@ from kubesandbox import Outcome
 from tests.support.waiting import eventually
 
 WEB = {"matchLabels": {"app": "web"}}
+RECREATE = {"strategy": {"type": "Recreate"}}
 
 
 def servers_keep_running(pod):
@@ -11,18 +12,20 @@ def servers_keep_running(pod):
     return Outcome(seconds=None if pod["spec"]["restartPolicy"] == "Always" else 0)
 
 
-def deploy_web(fleet, replicas, *, min_available=None, kind="Deployment", **pod):
-    """Returns once the Pods are ready, and their disruption budget has counted them."""
+def deploy_web(fleet, replicas, *, min_available=None, kind="Deployment", spec=None, **pod):
+    """Returns once the Pods are ready, and their workload and its budget have counted them."""
     container = {"name": "web", "image": "busybox:1.37", "command": ["httpd", "-f"]}
     pod |= {"containers": [container], "nodeSelector": fleet.nodes.labels}
     template = {
         "metadata": {"labels": WEB["matchLabels"]},
         "spec": {"terminationGracePeriodSeconds": 1, **pod},
     }
-    size = {"replicas": replicas} if kind == "Deployment" else {}
+    size = ({} if kind == "DaemonSet" else {"replicas": replicas}) | (spec or {})
     body = {"metadata": {"name": "web"}, "spec": {"selector": WEB, "template": template, **size}}
-    fleet.client.resource("apps/v1", kind).create(body, fleet.namespace)
-    eventually(lambda: sum(map(is_ready, web_pods(fleet))) == replicas)
+    api = fleet.client.resource("apps/v1", kind)
+    api.create(body, fleet.namespace)
+    field = "numberReady" if kind == "DaemonSet" else "readyReplicas"
+    eventually(lambda: api.get("web", fleet.namespace)["status"].get(field) == replicas)
     if min_available is not None:
         budgets = fleet.client.resource("policy/v1", "PodDisruptionBudget")
         spec = {"selector": WEB, "minAvailable": min_available}

@@ -94,6 +94,11 @@ spec:
                 output:
                   description: The end of the container's termination message.
                   type: string
+                moved:
+                  description: The workloads that its drain moved.
+                  type: array
+                  items:
+                    type: string
                 id:
                   description: Tells two machines of one name apart.
                   type: string

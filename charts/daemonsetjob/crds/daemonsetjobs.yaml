@@ -295,6 +295,13 @@ spec:
                         items:
                           type: string
                         minItems: 1
+                      timeoutSeconds:
+                        description: The Job's time limit. By default the template's activeDeadlineSeconds,
+                          or else 1800.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2147483647
                       notNeededExitCode:
                         description: The exit code that means not needed. By default 1, if the command
                           printed nothing.
@@ -304,8 +311,27 @@ spec:
                         maximum: 255
                     required:
                     - command
+                  prepare:
+                    description: Must succeed before the node is cordoned.
+                    type: object
+                    properties:
+                      command:
+                        description: Replaces the command and the arguments of the template's first container.
+                        type: array
+                        items:
+                          type: string
+                        minItems: 1
+                      timeoutSeconds:
+                        description: The Job's time limit. By default the template's activeDeadlineSeconds,
+                          or else 1800.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2147483647
+                    required:
+                    - command
                   drain:
-                    description: Evicts the node's Pods, as kubectl drain --ignore-daemonsets does.
+                    description: Evicts the node's Pods, and keeps the applications up meanwhile.
                     type: object
                     properties:
                       timeoutSeconds:
@@ -348,8 +374,18 @@ spec:
                         description: Also evict Pods with an emptyDir volume.
                         type: boolean
                       force:
-                        description: Also evict Pods that have no controller.
+                        description: Also evict Pods that have no controller, or whose Job would fail.
                         type: boolean
+                      surge:
+                        description: Start a replacement first where a Deployment needs it. True by default.
+                        type: boolean
+                      waitForJobsSeconds:
+                        description: How long Jobs get to finish. 300 by default, or half of timeoutSeconds
+                          if less.
+                        type: integer
+                        format: int32
+                        minimum: 0
+                        maximum: 2147483647
                   reboot:
                     description: After the Job, reboots the node and waits for it.
                     type: object
@@ -369,10 +405,41 @@ spec:
                       byJob:
                         description: The Job reboots the node by itself.
                         type: boolean
+                      onlyIf:
+                        description: Runs after the Job. With exit code 0 the node is rebooted. A silent
+                          1 spares it.
+                        type: object
+                        properties:
+                          command:
+                            description: Replaces the command and the arguments of the template's first
+                              container.
+                            type: array
+                            items:
+                              type: string
+                            minItems: 1
+                          timeoutSeconds:
+                            description: The Job's time limit. By default the template's activeDeadlineSeconds,
+                              or else 1800.
+                            type: integer
+                            format: int32
+                            minimum: 1
+                            maximum: 2147483647
+                          notNeededExitCode:
+                            description: The exit code that means not needed. By default 1, if the command
+                              printed nothing.
+                            type: integer
+                            format: int32
+                            minimum: 1
+                            maximum: 255
+                        required:
+                        - command
                     x-kubernetes-validations:
                     - rule: has(self.command) != (has(self.byJob) && self.byJob)
                       fieldPath: .command
                       message: give either a command or byJob
+                    - rule: '!has(self.onlyIf) || !has(self.byJob) || !self.byJob'
+                      fieldPath: .onlyIf
+                      message: cannot be set together with byJob
                   verify:
                     description: Must succeed before the node is uncordoned.
                     type: object
@@ -383,6 +450,13 @@ spec:
                         items:
                           type: string
                         minItems: 1
+                      timeoutSeconds:
+                        description: The Job's time limit. By default the template's activeDeadlineSeconds,
+                          or else 1800.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2147483647
                     required:
                     - command
                   settleSeconds:
@@ -391,6 +465,42 @@ spec:
                     format: int32
                     minimum: 0
                     maximum: 2147483647
+                  recoverTimeoutSeconds:
+                    description: How long the node's workloads get to recover. 600 by default.
+                    type: integer
+                    format: int32
+                    minimum: 1
+                    maximum: 2147483647
+                  cleanup:
+                    description: Runs once the node is in service again, after a failure or an abort too.
+                    type: object
+                    properties:
+                      command:
+                        description: Replaces the command and the arguments of the template's first container.
+                        type: array
+                        items:
+                          type: string
+                        minItems: 1
+                      timeoutSeconds:
+                        description: The Job's time limit. By default the template's activeDeadlineSeconds,
+                          or else 1800.
+                        type: integer
+                        format: int32
+                        minimum: 1
+                        maximum: 2147483647
+                    required:
+                    - command
+                  pauseWhile:
+                    description: No node begins while the controller's Prometheus returns a series, or
+                      does not answer.
+                    type: object
+                    properties:
+                      query:
+                        description: PromQL, such as ALERTS{alertstate="firing"}.
+                        type: string
+                        maxLength: 4096
+                    required:
+                    - query
                   lock:
                     description: DaemonSetJobs with the same lock take turns, cluster-wide. It is "nodes"
                       by default.
@@ -651,7 +761,7 @@ spec:
                 type: object
                 properties:
                   reason:
-                    description: Window, Approval, Lock, Blocked, NodesUnavailable or StatusLost.
+                    description: Window, Approval, Lock, Blocked, Alerts, NodesUnavailable or StatusLost.
                     type: string
                   message:
                     type: string

@@ -6,6 +6,18 @@
 {{- fail "leaderElection needs 0 < retryPeriod < renewDeadline < leaseDuration" }}
 {{- end }}
 {{- $maintained := (.Values.maintenance).namespaces }}
+{{- $prometheus := .Values.prometheus | default dict }}
+{{- if ne (empty $prometheus.existingSecret) (empty (or $prometheus.tokenKey $prometheus.caKey)) }}
+{{- fail "prometheus.existingSecret goes together with prometheus.tokenKey, prometheus.caKey or both" }}
+{{- end }}
+{{- if and $prometheus.existingSecret (not $prometheus.url) }}
+{{- fail "prometheus.existingSecret needs prometheus.url" }}
+{{- end }}
+{{- $env := .Values.extraEnv | default list }}
+{{- with (.Values.notify).existingSecret }}
+{{- $source := dict "secretKeyRef" (dict "name" . "key" ($.Values.notify.key | default "url")) }}
+{{- $env = append $env (dict "name" "DAEMONSETJOB_NOTIFY_URL" "valueFrom" $source) }}
+{{- end }}
 {{- $placement := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" }}
 {{- if $maintained }}
 {{- /* Or a replica could find no node while the only ones that are up are cordoned. */}}
@@ -68,6 +80,19 @@ spec:
       securityContext:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- with $prometheus.existingSecret }}
+      volumes:
+        - name: prometheus
+          secret:
+            secretName: {{ quote . }}
+            items:
+              {{- with $prometheus.tokenKey }}
+              - {key: {{ quote . }}, path: token}
+              {{- end }}
+              {{- with $prometheus.caKey }}
+              - {key: {{ quote . }}, path: ca.crt}
+              {{- end }}
+      {{- end }}
       containers:
         - name: controller
           image: {{ include "daemonsetjob.image" . | quote }}
@@ -94,6 +119,15 @@ spec:
             {{- range $maintained }}
             - --maintenance-namespace={{ . }}
             {{- end }}
+            {{- with $prometheus.url }}
+            - {{ print "--prometheus-url=" . | quote }}
+            {{- end }}
+            {{- with $prometheus.tokenKey }}
+            - --prometheus-token-file=/etc/prometheus/token
+            {{- end }}
+            {{- with $prometheus.caKey }}
+            - --prometheus-ca-file=/etc/prometheus/ca.crt
+            {{- end }}
             - --leader-elect
             - --leader-elect-namespace={{ .Release.Namespace }}
             - --leader-elect-id={{ include "daemonsetjob.fullname" . }}
@@ -103,7 +137,11 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- with .Values.extraEnv }}
+          {{- if $prometheus.existingSecret }}
+          volumeMounts:
+            - {name: prometheus, mountPath: /etc/prometheus, readOnly: true}
+          {{- end }}
+          {{- with $env }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -52,11 +52,11 @@
     description: {{ "{{ $labels.node }} ended in {{ $labels.reason }}. Repair it, and then rerun or release {{ $labels.namespace }}/{{ $labels.name }}." | quote }}
 - alert: DaemonSetJobDrainIsBlocked
   expr: |-
-    max by (job, namespace, name) (daemonsetjob_step_longest_seconds{ {{- $job }}, step="Drain"}) > 300
+    max by (job, namespace, name) (daemonsetjob_step_longest_seconds{ {{- $job }}, step="Drain"}) > 420
   labels: {severity: warning}
   annotations:
-    summary: A node has been draining for over 5 minutes.
-    description: {{ "`daemonsetjob status -n {{ $labels.namespace }} {{ $labels.name }}` names the Pod and the disruption budget." | quote }}
+    summary: A node has been draining for over 7 minutes, of which Jobs get 5.
+    description: {{ "`daemonsetjob status -n {{ $labels.namespace }} {{ $labels.name }}` names the Pod and what it waits for." | quote }}
 {{- end }}
 
 {{- with .Values.metrics.prometheusRule }}

@@ -10,8 +10,8 @@ from api.reasons import Reason
 from api.steps import Step
 from controller.explain import NodeFacts, node_facts, pod_facts
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find_node
-from kubeclient import Client, NotFound, Object, UnknownKind
-from kuberuntime import EventRecorder, retry_on_conflict
+from kubeclient import Client, Forbidden, NotFound, Object, UnknownKind
+from kuberuntime import Drainer, EventRecorder, retry_on_conflict
 
 
 def release(
@@ -31,10 +31,19 @@ def release(
 
     def put_back(node: str) -> NodeFacts:
         obj = claimed(node)
+        claim = read_claim(obj.annotations)
+        was_drained = claim and claim.step.is_cordoned and not claim.reason
+        if was_drained:
+            _reattach(client, node)
         patch = claim_patch(obj, None)
         patch["metadata"]["resourceVersion"] = obj.resource_version
         released = api.patch(node, patch)
         recorder.normal(released, Reason.RELEASED, f"Released from the DaemonSetJob {key}")
+        if claim and claim.cleanup:
+            why = claim.why_no_cleanup("the node was released")
+            recorder.warning(released, Reason.CLEANUP_SKIPPED, why)
+        if was_drained:  # The controller may have detached another Pod meanwhile.
+            _reattach(client, node)
         return node_facts(released)
 
     if not nodes:
@@ -48,6 +57,11 @@ def release(
         yield from (retry_on_conflict(partial(put_back, node)) for node in dict.fromkeys(nodes))
     finally:
         recorder.stop()
+
+
+def _reattach(client: Client, node: str) -> None:
+    with suppress(Forbidden):  # The controller does it too, once it sees the release.
+        Drainer(client).reattach(node)
 
 
 def _still_at_work(client: Client, namespace: str, name: str, node: NodeFacts) -> str:

@@ -70,16 +70,40 @@ def whole_seconds(seconds: float | None) -> int | None:
 
 
 def maintenance(
-    drain: bool, reboot: str | None, verify: str | None, *, host: bool
+    *,
+    needed: str | None,
+    drain: bool,
+    delete_empty_dir_data: bool,
+    force: bool,
+    reboot: str | None,
+    reboot_if: str | None,
+    verify: str | None,
+    settle: float | None,
+    host: bool,
 ) -> dict[str, Any] | None:
-    """Returns `spec.maintenance`. Its two lines for a shell run where the command does."""
-    steps: dict[str, Any] = {"drain": {}} if drain else {}
-    for step, line in (("reboot", reboot), ("verify", verify)):
-        if line:
-            # A line that enters the node by itself does so with the image's nsenter.
-            enters = line.split()[:1] == ["nsenter"]
-            steps[step] = {"command": shell_command(line, host=host and not enters)}
-    return steps or None
+    """Returns `spec.maintenance`. Its lines for a shell run where the command does."""
+
+    def step(line: str | None) -> dict[str, Any] | None:
+        # A line that enters the node by itself does so with the image's nsenter.
+        enters = line and line.split()[:1] == ["nsenter"]
+        return {"command": shell_command(line, host=host and not enters)} if line else None
+
+    given = {"deleteEmptyDirData": delete_empty_dir_data, "force": force}
+    options = {field: True for field, is_set in given.items() if is_set}
+    if options and not drain:
+        raise ValueError(f"{'--force' if force else '--delete-emptydir-data'} needs --drain")
+    if reboot_if and not reboot:
+        raise ValueError("--reboot-if needs --reboot")
+    fields = {
+        "needed": step(needed),
+        "drain": options if drain else None,
+        "reboot": {**(step(reboot) or {}), "onlyIf": step(reboot_if)}
+        if reboot_if
+        else step(reboot),
+        "verify": step(verify),
+        "settleSeconds": whole_seconds(settle),
+    }
+    return {field: value for field, value in fields.items() if value is not None} or None
 
 
 def window(text: str) -> dict[str, Any]:

@@ -206,12 +206,12 @@ class LogReader:
         )
 
     def _has_failed(self, job: JobFacts) -> bool:
-        """The Job of `Check` or `Reboot` can fail on a node that does not."""
+        """Leaves out a check's or a reboot's Job that has failed on a node that has not."""
         if job.finished is None or job.succeeded:
             return False
         record = self._records.get(job.node_id, NodeRecord())
         is_the_cause = record.step is job.step and bool(record.reason)
-        return is_the_cause or job.step not in (Step.CHECK, Step.REBOOT)
+        return is_the_cause or job.step not in (Step.CHECK, Step.REBOOT_CHECK, Step.REBOOT)
 
     @cached_property
     def _records(self) -> dict[str, NodeRecord]:

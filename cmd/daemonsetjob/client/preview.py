@@ -1,6 +1,6 @@
 """What applying a manifest would do, without doing any of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from api.defaults import with_defaults
 from api.reasons import Reason
 from api.rerun import open_request
+from api.skip import skips_of
 from api.status import NodeStatus
 from api.steps import Step
 from api.types import DaemonSetJob, read
@@ -41,6 +42,7 @@ from kubeclient import (
     Selector,
     UnknownKind,
 )
+from kuberuntime import Forecast
 
 RUN, DONE, SKIP, UNSELECTED = "Run", "Done", "Skip", "Unselected"
 _ORDER = (RUN, SKIP, DONE, UNSELECTED)
@@ -49,7 +51,7 @@ _ORDER = (RUN, SKIP, DONE, UNSELECTED)
 _NO_UID = "00000000-0000-0000-0000-000000000000"
 
 
-class Placement(msgspec.Struct, frozen=True):
+class Placement(msgspec.Struct, frozen=True, rename="camel"):
     node: str
     action: str
     reason: str = ""
@@ -59,6 +61,10 @@ class Placement(msgspec.Struct, frozen=True):
     domain: str = ""
     #: In a gang.
     rank: int | None = None
+    #: What its drain would do today, as in `kuberuntime.Forecast`.
+    replaced_first: Sequence[str] = ()
+    unavailable: Sequence[str] = ()
+    jobs: Sequence[str] = ()
 
 
 class Preview(msgspec.Struct, frozen=True, rename="camel"):
@@ -114,8 +120,9 @@ def preview(
 
     explained = next_run(_as_edit_of(owner, stored) if stored else owner, nodes, now)
     to_drain = {name for name, node in nodes.items() if _would_be_drained(explained, node)}
-    hold_ups = _hold_ups(client, owner, to_drain, warnings)
+    hold_ups, forecasts = _hold_ups(client, owner, to_drain, warnings)
     rows = [_placement(explained, node, hold_ups.get(node.name)) for node in nodes.values()]
+    rows = [_with_forecast(row, forecasts.get(row.node)) for row in rows]
     groups = {name: entry.state.group for name, entry in explained.nodes.items()}
     rows.sort(key=lambda row: (_ORDER.index(row.action), groups.get(row.node, ())))
     if owner.spec.gang:  # Its members come first, in the order of their names.
@@ -159,9 +166,9 @@ def _dry_run(client: Client, body: dict[str, Any], warnings: list[str]) -> Daemo
 
 
 def _as_edit_of(owner: DaemonSetJob, stored: DaemonSetJob) -> DaemonSetJob:
-    """Gives a manifest the stored object's status, and a rerun that was asked of that."""
+    """Gives a manifest the stored object's status, and the rerun and skips asked of that."""
     request = open_request(stored, stored.status.run)
-    annotations = request.annotation if request else {}
+    annotations = (request.annotation if request else {}) | skips_of(stored).annotation
     return replace(owner, uid=stored.uid, annotations=annotations, status=stored.status)
 
 
@@ -169,18 +176,19 @@ def _would_be_drained(explained: Explanation, node: NodeFacts) -> bool:
     row = _placement(explained, node, None)
     if row.reason == "Claimed" and node.claim:
         is_resumed = bool(node.claim.reason) and node.claim.step in (Step.RUN, Step.REBOOT)
-        return is_resumed or node.claim.step in (Step.CORDON, Step.DRAIN)
+        return is_resumed or node.claim.step in (Step.PREPARE, Step.CORDON, Step.DRAIN)
     return row.action == RUN
 
 
 def _hold_ups(
     client: Client, owner: DaemonSetJob, to_drain: set[str], warnings: list[str]
-) -> dict[str, tuple[str, str]]:
-    """By node, the reason and the message of what would hold its maintenance up today."""
+) -> tuple[dict[str, tuple[str, str]], dict[str, Forecast]]:
+    """Returns by node what would hold its maintenance up today, and what its drain would do."""
+    forecasts: dict[str, Forecast] = {}
     settings = owner.spec.maintenance
     found: dict[str, tuple[str, str]] = {}
     if settings is None:
-        return found
+        return found, forecasts
     awaited = Selector.from_spec(settings.blocked_by) if settings.blocked_by else None
 
     def is_not_evicted(pod: Object) -> bool:
@@ -193,13 +201,23 @@ def _hold_ups(
         for node, why in blocking_pods(client, owner, settings).items():
             found[node] = Reason.BLOCKED, why
         if settings.drain:
-            blockers = new_drainer(client, settings.drain, is_not_evicted).blockers(to_drain)
+            forecasts = new_drainer(client, settings.drain, is_not_evicted).forecast(to_drain)
             found |= {
-                node: (Reason.DRAIN_BLOCKED, "; ".join(why)) for node, why in blockers.items()
+                node: (Reason.DRAIN_BLOCKED, "; ".join(each.blockers))
+                for node, each in forecasts.items()
+                if each.blockers
             }
     except Forbidden as error:
         warnings.append(f"cannot tell which Pods would block a node: {error}")
-    return found
+    return found, forecasts
+
+
+def _with_forecast(row: Placement, found: Forecast | None) -> Placement:
+    if found is None:
+        return row
+    return replace(
+        row, replaced_first=found.replaced_first, unavailable=found.unavailable, jobs=found.jobs
+    )
 
 
 def _placement(
@@ -224,7 +242,7 @@ def _placement(
         hold_up and hold_up[0] == Reason.DRAIN_BLOCKED
     ):  # It fails the node, and the rest only delay it.
         return row(RUN, *hold_up)
-    if state.is_claimed and node.claim:
+    if state.is_claimed and node.claim and node.claim.has_taken_out:
         return row(RUN, "Claimed", f"is out of service in the step {node.claim.step}")
     if state.passed_over:
         return row(RUN, state.reason, state.message)

@@ -1,4 +1,4 @@
-"""The edits behind `rerun`, `suspend`, `resume`, `abort` and `approve`."""
+"""The edits behind `rerun`, `suspend`, `resume`, `abort`, `approve` and `skip`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,12 +9,14 @@ from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 from api.labels import approval
 from api.reasons import Reason
 from api.rerun import RerunRequest, open_request
+from api.skip import Skips, skips_of
 from api.status import Phase
 from api.types import DaemonSetJob, read
-from controller.explain import node_facts, placement
+from controller.explain import FINISHED, NodePhase, NodeRecord, decode, node_facts, placement
 from daemonsetjob.client.lookup import CommandError, daemonset_jobs, find, find_node
 from daemonsetjob.client.progress import progress
 from kubeclient import Client, Object
+from kuberuntime import retry_on_conflict
 
 FIRST_SIGHT_SECONDS = 10.0
 _TAKE_UP_SECONDS = 3.0
@@ -88,15 +90,45 @@ def approve(client: Client, obj: Object, stage: str) -> int:
     if stage not in known:
         choice = f"those that do are {', '.join(known)}" if known else "none does"
         raise CommandError(f"{owner.name!r} has no stage {stage!r} that needs approval; {choice}")
-    seen = progress(owner)
-    if (
-        seen.phase not in (Phase.RUNNING, Phase.SUSPENDED)
-        or not seen.run
-        or seen.reason == Reason.WAITING_FOR_NODES
-    ):
-        raise CommandError(f"an approval is for one run, and {owner.name!r} has none under way yet")
-    metadata = {"uid": owner.uid, "annotations": approval(stage, owner.uid, seen.run)}
+    run = _run_under_way(owner, "an approval")
+    metadata = {"uid": owner.uid, "annotations": approval(stage, owner.uid, run)}
     daemonset_jobs(client).patch(owner.name, {"metadata": metadata}, owner.namespace)
+    return run
+
+
+def skip(client: Client, obj: Object, name: str) -> int:
+    """Returns the run that the node is left out of.
+
+    A start is stored before it is made. So under the object's version, this cannot miss one.
+    """
+    node = node_facts(find_node(client, name))
+
+    def attempt() -> int:
+        latest = _once_seen(client, find(client, obj.name, obj.namespace), latest=True)
+        owner = read(latest)
+        run, stored = _run_under_way(owner, "a skip"), owner.status.record
+        record = (decode(stored) if stored else {}).get(node.id, NodeRecord())
+        if not placement(owner.spec)(node).selected:
+            raise CommandError(f"the node {name!r} is no part of {owner.name!r}")
+        if record.phase in FINISHED:
+            raise CommandError(f"the node {name!r} has finished already")
+        if record.phase is not NodePhase.PENDING:
+            raise CommandError(f"the node {name!r} has begun, and only abort stops it")
+        if node.is_claimed_by(owner.key) and node.claim and node.claim.reason:
+            raise CommandError(f"the node {name!r} is out of service; release it first")
+        skips = Skips(owner.uid, run, skips_of(owner).of_run(run) | {name})
+        metadata = {"resourceVersion": latest.resource_version, "annotations": skips.annotation}
+        daemonset_jobs(client).patch(owner.name, {"metadata": metadata}, owner.namespace)
+        return run
+
+    return retry_on_conflict(attempt)
+
+
+def _run_under_way(owner: DaemonSetJob, what: str) -> int:
+    seen = progress(owner)
+    is_open = seen.run and seen.phase in (Phase.RUNNING, Phase.SUSPENDED)
+    if not is_open or seen.reason == Reason.WAITING_FOR_NODES:
+        raise CommandError(f"{what} is for one run, and {owner.name!r} has none under way yet")
     return seen.run
 
 

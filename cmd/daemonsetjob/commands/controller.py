@@ -72,6 +72,18 @@ def controller(
             "NAME",
         ),
     ] = None,
+    prometheus_url: Annotated[
+        str | None, _flag("--prometheus-url", "Where pauseWhile is asked.", "URL")
+    ] = None,
+    prometheus_token_file: Annotated[
+        str | None, _flag("--prometheus-token-file", "A bearer token for it.", "FILE")
+    ] = None,
+    prometheus_ca_file: Annotated[
+        str | None, _flag("--prometheus-ca-file", "The CA of its certificate.", "FILE")
+    ] = None,
+    notify_url: Annotated[
+        str | None, _flag("--notify-url", "Post the runs' milestones and failures here.", "URL")
+    ] = None,
     qps: Annotated[
         float, _flag("--qps", "API requests a second; 0 for no limit.", "N", min=0)
     ] = 100,
@@ -154,6 +166,10 @@ def controller(
                     selector=selector,
                     remove_invalid=remove_invalid,
                     maintenance_namespaces=maintenance_namespaces or (),
+                    prometheus_url=prometheus_url,
+                    prometheus_token_file=prometheus_token_file,
+                    prometheus_ca_file=prometheus_ca_file,
+                    notify_url=notify_url,
                 )
             except ValueError as error:
                 raise Failure(str(error), ExitCode.USAGE) from None

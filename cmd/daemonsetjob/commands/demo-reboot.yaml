@@ -1,4 +1,4 @@
-# What `daemonsetjob demo --real-nodes` runs: a workload, and a drain and a reboot of each node.
+# What `daemonsetjob demo --real-nodes` runs: two applications, and a reboot of each node under them.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,11 +11,53 @@ spec:
     metadata:
       labels: {app: web}
     spec:
-      terminationGracePeriodSeconds: 1
       containers:
-        - name: web
+        - name: server
           image: busybox:1.37
-          command: [httpd, -f]
+          # It serves for two more seconds after SIGTERM, while the nodes' rules catch up.
+          command:
+            - sh
+            - -c
+            - echo ok >/tmp/index.html; httpd -h /tmp; trap 'sleep 2; exit' TERM; sleep 1d & wait
+          readinessProbe: {httpGet: {port: 80}, periodSeconds: 1, timeoutSeconds: 5}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: web
+spec:
+  selector: {app: web}
+  ports: [{port: 80}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: slow
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {app: slow}
+  template:
+    metadata:
+      labels: {app: slow}
+    spec:
+      containers:
+        - name: server
+          image: busybox:1.37
+          # It serves for two more seconds after SIGTERM, while the nodes' rules catch up.
+          command:
+            - sh
+            - -c
+            - sleep 5; echo ok >/tmp/index.html; httpd -h /tmp; trap 'sleep 2; exit' TERM; sleep 1d & wait
+          readinessProbe: {httpGet: {port: 80}, periodSeconds: 1, timeoutSeconds: 5}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: slow
+spec:
+  selector: {app: slow}
+  ports: [{port: 80}]
 ---
 apiVersion: workflow.k8s.io/v1
 kind: DaemonSetJob

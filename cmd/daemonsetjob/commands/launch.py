@@ -119,7 +119,7 @@ def create(
         typer.Option(
             "--max-failed",
             metavar="N|N%",
-            help=f"{_MAX_FAILED_HELP} It is 0 by default with --drain, --reboot or --verify. "
+            help=f"{_MAX_FAILED_HELP} It is 0 by default with --drain and the other steps. "
             "Otherwise a run stops after 10 failures with no success between them.",
         ),
     ] = None,
@@ -139,8 +139,18 @@ def create(
         str | None,
         typer.Option("--time-zone", metavar="ZONE", help="That of --schedule and --window."),
     ] = None,
+    needed: Annotated[
+        str | None,
+        typer.Option("--needed", metavar="LINE", help="Pass over a node where this exits with 1."),
+    ] = None,
     drain: Annotated[
         bool, typer.Option("--drain", help="Cordon and drain each node first.")
+    ] = False,
+    delete_empty_dir_data: Annotated[
+        bool, typer.Option("--delete-emptydir-data", help="Also evict Pods with an emptyDir.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Also evict Pods that nothing would run again.")
     ] = False,
     reboot: Annotated[
         str | None,
@@ -151,9 +161,16 @@ def create(
             "Makes the Pod privileged.",
         ),
     ] = None,
+    reboot_if: Annotated[
+        str | None,
+        typer.Option("--reboot-if", metavar="LINE", help="Reboot only if this succeeds in sh."),
+    ] = None,
     verify: Annotated[
         str | None,
         typer.Option("--verify", metavar="LINE", help="Uncordon it only if this succeeds in sh."),
+    ] = None,
+    settle: Annotated[
+        float | None, duration_option("--settle", "Then wait until it has been Ready this long.")
     ] = None,
     windows: Annotated[
         list[str] | None,
@@ -191,7 +208,17 @@ def create(
     if image is None and script is None and not command:
         raise Failure("give --image, a command after --, or --script", ExitCode.USAGE)
     with _usage_errors():
-        steps = maintenance(drain, reboot, verify, host=host)
+        steps = maintenance(
+            needed=needed,
+            drain=drain,
+            delete_empty_dir_data=delete_empty_dir_data,
+            force=force,
+            reboot=reboot,
+            reboot_if=reboot_if,
+            verify=verify,
+            settle=settle,
+            host=host,
+        )
         if steps and max_parallel is None:
             max_parallel = "1"
         template = pod_template(

@@ -52,12 +52,13 @@ def cluster(
     outcome: Callable[[Object], Outcome],
     stop: Interruption,
     real: Real,
-) -> Iterator[tuple[Sandbox, list[str]]]:
-    """The sandbox has the CRD. Yields it with the names of its simulated nodes."""
+) -> Iterator[tuple[Sandbox, list[str], RealNodes | None]]:
+    """The sandbox has the CRD. Yields it with its simulated nodes' names and its real nodes."""
     log_warnings_by_default()
     with ExitStack() as stack:
         sandbox = Sandbox(manifests=definitions(), real_nodes=real.nodes > 0)
         stack.callback(sandbox.stop)
+        real_nodes = None
         with stop.at_once():  # The first start downloads the programs.
             sandbox.start()
             if real.nodes:
@@ -77,7 +78,7 @@ def cluster(
         for added in range(0, nodes, _NODES_AT_A_TIME):
             stop.check()
             simulated.add(min(_NODES_AT_A_TIME, nodes - added))
-        yield sandbox, simulated.names
+        yield sandbox, simulated.names, real_nodes
 
 
 def controller(client: Client, namespace: str | None, *, in_sandbox: bool) -> Manager:

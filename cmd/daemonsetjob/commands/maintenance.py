@@ -1,4 +1,4 @@
-"""The commands of maintenance: `approve`, `nodes` and `release`."""
+"""The commands of maintenance: `approve`, `skip`, `nodes` and `release`."""
 
 from typing import Annotated
 
@@ -35,6 +35,25 @@ def approve(
         obj = find(client, name, namespace)
         run = steer.approve(client, obj, stage)
         say(f"daemonsetjob.workflow.k8s.io/{obj.name} stage {stage} approved for run {run}")
+        warn_unattended({obj.key: Presence(client).absence(obj)}, UNTIL_ONE_IS_BACK)
+
+
+def skip(
+    name: Name,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="A node that has not begun.")],
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Leave a node out of the present run."""
+    from daemonsetjob.client import steer
+    from daemonsetjob.client.lookup import find
+    from daemonsetjob.client.presence import Presence
+
+    with connect(kubeconfig, context) as client:
+        obj = find(client, name, namespace)
+        run = steer.skip(client, obj, node)
+        say(f"daemonsetjob.workflow.k8s.io/{obj.name} node {node} skipped in run {run}")
         warn_unattended({obj.key: Presence(client).absence(obj)}, UNTIL_ONE_IS_BACK)
 
 

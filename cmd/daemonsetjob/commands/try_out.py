@@ -95,7 +95,7 @@ def demo(
             nodes = 0 if real.nodes else nodes or _DEMO_NODES
             say(_starting(nodes + real.nodes))
             say(_what_is_real(nodes, real.nodes))
-            stage = demo.in_sandbox(nodes, real, tasks, stop, one_fails=not (files or real.nodes))
+            stage = demo.in_sandbox(nodes, real, tasks, stop, is_example=not files)
         with stage as place:
             demo.perform(place, manifests, stop, timeout=timeout, whole=whole)
 
@@ -132,7 +132,7 @@ def sandbox(
         note(_starting(nodes + real.nodes))
         behaviour = local.behaviour(lambda node: node in (failing or ()))
         with ExitStack() as stack:
-            cluster, names = stack.enter_context(local.cluster(nodes, {}, behaviour, stop, real))
+            cluster, names, _ = stack.enter_context(local.cluster(nodes, {}, behaviour, stop, real))
             if unknown := sorted(set(failing or ()) - set(names)):
                 known = f"they are {names[0]} to {names[-1]}" if names else "there are none"
                 raise Failure(f"--fail: no simulated node {unknown[0]!r}; {known}", ExitCode.USAGE)

@@ -57,7 +57,7 @@ def of_run(key: str, run: Run, *, whole: bool, width: int | None) -> list[Text]:
 
 
 def of_nodes(runs: Sequence[Run], *, width: int | None) -> Iterator[Text]:
-    """With all the output that the reports have."""
+    """Shows all the output that the reports have, and the workloads that were moved."""
     reports = [(run.run, each) for run in runs for each in run.nodes or ()]
     cells: list[list[Cell]] = [
         [
@@ -74,7 +74,8 @@ def of_nodes(runs: Sequence[Run], *, width: int | None) -> Iterator[Text]:
     header, blocks = with_reasons(headers, cells, width)
     yield from [header] if reports else []
     for (_, each), block in zip(reports, blocks, strict=True):
-        yield from block + last_lines(each.output, whole=True)
+        moved = [line(f"  moved {name}") for name in each.moved]
+        yield from block + moved + last_lines(each.output, whole=True)
 
 
 def _outcome(item: Run | NodeReport) -> Cell:

@@ -1,7 +1,7 @@
 """Follows a DaemonSetJob on the screen: redrawn in a terminal, a line a change in a pipe."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 
@@ -40,12 +40,14 @@ class Screen:
 
 
 class _Redrawn(Screen):
-    def __init__(self, live: Live) -> None:
-        self._live = live
+    def __init__(self, live: Live, footer: Callable[[], str]) -> None:
+        self._live, self._footer = live, footer
 
     def show(self, snapshot: Snapshot) -> None:
         width, height = self._live.console.size
         lines = views.summary(snapshot.progress, width=width)
+        if footer := self._footer():
+            lines.append(Text(footer))
         if snapshot.nodes:
             room = height - len(lines) - 2
             lines += [Text(), *views.node_table(snapshot.nodes, room=room, width=width)]
@@ -56,8 +58,10 @@ class _Redrawn(Screen):
 class _Logged(Screen):
     """In a large fleet, only the nodes in trouble or in maintenance get lines of their own."""
 
-    def __init__(self, every_node: bool, shown: Snapshot | None, stderr: bool) -> None:
-        self._every_node, self._stderr = every_node, stderr
+    def __init__(
+        self, every_node: bool, shown: Snapshot | None, stderr: bool, footer: Callable[[], str]
+    ) -> None:
+        self._every_node, self._stderr, self._footer = every_node, stderr, footer
         self._summary = views.one_line(shown.progress) if shown else Text()
         self._phase, self._quiet_until = "", 0.0
         self._rows = {row.node: _without_times(row) for row in shown.nodes} if shown else {}
@@ -74,13 +78,14 @@ class _Logged(Screen):
         if due and summary != self._summary:
             self._summary, self._phase = summary, phase
             self._quiet_until = time.monotonic() + _TALLY_SECONDS
-            lines.append(summary)
+            lines += [summary, Text(footer)] if (footer := self._footer()) else [summary]
         print_lines(lines, stderr=self._stderr)
 
 
 def _without_times(row: NodeRow) -> NodeRow:
     """Returns the part of a row whose change is worth another line."""
-    message = row.message if row.step == Step.DRAIN else ""  # It names what holds the drain up.
+    # In these steps, the message names the workload that is waited for.
+    message = row.message if row.step in (Step.DRAIN, Step.SETTLE) else ""
     reason = row.reason if row.troubled else ""
     return NodeRow(
         row.node, row.state, row.attempts, None, reason, message, row.stage, row.step, row.until
@@ -89,7 +94,11 @@ def _without_times(row: NodeRow) -> NodeRow:
 
 @contextmanager
 def screen(
-    *, every_node: bool = False, shown: Snapshot | None = None, stderr: bool = False
+    *,
+    every_node: bool = False,
+    shown: Snapshot | None = None,
+    stderr: bool = False,
+    footer: Callable[[], str] = str,
 ) -> Iterator[Screen]:
     """A terminal is left as it was found. `shown` is what a pipe has already been told."""
     out = console(stderr=stderr)
@@ -97,9 +106,9 @@ def screen(
         # Warnings go above the display, if standard error is on the screen too.
         shared = console(stderr=True).is_terminal
         with Live(console=out, auto_refresh=False, transient=True, redirect_stderr=shared) as live:
-            yield _Redrawn(live)
+            yield _Redrawn(live, footer)
     else:
-        yield _Logged(every_node, shown, stderr)
+        yield _Logged(every_node, shown, stderr, footer)
 
 
 def is_live(out: Console) -> bool:

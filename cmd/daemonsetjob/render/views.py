@@ -24,6 +24,7 @@ WHOLE_TABLE = 50
 _GROUP_ROWS = 5
 _OUTPUT_LINES = 5
 _BAR_WIDTH = 30
+_MOST_WORKLOADS = 20
 _STYLES: dict[str, str] = {
     Phase.COMPLETE: "green",
     NodeStatus.SUCCEEDED: "green",
@@ -263,7 +264,21 @@ def preview_lines(preview: Preview, *, whole: bool) -> list[Text]:
     if cells:
         first = ["NODE", *["STAGE"] * staged, *["DOMAIN"] * zoned, *["RANK"] * ranked]
         lines += [Text(), *table([*first, "PLAN", "REASON"], cells)]
-    return lines + _left_out(rows, shown, lambda row: row.action, " (--all lists them)")
+    lines += _left_out(rows, shown, lambda row: row.action, " (--all lists them)")
+    return lines + _drain_lines(rows, whole=whole)
+
+
+def _drain_lines(rows: Sequence[Placement], *, whole: bool) -> list[Text]:
+    """Lists what the drains would do to workloads, with those that would go down first."""
+    cells: list[list[Cell]] = []
+    cells += [[r.node, ("No ready Pod", "red"), each] for r in rows for each in r.unavailable]
+    cells += [[r.node, ("Waited for", "yellow"), each] for r in rows for each in r.jobs]
+    cells += [[r.node, "Replaced first", each] for r in rows for each in r.replaced_first]
+    shown = cells if whole else cells[:_MOST_WORKLOADS]
+    more = (
+        [line(f"and {len(cells) - len(shown)} more (--all lists them)")] if shown != cells else []
+    )
+    return [Text(), *table(["NODE", "IN ITS DRAIN", "WORKLOAD"], shown), *more] if cells else []
 
 
 def _order(preview: Preview) -> Iterator[str]:

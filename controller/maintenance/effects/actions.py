@@ -1,26 +1,33 @@
 """Carries out one DaemonSetJob's actions on Nodes, and polls for what no watch shows."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from api.reasons import Reason
-from api.spec import Drain, Maintenance
+from api.spec import Maintenance
 from api.status import Waiting
 from api.steps import Step
 from controller.cache.cluster import Children, Cluster
-from controller.cache.facts import DrainProgress
 from controller.effects.job_builder import JobBuilder
 from controller.effects.poll import Poll
 from controller.effects.scope import Scope
 from controller.maintenance.effects import node_writes
-from controller.maintenance.effects.control import EvictPods, NodeControl
+from controller.maintenance.effects.alerts import Answer
+from controller.maintenance.effects.control import NodeControl
 from controller.maintenance.effects.lock import Lock
+from controller.maintenance.effects.workloads import WorkloadActions, surveys_beside
 from controller.maintenance.job_step import step_job
-from controller.nodes.actions import ApplyOnSuccess, EndClaim, Evict, NodeAction, Start, WriteClaim
+from controller.nodes.actions import (
+    ApplyOnSuccess,
+    AwaitRecovery,
+    EndClaim,
+    Evict,
+    NodeAction,
+    Start,
+    WriteClaim,
+)
 from controller.nodes.table import NodeTable
 from controller.store.run import Run
-from kubeclient import ApiError, KubeError
-from kuberuntime import DrainBlocked
+from kubeclient import KubeError
 
 _LONGEST_POLL_OF_ALL_PODS = 15.0
 
@@ -31,7 +38,7 @@ class NodeActions:
         self._lock = Lock(control, cluster, scope.clock, scope.stored.obj.key)
         self._lock_poll: Poll | None = None
         self._pods_poll: Poll | None = None
-        self._drains: dict[tuple[str, tuple[int, ...]], tuple[Poll, EvictPods]] = {}
+        self._workloads = WorkloadActions(control, scope)
         self._has_rights_for: tuple[int, Maintenance] | None = None
 
     def act(self, actions: Sequence[NodeAction], run: Run, nodes: NodeTable) -> list[Exception]:
@@ -43,23 +50,24 @@ class NodeActions:
             try:
                 match action:
                     case WriteClaim() if self._may_claim(action, run, nodes):
-                        node_writes.write_claim(self._control, action)
+                        beside = surveys_beside(action.node.name, nodes, only_cordoned=False)
+                        node_writes.write_claim(self._control, action, beside)
                     case EndClaim():
                         node_writes.end_claim(self._control, action)
                     case ApplyOnSuccess():
                         node_writes.apply_on_success(self._control, action)
                     case Evict():
-                        self._evict(action, nodes)
+                        self._workloads.evict(action, nodes)
+                    case AwaitRecovery():
+                        self._workloads.await_recovery(action, nodes)
             except KubeError as error:
                 errors.append(error)
         return errors
 
     def poll(self, await_lock: Sequence[str], run: Run, nodes: NodeTable) -> None:
-        """Asks for what must be so before nodes begin: rights, admission, the lock and no Pod."""
+        """Asks for what must be so before nodes begin: rights, admission, alerts, lock, Pods."""
         scope, children, settings = self._scope, nodes.children, nodes.policy.spec.maintenance
-        self._drains = {
-            k: v for k, v in self._drains.items() if k[0] in nodes.totals.in_maintenance
-        }
+        self._workloads.forget_ended(nodes)
         scope.note(has_lock=False)  # It is good for one pass, since each start is a turn at it.
         if settings and await_lock:
             self._lock_poll = self._lock_poll or Poll(scope.clock)
@@ -87,6 +95,9 @@ class NodeActions:
             if missing := ", ".join(self._control.missing_rights(nodes.children.owner, settings)):
                 return Waiting(Reason.BLOCKED, f"The controller lacks the right to {missing}")
             self._has_rights_for = run.number, settings
+        if paused := self._why_paused(settings):
+            self._lock.leave_queue()
+            return paused
         first, last = names
         if why := self._why_rejected(first, run, nodes):
             # If admission rejects only some nodes, the first in line goes behind the others.
@@ -94,6 +105,11 @@ class NodeActions:
                 nodes.children.note_rejection(first)
             return Waiting(Reason.BLOCKED, why)
         return Waiting(Reason.LOCK, why) if (why := self._lock.acquire(settings.lock)) else None
+
+    def _why_paused(self, settings: Maintenance) -> Waiting | None:
+        answer = self._control.ask(settings.pause_while.query) if settings.pause_while else Answer()
+        why = answer.why if answer else "Prometheus has yet to answer pauseWhile"
+        return Waiting(Reason.ALERTS, why) if why else None
 
     def _pods_changed(self, children: Children, settings: Maintenance) -> bool:
         return children.note_blocking_pods(self._control.blocking_pods(children.owner, settings))
@@ -109,30 +125,12 @@ class NodeActions:
 
     def _may_claim(self, action: WriteClaim, run: Run, nodes: NodeTable) -> bool:
         name, old, new = action.node.name, action.node.claim, action.claim
-        if new.step is Step.CORDON and (settings := nodes.policy.pinned.maintenance):
+        if action.takes_node and (settings := nodes.policy.pinned.maintenance):
             if self._pods_changed(nodes.children, settings):
                 self._scope.look_again(0)
             if name in nodes.children.blocking_pods or self._why_rejected(name, run, nodes):
                 return False
+            if self._why_paused(settings):
+                self._scope.look_again(1)
+                return False
         return bool(old and old.lock == new.lock) or self._lock.confirm(new.lock)
-
-    def _evict(self, action: Evict, nodes: NodeTable) -> None:
-        name, scope, settings = action.node.name, self._scope, nodes.policy.pinned.maintenance
-        if (name, action.of) not in self._drains:
-            drain = (settings and settings.drain) or Drain()
-            drainer = self._control.drainer(nodes.children.owner, drain)
-            self._drains[name, action.of] = Poll(scope.clock), drainer
-        poll, evict_pods = self._drains[name, action.of]
-        if not poll.is_due():
-            return scope.look_again(poll.wait)
-        began, is_blocked = scope.now, False
-        # The step's start is stored rounded up. If it is before ours, another process began it.
-        start = nodes.by_name[name].state.record.since
-        since = datetime.fromtimestamp(start - 1, UTC) if start <= scope.feedback.started else None
-        try:
-            pods = evict_pods(name, since)
-        except (DrainBlocked, ApiError) as error:
-            pods, is_blocked = [str(error)], isinstance(error, DrainBlocked)
-        remaining = "".join(pods[:1]) + (f" (and {len(pods) - 1} more)" if len(pods) > 1 else "")
-        nodes.children.note_drain(name, DrainProgress(action.of, began, remaining, is_blocked))
-        return scope.look_again(0)

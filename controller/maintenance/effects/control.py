@@ -1,6 +1,6 @@
 """Single requests for maintenance: about Nodes, other people's Pods, and the lock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -11,10 +11,25 @@ from api.claim import Claim, field_manager, read_claim
 from api.spec import Drain, Maintenance
 from api.types import DaemonSetJob
 from controller.cache.informers import Informers
+from controller.decision import Event
 from controller.effects.control import Control
 from controller.effects.dry_run import check_admission
-from kubeclient import Cancellation, Client, NotFound, Object, Resource, Selector, field_equals
-from kuberuntime import Drainer, Manager
+from controller.effects.notifier import Notifier
+from controller.maintenance.effects.alerts import Answer, Prometheus
+from kubeclient import (
+    AlreadyExists,
+    Cancellation,
+    Client,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Object,
+    Resource,
+    Selector,
+    field_equals,
+)
+from kuberuntime import Drainer, Manager, Survey
+from workqueue import Clock
 
 #: It exists in every cluster, and no Lease in it is one that the control plane depends on.
 LOCK_NAMESPACE = "kube-public"
@@ -22,16 +37,29 @@ _LEASES = "coordination.k8s.io"
 _LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 _SCRIPTS = {"matchExpressions": [{"key": labels.OWNER_LABEL, "operator": "Exists"}]}
 
-#: Takes a node, and the start of a drain that an earlier process began.
-EvictPods = Callable[[str, datetime | None], list[str]]
+_WORKLOADS = (
+    *(f"{plural}.apps" for plural in ("daemonsets", "deployments", "replicasets", "statefulsets")),
+    "replicationcontrollers",
+    "jobs.batch",
+)
+
+#: Takes the arguments of `Drainer.evict_pods`.
+EvictPods = Callable[[str, datetime | None, Survey | None, Collection[str]], list[str]]
 
 
 class NodeControl(Control):
     """Makes the requests of maintenance. Every read is uncached."""
 
-    def __init__(self, manager: Manager, informers: Informers) -> None:
-        super().__init__(manager)
-        self._informers = informers
+    def __init__(
+        self,
+        manager: Manager,
+        informers: Informers,
+        prometheus: Prometheus | None,
+        notifier: Notifier | None,
+    ) -> None:
+        super().__init__(manager, notifier)
+        self._informers, self._prometheus = informers, prometheus
+        self._timing = self._cancel, manager.clock
 
     def read(self, name: str) -> Object:
         node = self._resource("v1", "Node").get(name, cancel=self._cancel)
@@ -67,27 +95,72 @@ class NodeControl(Control):
         is_new = "resourceVersion" not in body["metadata"]
         (self._leases.create if is_new else self._leases.update)(body, LOCK_NAMESPACE)
 
+    def emit_now(self, node: Object, event: Event, identity: object) -> None:
+        """Stores a warning before it returns, so that no crash loses it. It does so only once."""
+        now = f"{self._manager.clock.now():%Y-%m-%dT%H:%M:%SZ}"
+        body = {
+            "metadata": {"name": f"{node.name[:200].rstrip('.-')}.{labels.fingerprint(identity)}"},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "name": node.name,
+                "uid": node.uid,
+            },
+            "type": "Warning",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": self._manager.name},
+        }
+        times = {"count": 1, "firstTimestamp": now, "lastTimestamp": now}
+        try:
+            self._resource("v1", "Event").create(body | times, "default", cancel=self._cancel)
+        except AlreadyExists:
+            pass
+        except (Forbidden, Invalid):  # That must not keep the node out of service.
+            self.emit(node, event)
+
+    def ask(self, query: str) -> Answer | None:
+        if self._prometheus is None:
+            return Answer("pauseWhile needs a controller that has --prometheus-url", None)
+        return self._prometheus.ask(query)
+
+    def survey(self, settings: Maintenance, node: str) -> Survey:
+        """Notes what runs on a node. Without a drain it all stays, and must recover too."""
+        stays = self._stays if settings.drain else lambda pod: True
+        drain = settings.drain or Drain()
+        return new_drainer(self._manager.client, drain, stays, *self._timing).survey(node)
+
     def drainer(self, owner: DaemonSetJob, settings: Drain) -> EvictPods:
         """Returns a function for one round of evictions from a node."""
-        account = self._account
-
-        def stays(pod: Object) -> bool:
-            runs_as = (
-                f"system:serviceaccount:{pod.namespace}:{pod['spec'].get('serviceAccountName')}"
-            )
-            return runs_as == account or is_script(pod)
-
         client = self._manager.client
-        drainer = new_drainer(client, settings, stays, self._cancel)
+        drainer = new_drainer(client, settings, self._stays, *self._timing)
 
-        def evict_pods(node: str, since: datetime | None) -> list[str]:
-            remaining = drainer.evict_pods(node, since)
+        def evict_pods(
+            node: str, since: datetime | None, survey: Survey | None, patched: Collection[str]
+        ) -> list[str]:
+            remaining = drainer.evict_pods(node, since, survey=survey, patched=patched)
             scripts = _live_pods(client, owner, _SCRIPTS, self._cancel, node)
             return remaining + [
                 f"Pod {pod.key} of another DaemonSetJob has not ended" for pod in scripts
             ]
 
         return evict_pods
+
+    def reattach(self, node: str | None) -> None:
+        Drainer(self._manager.client, cancel=self._cancel).reattach(node)
+
+    def unrecovered(
+        self,
+        node: str,
+        survey: Survey,
+        patched: Collection[str],
+        beside: Collection[Survey],
+        just_rebooted: bool,
+    ) -> list[str]:
+        drainer = Drainer(self._manager.client, cancel=self._cancel, clock=self._manager.clock)
+        return drainer.unrecovered(
+            node, survey, patched=patched, just_rebooted=just_rebooted, beside=beside
+        )
 
     def blocking_pods(self, owner: DaemonSetJob, settings: Maintenance) -> dict[str, str]:
         return blocking_pods(self._manager.client, owner, settings, self._cancel)
@@ -101,12 +174,19 @@ class NodeControl(Control):
         wanted += [
             (verb, f"leases.{_LEASES}", LOCK_NAMESPACE) for verb in ("get", "create", "update")
         ]
-        wanted.append(("create", "pods", owner.namespace))
-        if settings.drain or settings.blocked_by or settings.reboot:
-            wanted.append(("list", "pods", ""))
+        wanted += [("create", "pods", owner.namespace), ("list", "pods", "")]
+        wanted += [("get", workloads, "") for workloads in _WORKLOADS]
         if settings.drain:
-            wanted.append(("create", "pods/eviction", ""))
+            wanted += [("create", "pods/eviction", ""), ("get", "persistentvolumeclaims", "")]
+            wanted += [("list", "poddisruptionbudgets.policy", "")]
+            wanted += [(verb, "volumeattachments.storage.k8s.io", "") for verb in ("get", "list")]
+        if settings.drain and settings.drain.surge:
+            wanted += [("patch", "pods", ""), ("delete", "pods", "")]
         return self._missing(*wanted)
+
+    def _stays(self, pod: Object) -> bool:
+        runs_as = f"system:serviceaccount:{pod.namespace}:{pod['spec'].get('serviceAccountName')}"
+        return runs_as == self._account or is_script(pod)
 
     @cached_property
     def _account(self) -> str:
@@ -164,6 +244,7 @@ def new_drainer(
     settings: Drain,
     stays: Callable[[Object], bool],
     cancel: Cancellation | None = None,
+    clock: Clock | None = None,
 ) -> Drainer:
     return Drainer(
         client,
@@ -171,5 +252,8 @@ def new_drainer(
         delete_empty_dir_data=settings.delete_empty_dir_data,
         force=settings.force,
         keep=stays,
+        surge=settings.surge,
+        wait_for_jobs=settings.job_seconds,
         cancel=cancel,
+        clock=clock,
     )

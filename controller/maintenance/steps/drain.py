@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from api.reasons import Reason
 from api.spec import Drain, Maintenance
-from controller.cache.facts import DrainProgress, NodeFacts
+from controller.cache.facts import NodeFacts
 from controller.maintenance import claim
 from controller.maintenance.step import MaintenanceStep, go_on
 from controller.nodes.actions import Action, Evict
@@ -20,10 +20,10 @@ class DrainStep(MaintenanceStep):
         return settings.drain is not None
 
     def act(self, node: NodeView, facts: NodeFacts, is_clear: bool) -> Action:
-        return Evict(facts, _identity(node))
+        return Evict(facts, claim.identity(node))
 
     def result(self, node: NodeView) -> NodeRecord | None:
-        if (progress := _progress(node)) is None:
+        if (progress := claim.progress(node)) is None:
             return None
         if progress.remaining:
             is_blocked = progress.is_blocked or progress.at >= self.until(node)
@@ -34,19 +34,10 @@ class DrainStep(MaintenanceStep):
         return record.at_step(step, NodePhase.STARTING, math.ceil(node.now))
 
     def until(self, node: NodeView) -> float:
-        return node.record.since + (node.settings.drain or Drain()).timeout_seconds
+        return node.record.since + (node.settings.drain or Drain()).total_seconds
 
     def waits_for(self, node: NodeView) -> str:
-        return progress.remaining if (progress := _progress(node)) else ""
-
-
-def _identity(node: NodeView) -> tuple[int, ...]:
-    return node.record.run, node.record.since, claim.cordons(node)
-
-
-def _progress(node: NodeView) -> DrainProgress | None:
-    progress = node.observed.drain
-    return progress if progress and progress.of == _identity(node) else None
+        return progress.remaining if (progress := claim.progress(node)) else ""
 
 
 DEFINITION = DrainStep()

@@ -29,8 +29,9 @@ class RebootStep(RebootingStep):
         return bool(settings.reboot and settings.reboot.command)
 
     def adapt_job(self, job: dict[str, Any], node: NodeFacts, settings: Maintenance) -> None:
-        command = (settings.reboot or Reboot()).command
-        run_instead(job, ["sh", "-c", ONCE_A_BOOT, "reboot", *command])
+        reboot = settings.reboot or Reboot()
+        command = ["sh", "-c", ONCE_A_BOOT, "reboot", *reboot.command]
+        run_instead(job, command, reboot.timeout_seconds)
         pass_boot_id(job, node, Step.REBOOT)
 
     def on_job_seen(self, node: NodeView, job: JobFacts) -> NodeRecord:

@@ -10,6 +10,7 @@ from api.reasons import Reason
 from api.types import DaemonSetJob
 from controller.decision import Decision, Event, RunReport
 from controller.effects.scope import Scope
+from controller.nodes.actions import EndClaim
 from controller.reports.effects.control import ReportControl
 from controller.reports.pieces import Pieces
 from kubeclient import Cancelled, Forbidden, KubeError, NotFound, UnknownKind
@@ -48,7 +49,9 @@ class Reports:
             run.completion_time and ending != feedback.reported
         )
         finished = {job.node for job in decision.deletes if job.finished is not None}
-        if not had_failed and (has_ended or self._unstored(finished)):
+        # Only its claim tells what a node's drain has moved.
+        unclaimed = {each.node.name for each in decision.on_nodes if isinstance(each, EndClaim)}
+        if not had_failed and (has_ended or self._unstored(finished | unclaimed)):
             self._due = -math.inf
         self._write_if_due(owner)
         is_live = feedback.stored.completion_time is None or run.is_open

@@ -1,7 +1,7 @@
 """Evicting one Pod, and telling beforehand whether the server would allow that."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,12 +10,14 @@ from kubeclient import (
     Cancellation,
     Client,
     Conflict,
+    Forbidden,
     NotFound,
     Object,
     Selector,
     SelectorError,
     can_i,
 )
+from kuberuntime._drain.pods import condition_of
 
 #: The server refuses evictions under a budget that lists more Pods than this as disrupted.
 _MOST_DISRUPTED_PODS = 2000
@@ -91,14 +93,32 @@ class EvictionForecast:
 
     @cached_property
     def _budgets(self) -> dict[str, list[tuple[Object, Selector]]]:
-        """Lists them by namespace. One with no selector, or a malformed one, covers no Pod."""
-        api = self._client.resource("policy/v1", "PodDisruptionBudget", cancel=self._cancel)
+        """Lists them by namespace."""
         found = defaultdict(list)
-        for budget in api.list(managed_fields=False, cancel=self._cancel):
-            if (selector := budget["spec"].get("selector")) is not None:
-                with suppress(SelectorError):
-                    found[budget.namespace].append((budget, Selector.from_spec(selector)))
+        for budget, selector in _list_budgets(self._client, None, self._cancel):
+            found[budget.namespace].append((budget, selector))
         return found
+
+
+def budget_lacks_one(client: Client, pod: Object, cancel: Cancellation) -> bool:
+    """Says whether the Pod's budget is just met, so that one more ready Pod would free it."""
+    with suppress(Forbidden):
+        budgets = _list_budgets(client, pod.namespace, cancel)
+        match [budget["status"] for budget, chosen in budgets if chosen.matches(pod.labels)]:
+            case [status]:
+                return bool(0 < status.get("desiredHealthy", 0) == status.get("currentHealthy"))
+    return False
+
+
+def _list_budgets(
+    client: Client, namespace: str | None, cancel: Cancellation
+) -> Iterator[tuple[Object, Selector]]:
+    """Leaves out a budget with no selector, or a malformed one, since that covers no Pod."""
+    api = client.resource("policy/v1", "PodDisruptionBudget", cancel=cancel)
+    for budget in api.list(namespace, managed_fields=False, cancel=cancel):
+        if (selector := budget["spec"].get("selector")) is not None:
+            with suppress(SelectorError):
+                yield budget, Selector.from_spec(selector)
 
 
 def _refusal_by(pod: Object, budgets: list[Object]) -> str:
@@ -126,5 +146,4 @@ def _refusal_by(pod: Object, budgets: list[Object]) -> str:
 
 
 def _is_ready(pod: Object) -> bool:
-    conditions = pod["status"].get("conditions", ())
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return condition_of(pod["status"], "Ready", "True") is not None

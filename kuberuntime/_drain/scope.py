@@ -22,7 +22,7 @@ class DrainScope:
         self.since = since
         # The server stamps a Pod with whole seconds.
         began = since and since.replace(microsecond=0)
-        #: By UID. A Pod is judged once, so that the wait for it does not end before it does.
+        #: By UID. A Pod is looked at once, so that the wait for it does not end before it does.
         self._covered = {
             pod.uid: not (began and _created(pod) >= began and _ignores_cordon(pod))
             for pod in first_seen
@@ -53,10 +53,10 @@ def _created(pod: Object) -> datetime:
 
 
 def _ignores_cordon(pod: Object) -> bool:
-    return _names_its_node(pod) or _tolerates_cordon(pod)
+    return names_its_node(pod) or _tolerates_cordon(pod)
 
 
-def _names_its_node(pod: Object) -> bool:
+def names_its_node(pod: Object) -> bool:
     """Says whether the Pod's creator set `nodeName`. A scheduler's binding leaves no manager."""
     entries = pod["metadata"].get("managedFields", ())
     return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", ()) for each in entries)
