@@ -93,7 +93,7 @@ def steps_taken(fleet):
 def node_events(fleet, node):
     events = fleet.client.resource("v1", "Event")
     found = events.list("default", field_selector=f"involvedObject.name={node}")
-    return {event["reason"]: event["message"] for event in found}
+    return {event["reason"]: event.get("message", "") for event in found}
 
 
 def only_on(node):
