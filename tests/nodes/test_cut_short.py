@@ -150,10 +150,12 @@ def test_node_is_put_back_if_the_kubelet_refuses_the_pod_or_cannot_pull_its_imag
     assert failure_of(fleet, "task")["reason"] == "SysctlForbidden"
     assert is_in_service(fleet, node)
 
-    maintained.create(fleet, "pull", settings={}, jobTemplate=job_template("localhost/missing:1"))
+    missing = job_template("localhost/missing:1")
+    maintained.create(fleet, "pull", settings={}, jobTemplate=missing, stuckTimeoutSeconds=45)
     eventually(lambda: "ImagePull" in str([pod["status"] for pod in fleet.pods()]))
     assert is_cordoned(fleet, node)
-    fleet.skip_ahead("pull", minutes=11)  # Past the stuck timeout.
+    # Past the stuck timeout, but not past the two minutes that the Pod then gets to go.
+    fleet.skip_ahead("pull", seconds=46)
     assert failure_of(fleet, "pull")["reason"] in ("ErrImagePull", "ImagePullBackOff")
     fleet.wait("pull", terminating=0)
     fleet.settle("pull")
