@@ -13,7 +13,9 @@ __all__ = [
     "FaultProxy",
     "Outcome",
     "PodRun",
+    "ProxiedRequest",
     "RealNodes",
+    "RequestProxy",
     "Requests",
     "Sandbox",
     "SandboxError",
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from ._nodes import SimulatedNodes
     from ._proxy import FaultProxy
     from ._real_nodes import RealNodes
+    from ._request_proxy import ProxiedRequest, RequestProxy
     from ._runs import Outcome, PodRun
     from ._sandbox import Sandbox
     from ._traffic import Requests, Traffic
@@ -35,7 +38,9 @@ else:
         "FaultProxy": "._proxy",
         "Outcome": "._runs",
         "PodRun": "._runs",
+        "ProxiedRequest": "._request_proxy",
         "RealNodes": "._real_nodes",
+        "RequestProxy": "._request_proxy",
         "Requests": "._traffic",
         "Sandbox": "._sandbox",
         "SandboxError": "._errors",
