@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "CrashSummary",
     "FaultProxy",
     "Outcome",
     "PodRun",
@@ -21,9 +22,13 @@ __all__ = [
     "SandboxError",
     "SimulatedNodes",
     "Traffic",
+    "Trial",
+    "Write",
+    "crash_test",
 ]
 
 if TYPE_CHECKING:
+    from ._crash import CrashSummary, Trial, Write, crash_test
     from ._errors import SandboxError
     from ._nodes import SimulatedNodes
     from ._proxy import FaultProxy
@@ -35,6 +40,7 @@ if TYPE_CHECKING:
 else:
     # pytest imports this package in every run of every project that has it installed.
     _HOMES = {
+        "CrashSummary": "._crash",
         "FaultProxy": "._proxy",
         "Outcome": "._runs",
         "PodRun": "._runs",
@@ -46,6 +52,9 @@ else:
         "SandboxError": "._errors",
         "SimulatedNodes": "._nodes",
         "Traffic": "._traffic",
+        "Trial": "._crash",
+        "Write": "._crash",
+        "crash_test": "._crash",
     }
 
     def __getattr__(name):

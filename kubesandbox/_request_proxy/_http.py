@@ -68,6 +68,15 @@ def json_object(text: bytes) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def prefer_json(message: Message) -> bool:
+    """Stops asking for a binary encoding, and returns False if the client accepts no other."""
+    accepted = message.headers.get("Accept", "").split(",")
+    readable = [each.strip() for each in accepted if "protobuf" not in each and "cbor" not in each]
+    if 0 < len(readable) < len(accepted):
+        message.headers.replace_header("Accept", ",".join(readable))
+    return bool(readable)
+
+
 def chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
 

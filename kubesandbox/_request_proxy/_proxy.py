@@ -13,7 +13,17 @@ from typing import Self
 
 from .._net import LOOPBACK, Listener
 from .._sandbox import Sandbox
-from ._http import LAST_CHUNK, Answer, Message, Upstream, chunk, json_object, read_message, refusal
+from ._http import (
+    LAST_CHUNK,
+    Answer,
+    Message,
+    Upstream,
+    chunk,
+    json_object,
+    prefer_json,
+    read_message,
+    refusal,
+)
 from ._requests import WRITE_VERBS, ProxiedRequest, classify, is_set
 from ._stream import Stream
 
@@ -132,7 +142,7 @@ class RequestProxy:
         self, request: ProxiedRequest, message: Message, upstream: Upstream
     ) -> tuple[ProxiedRequest, Answer]:
         if request.verb in WRITE_VERBS:
-            _prefer_json(message)
+            prefer_json(message)  # A generated name is only in the answer.
         try:
             answer = _read_all(upstream.send(message))
             request = request._replace(code=answer.code)
@@ -147,24 +157,25 @@ class RequestProxy:
         self, request: ProxiedRequest, message: Message, upstream: Upstream, client: socket.socket
     ) -> None:
         del message.headers["Accept-Encoding"]  # Events are to be readable on their way.
-        try:
-            response = upstream.send(message)
-            request = request._replace(code=response.status)
-        finally:
-            self._record(request)
-        if response.status != HTTPStatus.OK:
-            answer = _read_all(response)
-            client.sendall(answer.start_of_stream() + chunk(answer.body) + LAST_CHUNK)
-            return
-        with response, closing(self._new_stream(request, message)) as stream:
-            with self._lock:
-                self._streams.add(stream)
+        with closing(self._new_stream(request, message)) as stream:
             try:
-                client.sendall(Answer(response.status, response.getheaders()).start_of_stream())
-                stream.relay(upstream, response, client)
+                response = upstream.send(message)
+                request = request._replace(code=response.status)
             finally:
+                self._record(request)
+            with response:
+                start = Answer(response.status, response.getheaders()).start_of_stream()
+                if response.status != HTTPStatus.OK:  # A refusal is no event, and is never held.
+                    client.sendall(start + chunk(response.read()) + LAST_CHUNK)
+                    return
                 with self._lock:
-                    self._streams.remove(stream)
+                    self._streams.add(stream)
+                try:
+                    client.sendall(start)
+                    stream.relay(upstream, response, client)
+                finally:
+                    with self._lock:
+                        self._streams.remove(stream)
 
     # Crash tests override the three methods below.
 
@@ -178,20 +189,13 @@ class RequestProxy:
         return forward()[1]
 
     def _new_stream(self, request: ProxiedRequest, message: Message) -> Stream:
+        """Runs before the message is sent on."""
         return Stream(partial(self._is_held, request))
 
 
 def _read_all(response: http.client.HTTPResponse) -> Answer:
     with response:
         return Answer(response.status, response.getheaders(), response.read())
-
-
-def _prefer_json(message: Message) -> None:
-    """A generated name is only in the answer. client-go accepts JSON after protobuf."""
-    accepted = message.headers.get("Accept", "").split(",")
-    readable = [each.strip() for each in accepted if "protobuf" not in each]
-    if 0 < len(readable) < len(accepted):
-        message.headers.replace_header("Accept", ",".join(readable))
 
 
 def _name_in(body: dict[str, object]) -> str:
