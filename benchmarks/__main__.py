@@ -14,6 +14,7 @@ from benchmarks.groups import (
     client_go,
     commands,
     compression,
+    crashes,
     failover,
     fan_out,
     fleet,
@@ -45,6 +46,7 @@ GROUPS: dict[str, Callable[[Rig], object]] = {
     "maintenance": maintenance.measure,
     "workloads": workloads.measure,
     "commands": commands.measure,
+    "crashes": crashes.measure,
 }
 
 

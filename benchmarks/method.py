@@ -173,6 +173,11 @@ control plane. `run` reads one line from every node. It takes turns with the rol
 the same manifest from its creation until a watch shows it complete. `status` and `history` read a
 run in which every node failed, each with 2 KiB of output of its own."""
 
+CRASHES = """\
+The operator is a `Manager` that creates one Secret with each write. The time is that of one call of
+[`crash_test`](crash-tests.md) with its default options, on a sandbox that is already running. It
+includes the clean trial, every start of the operator, and the wait for quiet in each trial."""
+
 RUNNING = """\
 ```sh
 make bench                                     # every group

@@ -16,6 +16,7 @@ from benchmarks.results import (
     Commands,
     Compression,
     Cost,
+    Crashes,
     Failover,
     FanOut,
     Fleet,
@@ -98,6 +99,8 @@ def render(results: Results) -> str:
         parts += _workloads(results.workloads)
     if results.commands:
         parts += _commands(results.commands)
+    if results.crashes:
+        parts += _crashes(results.crashes)
     parts += [*_settings(results), "## Running it", method.RUNNING]
     return "\n\n".join(parts) + "\n"
 
@@ -453,6 +456,16 @@ def _commands(data: Commands) -> Iterator[str]:
         rows.append((f"`{name}`", _cost(Cost(each.wall, each.cpu)), f"{each.peak_mb:.0f} MB"))
     yield _table("Command | Time | Peak memory", rows)
     yield method.COMMANDS
+
+
+def _crashes(data: Crashes) -> Iterator[str]:
+    yield "## A crash test"
+    times = (f"{pick(data.seconds):.1f} s" for pick in _PICKS)
+    yield _table(
+        "Writes | Trials with a fault | Time | Shortest | Longest",
+        [(data.writes, data.faults, *times)],
+    )
+    yield method.CRASHES
 
 
 def _settings(results: Results) -> Iterator[str]:

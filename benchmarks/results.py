@@ -321,6 +321,13 @@ class Commands(Struct):
     invocations: dict[str, list[Invocation]]
 
 
+class Crashes(Struct):
+    setting: Setting
+    writes: int
+    faults: int
+    seconds: list[float]
+
+
 class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     client_go: ClientGo | None = None
     scale: Scale | None = None
@@ -336,6 +343,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     maintenance: Maintenance | None = None
     workloads: Workloads | None = None
     commands: Commands | None = None
+    crashes: Crashes | None = None
 
 
 def medians(samples: Sequence[S]) -> S:

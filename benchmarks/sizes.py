@@ -31,6 +31,7 @@ class Size:
     churn_seconds: float
     seconds_between_faults: float
     command_nodes: int
+    crash_writes: int
     maintenance_nodes: int
     workload_nodes: int
     workload_pods: int
@@ -67,6 +68,7 @@ FULL = Size(
     churn_seconds=1800,
     seconds_between_faults=15,
     command_nodes=1000,
+    crash_writes=10,
     maintenance_nodes=3,
     workload_nodes=1000,
     workload_pods=30_000,
@@ -103,6 +105,7 @@ TINY = Size(
     churn_seconds=0,
     seconds_between_faults=60,
     command_nodes=2,
+    crash_writes=1,
     maintenance_nodes=2,
     workload_nodes=2,
     workload_pods=50,

@@ -74,6 +74,9 @@ def targets(results: Results) -> Iterator[Target]:
         yield _under(work, 150, data.peak_mb, " MB")
     if results.commands:
         yield from _commands(results.commands)
+    if crashes := results.crashes:
+        work = f"A crash test of an operator with {crashes.writes} writes: time"
+        yield _under(work, 90, median(crashes.seconds), " s")
 
 
 def ratio(over: float, under: float) -> float:

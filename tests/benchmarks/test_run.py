@@ -95,6 +95,8 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
     assert len(results.commands.invocations) == 4
     assert all(min(each.cpu, each.peak_mb) > 0 for (each,) in results.commands.invocations.values())
 
+    assert (results.crashes.writes, results.crashes.faults) == (1, 3)
+
 
 def test_every_kind_of_result_has_a_group():
     assert tuple(GROUPS) == Results.__struct_fields__
