@@ -264,7 +264,9 @@ class Spec(Struct, frozen=True, dict=True):
         int | None, doc("The limit on one run, counted from status.startTime."), at_least(0)
     ] = None
     metadata: Annotated[
-        Any, doc("Ignored. Manifests for the Go controller carry it."), only_in_crd(type="object")
+        Any,
+        doc("Ignored. Manifests for the Go controller carry it."),
+        only_in_crd(type="object", nullable=False),
     ] = None
     max_parallel: Annotated[
         int | str | None,

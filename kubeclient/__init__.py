@@ -10,7 +10,7 @@
 from kubeclient._access import can_i
 from kubeclient._cancel import Cancellation
 from kubeclient._client import Client
-from kubeclient._crd import Column, Scale, crd_for, custom_resource
+from kubeclient._crd import Column, KindInfo, Scale, crd_for, custom_resource, kind_info
 from kubeclient._errors import (
     AlreadyExists,
     ApiError,
@@ -35,9 +35,11 @@ from kubeclient._object import Object, ObjectList, OwnerReference
 from kubeclient._resource import Resource
 from kubeclient._schema import Rule, schema
 from kubeclient._selector import Selector, field_equals
+from kubeclient._status import StatusEdits
 from kubeclient._typed import Condition, DecodeError, ObjectMeta, TypedObject
 from kubeclient._typed_resource import TypedResource
 from kubeclient._watch import Watch, WatchEvent
+from kubeclient._writes import Write
 
 __all__ = [
     "AlreadyExists",
@@ -54,6 +56,7 @@ __all__ = [
     "Forbidden",
     "Gone",
     "Invalid",
+    "KindInfo",
     "KubeError",
     "NotFound",
     "Object",
@@ -66,6 +69,7 @@ __all__ = [
     "Selector",
     "SelectorError",
     "ServerError",
+    "StatusEdits",
     "TimedOut",
     "TooManyRequests",
     "TransportError",
@@ -75,9 +79,11 @@ __all__ = [
     "UnknownKind",
     "Watch",
     "WatchEvent",
+    "Write",
     "can_i",
     "crd_for",
     "custom_resource",
     "field_equals",
+    "kind_info",
     "schema",
 ]

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from http.client import HTTPResponse
 from typing import Any, Generic, TypeVar
 
-from kubeclient._cancel import Cancellation
+from kubeclient._cancel import Cancellation, covering
 from kubeclient._errors import Cancelled
 
 T = TypeVar("T")
@@ -48,7 +48,8 @@ class Call:
         self.response: HTTPResponse | None = None
         self.sent = False
         self.upgrading = False
-        self._links = [each.on_cancel(self.abort) for each in cancellations if each is not None]
+        given = (*cancellations, covering.get())
+        self._links = [each.on_cancel(self.abort) for each in given if each is not None]
 
     def hold(self, sock: Any) -> None:
         with self._lock:

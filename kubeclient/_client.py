@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 from kubeclient._cancel import Cancellation
 from kubeclient._config import ConfigSource
 from kubeclient._discovery import Discovery
-from kubeclient._object import encode
+from kubeclient._errors import ApiError
+from kubeclient._object import Object, encode
 from kubeclient._official import ApiClientSource
 from kubeclient._resource import Resource
 from kubeclient._session import Request, Session, Source
 from kubeclient._transport import Transport, segment, target
 from kubeclient._typed import TypedObject, require_kind
 from kubeclient._typed_resource import TypedResource
+from kubeclient._writes import Write
 
 if TYPE_CHECKING:
     from kubeclient._port_forward import PortForward
@@ -74,6 +76,14 @@ class Client:
         """
         source = ApiClientSource(api_client, namespace, _is_strict(strict_x509))
         return cls._from_source(source, qps, burst, timeout, user_agent)
+
+    @classmethod
+    def offline(cls, namespace: str = "default") -> Self:
+        """A client with no server and no kubeconfig. Each request raises `ConfigError`."""
+        from kubeclient._offline import OfflineDiscovery, OfflineSession, OfflineSource
+
+        session = OfflineSession(OfflineSource(namespace), _program())
+        return cls(Transport(session, 30.0, None, 1, guarded=True), OfflineDiscovery(), owner=True)
 
     @classmethod
     def _from_source(
@@ -156,6 +166,24 @@ class Client:
         Returns a function that removes the observer.
         """
         return self._session.observers.add(observer)
+
+    def add_error_observer(self, observer: Callable[[ApiError], None]) -> Callable[[], None]:
+        """Calls `observer(error)` for each refusal, even one that is caught or retried.
+
+        Returns a function that removes the observer.
+        """
+        return self._session.error_observers.add(observer)
+
+    def add_write_observer(
+        self, observer: Callable[[Write], Callable[[Object | None], None] | None]
+    ) -> Callable[[], None]:
+        """Calls `observer(write)` before each write by a resource's verb, but for dry runs.
+
+        It may raise to forbid the write, or return a function. Unless the server refuses, that
+        gets the answer, or None if it is not known what has changed. Both run in the writer's
+        context. Returns a function that removes the observer.
+        """
+        return self._session.write_observers.add(observer)
 
     def add_warning_handler(self, handler: Callable[[str], None]) -> Callable[[], None]:
         """Calls `handler(text)` for each warning from the server, in place of logging it once.

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from kubeclient._schema import Rule, root_schema
 from kubeclient._typed import TypedObject, require_kind
@@ -14,6 +14,9 @@ T = TypeVar("T", bound=TypedObject)
 _API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z][a-z0-9-]*")
 _PLURAL = re.compile(r"[a-z]([a-z0-9-]*[a-z0-9])?")
 _DEFINITION = "_definition"
+# Without a webhook the server would only relabel an object, and drop what the version lacks. With
+# this one, a request that needs a conversion fails until the real one takes its place.
+_NO_WEBHOOK_YET = {"namespace": "kube-system", "name": "conversion-webhook-is-not-configured"}
 _COLUMN_TYPES = ("integer", "number", "boolean", "string")
 
 
@@ -49,6 +52,16 @@ class _Definition:
     columns: Sequence[Column]
     rules: Sequence[Rule]
     scale: Scale | None
+    external: bool
+
+
+class KindInfo(NamedTuple):
+    """What `custom_resource` was told of a class."""
+
+    group: str
+    plural: str
+    namespaced: bool
+    external: bool
 
 
 def custom_resource(
@@ -64,10 +77,12 @@ def custom_resource(
     columns: Sequence[Column] = (),
     rules: Sequence[Rule] = (),
     scale: Scale | None = None,
+    external: bool = False,
 ) -> Callable[[type[T]], type[T]]:
     """Gives a `TypedObject` its `api_version` and its `kind`, by default the class's name.
 
-    The other arguments are for `crd_for`. `annotations` go on the CRD itself.
+    The other arguments are for `crd_for`. `annotations` go on the CRD itself. `external` says that
+    the kind is someone else's, so that a manager leaves its CRD and its `observedGeneration` alone.
     """
     if not (isinstance(api_version, str) and _API_VERSION.fullmatch(api_version)):
         raise ValueError(f"api_version must be like 'example.com/v1', got {api_version!r}")
@@ -91,45 +106,76 @@ def custom_resource(
             categories=list(categories),
         )
         scope = "Namespaced" if namespaced else "Cluster"
-        definition = _Definition(names, scope, annotations or {}, columns, rules, scale)
+        definition = _Definition(names, scope, annotations or {}, columns, rules, scale, external)
         setattr(shape, _DEFINITION, definition)
         return shape
 
     return decorate
 
 
-def crd_for(shape: type[TypedObject]) -> dict[str, Any]:
-    """The class's CustomResourceDefinition. A `status` field gives the status subresource."""
-    require_kind(shape)
-    definition: _Definition = getattr(shape, _DEFINITION)
-    group, _, version = shape.api_version.rpartition("/")
-    if "." not in group:
-        raise ValueError(f"a CRD needs a group with a dot, and {shape.kind} has {group!r}")
-    schema = root_schema(shape, definition.rules)
-    subresources: dict[str, Any] = {"status": {}} if "status" in schema["properties"] else {}
-    if definition.scale:
-        subresources["scale"] = _scale(definition.scale, schema)
-    served = _present(
-        name=version,
-        served=True,
-        storage=True,
-        subresources=subresources,
-        additionalPrinterColumns=[_column(column, schema) for column in definition.columns],
-        schema={"openAPIV3Schema": schema},
-    )
+def kind_info(shape: type[TypedObject]) -> KindInfo:
+    """The names under which the class's kind is served, with no request."""
+    definition, group = _definition(shape), shape.api_version.rpartition("/")[0]
+    namespaced = definition.scope == "Namespaced"
+    return KindInfo(group, definition.names["plural"], namespaced, definition.external)
+
+
+def crd_for(shape: type[TypedObject], *others: type[TypedObject]) -> dict[str, Any]:
+    """The CustomResourceDefinition with one version for each class, which stores the first.
+
+    A `status` field gives the status subresource. Versions whose schemas differ need a conversion
+    webhook; until one is configured, the server refuses to convert between them.
+    """
+    definition, info = _definition(shape), kind_info(shape)
+    if "." not in info.group:
+        raise ValueError(f"a CRD needs a group with a dot, and {shape.kind} has {info.group!r}")
+    for other in others:
+        if (kind_info(other)[:3], other.kind) != (info[:3], shape.kind):
+            raise ValueError(
+                f"{other.__name__} and {shape.__name__} are not versions of one kind: give "
+                "custom_resource the same group, kind=, plural= and namespaced= for both"
+            )
+    versions = [_version(each, stored=each is shape) for each in (shape, *others)]
+    if len(names := {each["name"] for each in versions}) < len(versions):
+        raise ValueError(f"each class needs a version of its own, not {', '.join(sorted(names))}")
+    spec = {
+        "group": info.group,
+        "scope": definition.scope,
+        "names": copy.deepcopy(definition.names),
+        "versions": versions,
+    }
+    if any(each["schema"] != versions[0]["schema"] for each in versions):
+        target = {"service": dict(_NO_WEBHOOK_YET)}
+        webhook = {"conversionReviewVersions": ["v1"], "clientConfig": target}
+        spec["conversion"] = {"strategy": "Webhook", "webhook": webhook}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": _present(
-            name=f"{definition.names['plural']}.{group}", annotations=dict(definition.annotations)
+            name=f"{info.plural}.{info.group}", annotations=dict(definition.annotations)
         ),
-        "spec": {
-            "group": group,
-            "scope": definition.scope,
-            "names": copy.deepcopy(definition.names),
-            "versions": [served],
-        },
+        "spec": spec,
     }
+
+
+def _definition(shape: type[TypedObject]) -> _Definition:
+    require_kind(shape)
+    definition: _Definition = getattr(shape, _DEFINITION)
+    return definition
+
+
+def _version(shape: type[TypedObject], *, stored: bool) -> dict[str, Any]:
+    definition = _definition(shape)
+    schema = root_schema(shape, definition.rules)
+    subresources: dict[str, Any] = {"status": {}} if "status" in schema["properties"] else {}
+    if definition.scale:
+        subresources["scale"] = _scale(definition.scale, schema)
+    name = shape.api_version.rpartition("/")[2]
+    return {"name": name, "served": True, "storage": stored} | _present(
+        subresources=subresources,
+        additionalPrinterColumns=[_column(column, schema) for column in definition.columns],
+        schema={"openAPIV3Schema": schema},
+    )
 
 
 def _column(column: Column, schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,19 @@
 """`Object`: an API object of any kind, kept as JSON until someone reads it."""
 
+import contextlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 from msgspec import Raw
 
+from kubeclient._lenient import decode_as
 from kubeclient._models import as_mapping, to_model
+from kubeclient._partial import note_copy
 from kubeclient._spelling import warn_of_missed_fields
 from kubeclient._split import Fields, split
 
@@ -46,6 +49,13 @@ class _Head(msgspec.Struct, rename="camel"):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
 
 
+class _ManagedFields(msgspec.Struct, gc=False):
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    fields: Raw = msgspec.field(default=Raw(b"{}"), name="fieldsV1")
+
+
 def _plain(value: object) -> object:
     if isinstance(value, Object):
         return Raw(value.to_json())
@@ -58,6 +68,7 @@ encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_head = msgspec.json.Decoder(_Head).decode
 _decode_labels = msgspec.json.Decoder(dict[str, str] | None).decode
+_decode_managed_fields = msgspec.json.Decoder(list[_ManagedFields] | None).decode
 _NO_LABELS: Mapping[str, str] = MappingProxyType({})
 
 
@@ -73,6 +84,15 @@ def _without_managed_fields(metadata: bytes | Raw) -> Raw:
     return Raw(encode(split(metadata) | {"managedFields": None}))
 
 
+def _applied_by(manager: str, managed_fields: bytes) -> bytes | None:
+    if b"Apply" in managed_fields:
+        with contextlib.suppress(RecursionError):
+            for entry in _decode_managed_fields(managed_fields) or ():
+                if (entry.manager, entry.operation, entry.subresource) == (manager, "Apply", ""):
+                    return bytes(entry.fields)
+    return None
+
+
 class Object(Mapping[str, Any]):
     """A read-only mapping. Each read decodes anew, so the result is the reader's own copy.
 
@@ -80,6 +100,7 @@ class Object(Mapping[str, Any]):
     """
 
     __slots__ = (
+        "_applied",
         "_deletion_timestamp",
         "_json",
         "_labels",
@@ -89,11 +110,16 @@ class Object(Mapping[str, Any]):
         "_uid",
     )
 
-    def __init__(self, fields: Fields, managed_fields: bool = True) -> None:
+    _is_partial: ClassVar[bool] = False
+
+    def __init__(self, fields: Fields, managed_fields: bool | str = True) -> None:
         """Not for users, who call `from_dict`. Takes over `fields` and keeps no slice of it."""
         metadata = split(fields.get("metadata", b"{}"))
-        if not managed_fields:
-            metadata.pop("managedFields", None)
+        entries = None if managed_fields is True else metadata.pop("managedFields", None)
+        self._applied = None
+        if entries and isinstance(managed_fields, str):
+            applied = _applied_by(managed_fields, bytes(entries))
+            self._applied = (managed_fields, applied) if applied else None
         labels = metadata.get("labels")
         self._labels = _shared_labels(bytes(labels)) if labels else _NO_LABELS
         encoded = encode(metadata)
@@ -168,18 +194,30 @@ class Object(Mapping[str, Any]):
     def kind(self) -> str:
         return self._head().kind
 
+    def applied_fields(self, field_manager: str) -> dict[str, Any]:
+        """The `fieldsV1` of what that manager owns by server-side apply, or else an empty dict.
+
+        It needs a read with `managed_fields` true, or set to that manager's name.
+        """
+        manager, applied = self._applied or ("", None)
+        if manager != field_manager:
+            entries = split(split(self._json).get("metadata", b"{}")).get("managedFields", b"")
+            applied = _applied_by(field_manager, bytes(entries))
+        return msgspec.json.decode(applied or b"{}", type=dict[str, Any])
+
     def view(self, struct: type[T]) -> T:
         """Decodes only the fields that a `msgspec.Struct` declares.
 
         Names must match the JSON's, so a struct in snake_case needs `rename="camel"`.
         """
         warn_of_missed_fields(struct, self._json)
-        return msgspec.json.decode(self._json, type=struct)
+        return decode_as(struct, self._json)
 
     def to_json(self) -> bytes:
         return self._json
 
     def to_dict(self) -> dict[str, Any]:
+        note_copy(self._uid, self._resource_version, in_part=self._is_partial)
         return msgspec.json.decode(self._json, type=dict[str, Any])
 
     def to_model(self) -> Any:
@@ -196,6 +234,8 @@ class Object(Mapping[str, Any]):
             return _decode_head(encode(head))
 
     def __getitem__(self, field: str) -> Any:
+        if field == "metadata":
+            note_copy(self._uid, self._resource_version, in_part=self._is_partial)
         return msgspec.json.decode(split(self._json)[field])
 
     def __contains__(self, field: object) -> bool:
@@ -226,6 +266,13 @@ class Object(Mapping[str, Any]):
         return f"<{self.kind or 'Object'} {self.key} at version {self._resource_version!r}>"
 
 
+class _PartialObject(Object):
+    """The result of a metadata-only read."""
+
+    __slots__ = ()
+    _is_partial = True
+
+
 class ObjectList(list[Object]):
     """Objects, with the version of the collection from which a watch can go on."""
 
@@ -237,10 +284,13 @@ class ObjectList(list[Object]):
 class ObjectReader:
     """Makes `Object`s of one kind. List items and metadata-only answers do not name it."""
 
-    def __init__(self, api_version: str, kind: str, managed_fields: bool) -> None:
+    def __init__(
+        self, api_version: str, kind: str, managed_fields: bool | str, metadata_only: bool = False
+    ) -> None:
+        self._class = _PartialObject if metadata_only else Object
         self._type = {"apiVersion": Raw(encode(api_version)), "kind": Raw(encode(kind))}
         self._managed_fields = managed_fields
 
     def read(self, fields: Fields) -> Object:
         # The type goes first and wins, so listed and watched objects are the same bytes.
-        return Object({**self._type, **fields, **self._type}, self._managed_fields)
+        return self._class({**self._type, **fields, **self._type}, self._managed_fields)

@@ -49,7 +49,7 @@ class Reader:
         label_selector: str | Selector | None = None,
         field_selector: str | None = None,
         metadata_only: bool = False,
-        managed_fields: bool = True,
+        managed_fields: bool | str = True,
         page_size: int = 500,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
@@ -78,7 +78,7 @@ class Reader:
         label_selector: str | Selector | None = None,
         field_selector: str | None = None,
         metadata_only: bool = False,
-        managed_fields: bool = True,
+        managed_fields: bool | str = True,
         page_size: int = 500,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
@@ -114,7 +114,7 @@ class Reader:
         label_selector: str | Selector | None = None,
         field_selector: str | None = None,
         metadata_only: bool = False,
-        managed_fields: bool = True,
+        managed_fields: bool | str = True,
         send_initial_events: bool = False,
         timeout_seconds: int = 300,
         idle_timeout: float | None = None,
@@ -178,10 +178,10 @@ class Reader:
         segment(name)  # A list would find nothing by a bad name, and never say why.
         return Waiter(self, name, self._home(namespace))
 
-    def _reader(self, metadata_only: bool, managed_fields: bool) -> ObjectReader:
+    def _reader(self, metadata_only: bool, managed_fields: bool | str) -> ObjectReader:
         if metadata_only:
             self._transport.session.read_in_part.add((self.api_version, self.kind))
-        return ObjectReader(self.api_version, self.kind, managed_fields)
+        return ObjectReader(self.api_version, self.kind, managed_fields, metadata_only)
 
     def _timeout(self, timeout: float | None) -> float:
         return self._transport.timeout if timeout is None else timeout

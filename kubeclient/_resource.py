@@ -5,17 +5,21 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
+
 from kubeclient._cancel import Cancellation
+from kubeclient._decode import decode_object
 from kubeclient._discovery import Served
-from kubeclient._errors import NotFound
+from kubeclient._errors import NotFound, TransportError
 from kubeclient._models import Model, as_mapping
 from kubeclient._object import Object, encode
+from kubeclient._partial import may_be_partial, refuse_partial
 from kubeclient._reader import Reader
 from kubeclient._selector import Selector
 from kubeclient._session import Request
-from kubeclient._transport import Transport, target
+from kubeclient._transport import Query, Transport, target
 from kubeclient._typed import TypedObject
-from kubeclient._writes import APPLY, Writer, is_bare, refuse_partial, write_options
+from kubeclient._writes import APPLY, JSON, Write, observed, send_object, write_options
 
 if TYPE_CHECKING:
     from kubeclient._aio import AsyncResource
@@ -24,7 +28,6 @@ Body = Mapping[str, Any]
 Propagation = Literal["Foreground", "Background", "Orphan"]
 FieldValidation = Literal["Ignore", "Warn", "Strict"]
 
-_JSON = "application/json"
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "json": "application/json-patch+json",
@@ -41,8 +44,8 @@ class Resource(Reader):
 
     def __init__(self, transport: Transport, api_version: str, served: Served) -> None:
         super().__init__(transport, api_version, served)
-        self._write = Writer(transport, served.kind).send
         self._subresources = served.subresources
+        self.subresources = frozenset(served.subresources)
 
     @cached_property
     def aio(self) -> "AsyncResource":
@@ -67,16 +70,9 @@ class Resource(Reader):
         cancel: Cancellation | None = None,
     ) -> Object:
         """With a `subresource`, such as "eviction", the body's name is that of the object."""
-        body = _mapping(body)
-        if subresource:
-            path = self._path_of(body, namespace, subresource)
-        else:
-            path = self._collection(self._home(namespace or _metadata(body).get("namespace")))
         query = write_options(dry_run, field_manager, field_validation)
-        name = _name(body) or _metadata(body).get("generateName") or ""
-        return self._write(
-            "create", name, path, query, self._with_kind(body, subresource), _JSON, timeout, cancel
-        )
+        write = self._write_of("create", _mapping(body), namespace, subresource)
+        return self._send(write, query, JSON, timeout, cancel)
 
     def update(
         self,
@@ -94,20 +90,10 @@ class Resource(Reader):
 
         The result of a metadata-only read raises `BadRequest`, since it would erase the rest.
         """
-        body = _mapping(body)
-        path = self._path_of(body, namespace, subresource)
-        self._check_whole(body, namespace, subresource, timeout, cancel)
+        write = self._write_of("update", _mapping(body), namespace, subresource)
+        self._check_whole(write, timeout, cancel)
         query = write_options(dry_run, field_manager, field_validation)
-        return self._write(
-            "update",
-            _name(body),
-            path,
-            query,
-            self._with_kind(body, subresource),
-            _JSON,
-            timeout,
-            cancel,
-        )
+        return self._send(write, query, JSON, timeout, cancel)
 
     def apply(
         self,
@@ -123,22 +109,12 @@ class Resource(Reader):
         cancel: Cancellation | None = None,
     ) -> Object:
         """Server-side apply."""
-        body = _mapping(body)
-        path = self._path_of(body, namespace, subresource)
+        write = self._write_of("apply", _mapping(body), namespace, subresource)
         # Metadata alone is a sound thing to apply, unless it is what the server gave.
-        if _metadata(body).get("creationTimestamp"):
-            self._check_whole(body, namespace, subresource, timeout, cancel)
+        if _metadata(write.body).get("creationTimestamp"):
+            self._check_whole(write, timeout, cancel)
         query = {**write_options(dry_run, field_manager, field_validation), "force": force}
-        return self._write(
-            "apply",
-            _name(body),
-            path,
-            query,
-            self._with_kind(body, subresource),
-            APPLY,
-            timeout,
-            cancel,
-        )
+        return self._send(write, query, APPLY, timeout, cancel)
 
     def patch(
         self,
@@ -155,11 +131,16 @@ class Resource(Reader):
         cancel: Cancellation | None = None,
     ) -> Object:
         _refuse_typed(patch)
-        path = self._path(namespace, name, subresource)
+        is_for_status = isinstance(patch, dict) and patch.keys() - {"metadata"} == {"status"}
+        if is_for_status and not subresource and "status" in self.subresources:
+            raise ValueError(
+                f"the server would ignore this status of a {self.kind}; use patch_status"
+            )
         query = write_options(dry_run, field_manager, field_validation)
         if (media := _PATCH_TYPES.get(strategy)) is None:
             raise ValueError(f"strategy must be one of {', '.join(_PATCH_TYPES)}, got {strategy!r}")
-        return self._write("patch", name, path, query, patch, media, timeout, cancel)
+        write = self._write("patch", namespace, name, subresource, patch)
+        return self._send(write, query, media, timeout, cancel)
 
     def patch_status(
         self,
@@ -172,6 +153,11 @@ class Resource(Reader):
         cancel: Cancellation | None = None,
     ) -> Object:
         """Merges `status` in, where None removes a field. A stale version raises `Conflict`."""
+        if isinstance(status, msgspec.Struct) and not status.__struct_config__.omit_defaults:
+            raise TypeError(
+                f"the defaults of this {type(status).__name__} would erase what is stored; use the "
+                "resource of its class, or a dict with only the fields to change"
+            )
         patch: dict[str, Any] = {"status": status}
         if resource_version:
             patch["metadata"] = {"resourceVersion": resource_version}
@@ -199,7 +185,10 @@ class Resource(Reader):
         }
         path = self._path(namespace, name)
         request = Request("DELETE", path, "delete", self._timeout(timeout), encode(options))
-        self._transport.send(request, cancel)
+        with observed(self._transport, self._write("delete", namespace, name), dry_run) as results:
+            answer = self._transport.send(request, cancel)
+            with contextlib.suppress(TransportError):  # The object is deleted, whatever it says.
+                results.append(decode_object(answer))
 
     def delete_collection(
         self,
@@ -227,33 +216,59 @@ class Resource(Reader):
         path = target(self._collection(self._home(namespace)), selectors)
         options = encode(_delete_options(propagation, grace_period_seconds, dry_run))
         request = Request("DELETE", path, "deletecollection", self._timeout(timeout), options)
-        self._transport.send(request, cancel)
+        with observed(self._transport, self._write("deletecollection", namespace), dry_run):
+            self._transport.send(request, cancel)
 
-    def _check_whole(
+    def _write(
         self,
-        body: Body,
+        verb: str,
         namespace: str | None,
-        subresource: str | None,
+        name: str = "",
+        subresource: str | None = None,
+        body: object = None,
+    ) -> Write:
+        home = self._home(namespace) if self.namespaced else ""
+        return Write(verb, self.api_version, self.kind, home, name, subresource or "", body)
+
+    def _write_of(
+        self, verb: str, body: Body, namespace: str | None, subresource: str | None
+    ) -> Write:
+        namespace = namespace or _metadata(body).get("namespace")
+        whole = self._with_kind(body, subresource)
+        return self._write(verb, namespace, _name(body), subresource, whole)
+
+    def _send(
+        self,
+        write: Write,
+        query: Query,
+        media: str,
         timeout: float | None,
         cancel: Cancellation | None,
+    ) -> Object:
+        if write.verb == "create" and not write.subresource:
+            path = self._collection(write.namespace)
+        else:
+            path = self._path(write.namespace, write.name, write.subresource)
+        seconds = self._timeout(timeout)
+        return send_object(self._transport, write, path, query, media, seconds, cancel)
+
+    def _check_whole(
+        self, write: Write, timeout: float | None, cancel: Cancellation | None
     ) -> None:
-        """As a dict, a partial object looks like an empty one. Only the stored one can tell."""
+        """As a dict, a partial object looks like any other. Only the stored one can tell."""
+        body, subresource = write.body, bool(write.subresource)
         read_in_part = (self.api_version, self.kind) in self._transport.session.read_in_part
-        if read_in_part and is_bare(body, subresource):
-            namespace = namespace or _metadata(body).get("namespace")
+        if read_in_part and may_be_partial(body, _metadata(body), subresource):
             with contextlib.suppress(NotFound):
-                stored = self.get(_name(body), namespace, timeout=timeout, cancel=cancel)
-                refuse_partial(body, stored)
+                stored = self.get(write.name, write.namespace, timeout=timeout, cancel=cancel)
+                subject = f"{self.kind} {stored.key}"
+                refuse_partial(body, _metadata(body), stored, subject, subresource)
 
     def _with_kind(self, body: Body, subresource: str | None) -> Body:
         if "kind" in body and "apiVersion" in body:
             return body
         api_version, kind = self._subresources.get(subresource or "", (self.api_version, self.kind))
         return {"apiVersion": api_version, "kind": kind, **body}
-
-    def _path_of(self, body: Body, namespace: str | None, subresource: str | None) -> str:
-        namespace = namespace or _metadata(body).get("namespace")
-        return self._path(namespace, _name(body), subresource)
 
 
 def _name(body: Body) -> str:

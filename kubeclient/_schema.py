@@ -9,21 +9,23 @@ from typing import Any, Literal
 import msgspec
 from msgspec import NODEFAULT, UNSET, inspect
 
-from kubeclient._overlay import LIST_MAP_KEYS, outline, overlay
-from kubeclient._typed import Condition, ObjectMeta
+from kubeclient._lenient import takes_none
+from kubeclient._outline import LIST_MAP_KEYS
+from kubeclient._overlay import as_json
+from kubeclient._typed import Condition, ObjectMeta, TypedObject
 
 Schema = dict[str, Any]
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _VALIDATIONS = "x-kubernetes-validations"
 _LIST_TYPE = "x-kubernetes-list-type"
+_MAP_TYPE = "x-kubernetes-map-type"
+_ATOMIC = {"object": _MAP_TYPE, "array": _LIST_TYPE}
 _DEFAULTS, _LIKE = "kubeclient.defaults", "kubeclient.like"
 _STRING_FORMATS: dict[type[inspect.Type], str] = {
     inspect.DateTimeType: "date-time",
     inspect.DateType: "date",
     inspect.UUIDType: "uuid",
-    inspect.BytesType: "byte",
-    inspect.ByteArrayType: "byte",
 }
 _JSON_TYPES = {str: "string", int: "integer", bool: "boolean"}
 _Record = inspect.StructType | inspect.DataclassType | inspect.TypedDictType
@@ -59,6 +61,7 @@ def schema(
     `default` is the CRD's, in place of the class's. `defaults=False` keeps the class's defaults,
     of this field and all within it, out of the CRD, so that the server does not store them.
     `like` is a type for the CRD to describe instead, such as a struct for a field read as a dict.
+    As a struct's attribute `__schema__`, it applies wherever that struct is used.
     """
     if isinstance(required, str) or isinstance(list_map_keys, str):
         raise TypeError("required and list_map_keys must be lists of names, not one string")
@@ -66,10 +69,10 @@ def schema(
         "format": format,
         "nullable": nullable,
         "required": required and list(required),
-        "default": _json(default),
+        "default": as_json(default),
         _LIST_TYPE: "map" if list_map_keys else None,
         LIST_MAP_KEYS: list_map_keys and list(list_map_keys),
-        "x-kubernetes-map-type": map_type,
+        _MAP_TYPE: map_type,
         _PRESERVE: preserve_unknown_fields or None,
         _VALIDATIONS: _validations(rules) or None,
     }
@@ -80,6 +83,10 @@ def schema(
 
 def root_schema(shape: type, rules: Sequence[Rule]) -> Schema:
     root = _schema(inspect.type_info(shape), _Place(shape.__name__, (), defaults=True))
+    if "status" in root.get("required", ()):
+        raise _Place(f"{shape.__name__}.status", (), True).refuse(
+            "the server drops the status of a new object, so it needs a default, such as None"
+        )
     root["properties"].pop("metadata")
     root["properties"] = {
         "apiVersion": {"type": "string"},
@@ -108,14 +115,18 @@ def _schema(node: inspect.Type, place: _Place) -> Schema:
         added = copy.deepcopy(node.extra_json_schema or {})
         if examples := added.pop("examples", None):
             added["example"] = examples[0]
+        if keys := added.get(LIST_MAP_KEYS):
+            _check_keys(keys, inner.get("items", {}), place)
         return _given({"description": added.get("description")}) | inner | added
     if isinstance(node, inspect.UnionType):
         return _union(node, place)
     if isinstance(node, _Record):
         return _record(node, place)
     if isinstance(node, inspect.DictType):
+        if node.key_type not in (inspect.StrType(), inspect.AnyType()):
+            raise place.refuse("it cannot limit the keys of a map, so they must be plain `str`")
         values = _member(node.value_type, place)
-        free = values == {_PRESERVE: True}
+        free = values == {_PRESERVE: True, "nullable": True}
         bounds = _given({"minProperties": node.min_length, "maxProperties": node.max_length})
         return {"type": "object"} | (values if free else {"additionalProperties": values}) | bounds
     if isinstance(node, inspect.CollectionType):
@@ -141,23 +152,62 @@ def _record(node: _Record, place: _Place) -> Schema:
     if isinstance(node, inspect.StructType) and (node.array_like or node.tag_field):
         raise place.refuse(f"{node.cls.__name__} is tagged or array_like")
     enclosing = (*place.enclosing, node.cls)
-    defaults = place.defaults and node.cls is not ObjectMeta
+    own = getattr(node.cls, "__schema__", None) or msgspec.Meta()
+    defaults = (own.extra or {}).get(_DEFAULTS, place.defaults) and node.cls is not ObjectMeta
     properties = {
         field.encode_name: _field(field, _Place(f"{place.path}.{field.name}", enclosing, defaults))
         for field in node.fields
     }
+    if place.enclosing and isinstance(node.cls, type) and issubclass(node.cls, TypedObject):
+        properties = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}} | properties
+    if defaults:
+        _check_defaults(node, properties, place)
+    added = copy.deepcopy(own.extra_json_schema or {})
     required = [field.encode_name for field in node.fields if field.required]
+    required += [name for name in added.pop("required", ()) if name not in required]
     # A dataclass without a docstring is given its signature for one.
     doc = vars(node.cls).get("__doc__") or ""
     described = None if doc.startswith(f"{node.cls.__name__}(") else cleandoc(doc) or None
-    return _given(
-        {
-            "description": described,
-            "type": "object",
-            "required": required or None,
-            "properties": properties,
-        }
+    return (
+        _given(
+            {
+                "description": described,
+                "type": "object",
+                "required": required or None,
+                "properties": properties,
+            }
+        )
+        | added
     )
+
+
+def _check_defaults(node: _Record, properties: Schema, place: _Place) -> None:
+    """The server refuses a CRD whose default breaks the field's own rules."""
+    if not isinstance(node, inspect.StructType):
+        return
+    for field in msgspec.structs.fields(node.cls):
+        if "default" in (described := properties[field.encode_name]):
+            try:
+                msgspec.convert(described["default"], field.type)
+                problem = _lacks_required(described["default"], described)
+            except msgspec.ValidationError as error:
+                problem = str(error)
+            if problem:
+                at = _Place(f"{place.path}.{field.name}", (), True)
+                raise at.refuse(f"its default is not a valid value: {problem}")
+
+
+def _lacks_required(value: object, described: Schema) -> str:
+    given = value if isinstance(value, dict) else described.get("required", ())
+    missing = [name for name in described.get("required", ()) if name not in given]
+    return f"it lacks {', '.join(missing)}" if missing else ""
+
+
+def _check_keys(keys: Sequence[str], item: Schema, place: _Place) -> None:
+    for key in keys:
+        described = item.get("properties", {}).get(key)
+        if described is None or not (key in item.get("required", ()) or "default" in described):
+            raise place.refuse(f"the key {key!r} must be a field that is required or has a default")
 
 
 def _field(field: inspect.Field, place: _Place) -> Schema:
@@ -167,25 +217,34 @@ def _field(field: inspect.Field, place: _Place) -> Schema:
     if "default" in result or not _has_defaults(field.type, place):
         return result
     if field.default is not NODEFAULT and field.default is not UNSET:
-        result["default"] = _json(field.default)
+        result["default"] = as_json(field.default)
     elif field.default_factory is not NODEFAULT:
-        default = _json(field.default_factory())
+        default = as_json(field.default_factory())
         # A factory such as `uuid4` has no one value for the server to store.
-        if default == _json(field.default_factory()):
+        if default == as_json(field.default_factory()):
             result["default"] = default
     return result
 
 
 def _member(node: inspect.Type, place: _Place) -> Schema:
-    bare = node.type if isinstance(node, inspect.Metadata) else node
-    nullable = isinstance(bare, inspect.UnionType) and bare.includes_none
-    return _schema(node, place) | ({"nullable": True} if nullable else {})
+    result = _schema(node, place)
+    if result.pop("nullable", takes_none(node)):
+        result["nullable"] = True
+        if "enum" in result:  # No `enum` takes a null, but a null skips `allOf`.
+            result["allOf"] = [*result.get("allOf", ()), {"enum": result.pop("enum")}]
+    return result
 
 
 def _list(node: inspect.CollectionType, place: _Place) -> Schema:
-    result = {"type": "array", "items": _member(node.item_type, place)}
+    result: Schema = {"type": "array", "items": _member(node.item_type, place)}
     if isinstance(node, inspect.SetType | inspect.FrozenSetType):
         result[_LIST_TYPE] = "set"
+        item = result["items"]
+        if item.get("nullable") or _PRESERVE in item:
+            raise place.refuse("the items of a set cannot be None or Any")
+        if item.get("type") in _ATOMIC:  # The server compares such items only as wholes.
+            item[_ATOMIC[item["type"]]] = "atomic"
+            item.pop(LIST_MAP_KEYS, None)
     elif isinstance(node.item_type, inspect.StructType) and node.item_type.cls is Condition:
         result |= {_LIST_TYPE: "map", LIST_MAP_KEYS: ["type"]}
     return result | _given({"minItems": node.min_length, "maxItems": node.max_length})
@@ -202,8 +261,15 @@ def _scalar(node: inspect.Type, place: _Place) -> Schema:
         case inspect.StrType(min_length=least, max_length=most, pattern=pattern):
             bounds = {"minLength": least, "maxLength": most, "pattern": pattern}
             return {"type": "string"} | _given(bounds)
+        case inspect.BytesType() | inspect.ByteArrayType():
+            if node.min_length or node.max_length is not None:
+                raise place.refuse("it cannot limit the length of bytes")
+            # To the server, the empty string is not base64.
+            return {"type": "string", "anyOf": [{"format": "byte"}, {"maxLength": 0}]}
+        case inspect.DateTimeType(tz=False):
+            raise place.refuse("its times have a zone")
         case inspect.LiteralType():
-            return _enum(list(node.values), place)
+            return _enum([value for value in node.values if value is not None], place)
         case inspect.EnumType():
             return _enum([member.value for member in node.cls], place)
     if format := _STRING_FORMATS.get(type(node)):
@@ -250,10 +316,6 @@ def _validations(rules: Sequence[Rule]) -> list[Schema]:
         )
         for rule in rules
     ]
-
-
-def _json(value: object) -> Any:
-    return overlay(UNSET, UNSET, outline(value))
 
 
 def _given(keywords: Schema) -> Schema:

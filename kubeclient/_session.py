@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPException
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import urllib3
 
@@ -16,7 +16,14 @@ from kubeclient._call import Background, Call
 from kubeclient._cancel import Cancellation
 from kubeclient._config import Headers, Settings
 from kubeclient._endpoint import root_cause
-from kubeclient._errors import Cancelled, ConfigError, KubeError, TransportError, error_from
+from kubeclient._errors import (
+    ApiError,
+    Cancelled,
+    ConfigError,
+    KubeError,
+    TransportError,
+    error_from,
+)
 from kubeclient._gzip import body_of
 from kubeclient._log import logger
 from kubeclient._pool import Pool, Vetoed
@@ -88,6 +95,8 @@ class Session:
         self.closed = Cancellation()
         self.guards: Hooks[Callable[[], None]] = Hooks()
         self.observers: Hooks[Callable[[str, int, float], None]] = Hooks()
+        self.write_observers: Hooks[Callable[[Any], Callable[[Any], None] | None]] = Hooks()
+        self.error_observers: Hooks[Callable[[ApiError], None]] = Hooks()
         self.warning_handlers: Hooks[Callable[[str], None]] = Hooks()
         self._warning_log = WarningLog()
         #: The (API version, kind) of each metadata-only read so far.
@@ -127,7 +136,10 @@ class Session:
             self._warn(text)
         if response.status >= 300:
             retry_after = response.headers.get("Retry-After")
-            raise error_from(body_of(response), response.status, retry_after)
+            error = error_from(body_of(response), response.status, retry_after)
+            for observer in self.error_observers.all:
+                observer(error)
+            raise error
         return response
 
     def _reload(self, seen: Settings, call: Call, timeout: float) -> Settings:

@@ -1,6 +1,5 @@
 """`TypedObject`: an API object as an instance of the user's own class."""
 
-import copy
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -9,7 +8,10 @@ import msgspec
 
 from kubeclient._errors import KubeError
 from kubeclient._object import Object, OwnerReference
-from kubeclient._overlay import list_items, outline, overlay
+from kubeclient._outline import outline
+from kubeclient._overlay import overlay
+from kubeclient._split import split
+from kubeclient._undeclared import Remembers, remember_undeclared
 
 _ORIGIN = "_origin"
 
@@ -22,39 +24,13 @@ class DecodeError(KubeError):
         self.object = object
 
 
-class Origin(NamedTuple):
-    """What a typed object was read from, and the items that its lists then had."""
-
+class _Origin(NamedTuple):
     shape: type
     stored: Object
-    items: list[object]
-
-    def before(self) -> Any:
-        """The object's outline when it was read. It is costly, and only a write needs it."""
-        unedited: object = self.stored.view(self.shape)
-        originals = dict(zip(map(id, list_items(unedited)), self.items, strict=False))
-        return outline(unedited, originals=originals)
 
 
-class _Remembering(msgspec.Struct, dict=True, rename="camel"):
-    """Keeps an `Origin` outside its fields, where msgspec's own copies would leave it behind."""
-
-    def __copy__(self) -> Self:
-        twin = msgspec.structs.replace(self)
-        vars(twin).update(vars(self))
-        return twin
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), msgspec.structs.asdict(self), vars(self))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return _restore(*copy.deepcopy(self.__reduce__()[1], memo))
-
-
-def _restore(shape: type[_Remembering], fields: dict[str, Any], rest: dict[str, Any]) -> Any:
-    restored = shape(**fields)
-    vars(restored).update(rest)
-    return restored
+class _Remembering(Remembers, msgspec.Struct, dict=True, rename="camel"):
+    """Has room for an `_Origin` outside its fields."""
 
 
 class ObjectMeta(_Remembering, kw_only=True, omit_defaults=True):
@@ -68,6 +44,7 @@ class ObjectMeta(_Remembering, kw_only=True, omit_defaults=True):
     generation: int = 0
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    deletion_grace_period_seconds: int | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     finalizers: list[str] = []
@@ -105,9 +82,12 @@ class TypedObject(_Remembering, kw_only=True):
         except (msgspec.ValidationError, RecursionError) as error:
             message = f"{cls.kind} {obj.key} does not fit the class {cls.__name__}: {error}"
             raise DecodeError(message, obj) from None
-        origin = Origin(cls, obj, list_items(typed))
+        parts = split(obj.to_json())
+        # The object's own metadata is often given to a new object, which must not get the rest.
+        parts.pop("metadata", None)
+        remember_undeclared(typed, parts, (obj.uid, obj.resource_version))
         # On both, so that it outlives a `msgspec.structs.replace` of either.
-        vars(typed)[_ORIGIN] = vars(typed.metadata)[_ORIGIN] = origin
+        vars(typed)[_ORIGIN] = vars(typed.metadata)[_ORIGIN] = _Origin(cls, obj)
         return typed
 
     def to_dict(self, base: Object | None = None) -> dict[str, Any]:
@@ -117,14 +97,13 @@ class TypedObject(_Remembering, kw_only=True):
         """
         require_kind(type(self))
         origin = origin_of(self)
-        stored, before = (origin.stored.to_dict(), origin.before()) if origin else ({}, {})
-        if base is not None and (origin is None or base is not origin.stored):
-            newer = base.to_dict()
-            # Where it can stay, the old outline is better: it knows this object's own list items.
-            same = {name: before[name] for name in before if stored.get(name) == newer.get(name)}
-            stored, before = newer, outline(self.from_object(base)) | same
-        body = overlay(stored, before, outline(self))
-        return {"apiVersion": self.api_version, "kind": self.kind, **body}
+        stored, before, version = {}, {}, None
+        if target := base or origin:
+            unedited = target.view(type(self)) if target is origin else self.from_object(target)
+            stored, before = target.to_dict(), outline(unedited)
+            version = target.uid, target.resource_version
+        body = overlay(stored, before, outline(self, version))
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": {}, **body}
 
     @property
     def name(self) -> str:
@@ -168,10 +147,10 @@ class TypedObject(_Remembering, kw_only=True):
         return tuple(self.metadata.owner_references)
 
 
-def origin_of(obj: TypedObject) -> Origin | None:
-    """None for an object that was built, not read, even with another kind's metadata."""
-    origin: Origin | None = vars(obj).get(_ORIGIN) or vars(obj.metadata).get(_ORIGIN)
-    return origin if origin and origin.shape is type(obj) else None
+def origin_of(obj: TypedObject) -> Object | None:
+    """What `obj` was read from. None if it was built, even with another kind's metadata."""
+    origin: _Origin | None = vars(obj).get(_ORIGIN) or vars(obj.metadata).get(_ORIGIN)
+    return origin.stored if origin and origin.shape is type(obj) else None
 
 
 def require_kind(shape: object) -> None:

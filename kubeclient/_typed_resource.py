@@ -18,9 +18,10 @@ import tenacity
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import Conflict
 from kubeclient._object import Object
-from kubeclient._overlay import merge_patch
+from kubeclient._overlay import as_json, merge_patch
 from kubeclient._resource import Body, FieldValidation, Resource
 from kubeclient._selector import Selector
+from kubeclient._status import ATTEMPTS, edited_status, erased_fields, save_status, status_of
 from kubeclient._typed import TypedObject, origin_of
 from kubeclient._typed_results import TypedList, TypedWatch
 
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from kubeclient._aio import AsyncTypedResource
 
 T = TypeVar("T", bound=TypedObject)
-
-_STATUS_ATTEMPTS = 8
 
 
 class _Call(TypedDict, total=False):
@@ -137,8 +136,8 @@ class TypedResource(Generic[T]):
         Unless `obj` was read at its `resource_version`, a read comes first, to learn the others.
         """
         origin = origin_of(self._own(obj))
-        if origin and origin.stored.resource_version == obj.resource_version != "":
-            stored = origin.stored
+        if origin and origin.resource_version == obj.resource_version != "":
+            stored = origin
         else:
             stored = self.untyped.get(
                 obj.name,
@@ -146,9 +145,12 @@ class TypedResource(Generic[T]):
                 timeout=options.get("timeout"),
                 cancel=options.get("cancel"),
             )
+        if subresource and not obj.resource_version:
+            self._refuse_erasing(stored, getattr(obj, "status", None))
         body = obj.to_dict(stored)
         body["metadata"].setdefault("resourceVersion", stored.resource_version)
-        return self._read(self.untyped.update(body, namespace, subresource=subresource, **options))
+        updated = self.untyped.update(body, namespace, subresource=subresource, **options)
+        return self._read(updated if subresource else self._with_status(obj, updated, options))
 
     def apply(
         self,
@@ -171,6 +173,9 @@ class TypedResource(Generic[T]):
             subresource=subresource,
             **options,
         )
+        if origin_of(obj) and not subresource:
+            managed = {**options, "field_manager": field_manager}
+            applied = self._with_status(obj, applied, managed)
         return self._read(applied)
 
     def patch(
@@ -184,6 +189,7 @@ class TypedResource(Generic[T]):
         **options: Unpack[_ManagedWrite],
     ) -> T:
         """An instance stands for a merge patch of what has changed in it since it was read."""
+        edited = patch if isinstance(patch, TypedObject) and not subresource else None
         if isinstance(patch, TypedObject):
             origin = origin_of(self._own(patch))
             if origin is None or strategy != "merge":
@@ -192,11 +198,13 @@ class TypedResource(Generic[T]):
                     "get() it first, or use apply()"
                 )
             namespace = namespace or patch.namespace
-            patch = _changes(origin.stored, patch.to_dict())
+            patch = _changes(origin, patch.to_dict())
+            if not subresource and "status" in self.untyped.subresources:
+                patch.pop("status", None)  # It gets a request of its own.
         patched = self.untyped.patch(
             name, patch, namespace, strategy=strategy, subresource=subresource, **options
         )
-        return self._read(patched)
+        return self._read(self._with_status(edited, patched, options) if edited else patched)
 
     def patch_status(
         self,
@@ -207,7 +215,11 @@ class TypedResource(Generic[T]):
         resource_version: str | None = None,
         **options: Unpack[_Call],
     ) -> T:
-        """A mapping is merged in. A struct replaces the fields that it declares, after a read."""
+        """A mapping is merged in. A struct replaces the fields that it declares, after a read.
+
+        A struct that would erase a stored value raises `ValueError`, unless `resource_version`
+        shows that the caller has read that value.
+        """
         if not isinstance(status, msgspec.Struct):
             return self._read(
                 self.untyped.patch_status(
@@ -219,6 +231,8 @@ class TypedResource(Generic[T]):
 
         def replace() -> T:
             stored = self.untyped.get(name, namespace, **options)
+            if not resource_version:
+                self._refuse_erasing(stored, status)
             wanted = msgspec.structs.replace(self._read(stored), status=status)
             patch = _changes(stored, wanted.to_dict())
             if resource_version:
@@ -227,10 +241,29 @@ class TypedResource(Generic[T]):
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Conflict),
-            stop=tenacity.stop_after_attempt(1 if resource_version else _STATUS_ATTEMPTS),
+            stop=tenacity.stop_after_attempt(1 if resource_version else ATTEMPTS),
             reraise=True,
         )
         return retrying(replace)
+
+    def _refuse_erasing(self, stored: Object, status: object) -> None:
+        """For a status that was built without a look at the stored one."""
+        if erased := erased_fields(getattr(self._read(stored), "status", None), status):
+            raise ValueError(
+                f"this {type(status).__name__} would erase {', '.join(erased)} of {self.kind} "
+                f"{stored.key}. Edit the status of an object that you have read and update() it, "
+                "or give patch_status a dict with only the fields to change"
+            )
+
+    def _with_status(self, obj: TypedObject, written: Object, options: Body) -> Object:
+        """Stores an edit of the status too, which a write to the object itself has ignored."""
+        if not ("status" in obj.__struct_fields__ and "status" in self.untyped.subresources):
+            return written
+        if origin := origin_of(obj):
+            before, after = status_of(origin), edited_status(obj, origin)
+        else:
+            before, after = _default_status(self._shape), status_of(obj.to_dict())
+        return save_status(self.untyped, written, before, after, **options)
 
     def _own(self, obj: T) -> T:
         if not isinstance(obj, self._shape):
@@ -239,6 +272,14 @@ class TypedResource(Generic[T]):
                 "`untyped` has the verbs for other bodies"
             )
         return obj
+
+
+def _default_status(shape: type[TypedObject]) -> dict[str, Any]:
+    """What an object that was built anew says of its status without its author's doing."""
+    [field] = (each for each in msgspec.structs.fields(shape) if each.name == "status")
+    factory = field.default_factory
+    default = field.default if factory is msgspec.NODEFAULT else factory()
+    return {} if default is msgspec.NODEFAULT else status_of({"status": as_json(default)})
 
 
 def _changes(stored: Object, wanted: Body) -> dict[str, Any]:

@@ -2,17 +2,19 @@
 
 import re
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from kubeclient._cancel import Cancellation
 from kubeclient._decode import decode_object
-from kubeclient._errors import ApiError, BadRequest, KubeError, TransportError
+from kubeclient._errors import ApiError, Cancelled, KubeError, ServerError, TransportError
 from kubeclient._object import Object, encode
 from kubeclient._session import Request
 from kubeclient._transport import Query, Transport, target
 
 APPLY = "application/apply-patch+yaml"
+JSON = "application/json"
 # The server reads an apply as YAML, which refuses these characters or takes them for line breaks.
 _NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _METHODS = {"create": "POST", "update": "PUT", "apply": "PATCH", "patch": "PATCH"}
@@ -20,47 +22,70 @@ _MIB = 1024 * 1024
 _REQUEST_LIMIT = 3 * _MIB
 # etcd's own refusal, and that of the API server's connection to it. Both arrive as a 500.
 _TOO_LARGE_FOR_ETCD = ("etcdserver: request is too large", "trying to send message larger than max")
-_ENVELOPE = {"apiVersion", "api_version", "kind", "metadata"}
 
 
-class Writer:
-    """For one kind."""
+class Write(NamedTuple):
+    """A request that changes an object, as `Client.add_write_observer` tells of it."""
 
-    def __init__(self, transport: Transport, kind: str) -> None:
-        self._transport = transport
-        self._kind = kind
+    #: create, update, apply, patch, delete or deletecollection.
+    verb: str
+    api_version: str
+    kind: str
+    #: Empty for a cluster-scoped kind.
+    namespace: str
+    #: Empty for `generateName`, and for a collection.
+    name: str
+    subresource: str
+    body: Any
 
-    def send(
-        self,
-        verb: str,
-        name: str,
-        path: str,
-        query: Query,
-        body: object,
-        media: str,
-        timeout: float | None,
-        cancel: Cancellation | None,
-    ) -> Object:
-        data = encode(body)
-        if media == APPLY:
-            data = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
-        timeout = self._transport.timeout if timeout is None else timeout
-        request = Request(_METHODS[verb], target(path, query), verb, timeout, data, media)
-        try:
-            result = decode_object(self._transport.send(request, cancel))
-        except KubeError as error:
-            if explained := _too_large(error, f"{self._kind} {name!r}", len(data)):
-                raise explained from None
-            raise
-        # An Object that is sent back and changes nothing was most likely edited in vain.
-        version = body.resource_version if isinstance(body, Object) else ""
-        if version and version == result.resource_version and not query["dryRun"]:
-            warnings.warn(
-                f"a {self._kind} was written back unchanged. An Object is read-only, and "
-                'obj["spec"] is a copy: edit body = obj.to_dict() and send that, or use patch()',
-                stacklevel=3,
-            )
-        return result
+
+def send_object(
+    transport: Transport,
+    write: Write,
+    path: str,
+    query: Query,
+    media: str,
+    timeout: float,
+    cancel: Cancellation | None,
+) -> Object:
+    body, data = write.body, encode(write.body)
+    if media == APPLY:
+        data = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+    request = Request(_METHODS[write.verb], target(path, query), write.verb, timeout, data, media)
+    try:
+        with observed(transport, write, bool(query["dryRun"])) as results:
+            results.append(result := decode_object(transport.send(request, cancel)))
+    except KubeError as error:
+        subject = f"{write.kind} {write.name!r}" if write.name else f"the new {write.kind}"
+        if explained := _too_large(error, subject, len(data)):
+            raise explained from None
+        raise
+    # An Object that is sent back and changes nothing was most likely edited in vain.
+    version = body.resource_version if isinstance(body, Object) else ""
+    if version and version == result.resource_version and not query["dryRun"]:
+        warnings.warn(
+            f"a {write.kind} was written back unchanged. An Object is read-only, and "
+            'obj["spec"] is a copy: edit body = obj.to_dict() and send that, or use patch()',
+            stacklevel=4,
+        )
+    return result
+
+
+@contextmanager
+def observed(transport: Transport, write: Write, dry_run: bool) -> Iterator[list[Object]]:
+    """Tells the write observers. The block adds the server's answer to the list, if it has one."""
+    observers = () if dry_run else transport.session.write_observers.all
+    endings = [ending for observer in observers if (ending := observer(write))]
+    results: list[Object] = []
+    try:
+        yield results
+    except KubeError as error:
+        if not (isinstance(error, Cancelled | ServerError) or getattr(error, "sent", False)):
+            endings.clear()
+        raise
+    finally:
+        for ending in endings:
+            ending(results[0] if results else None)
 
 
 def write_options(dry_run: bool, manager: str | None, validation: str | None) -> Query:
@@ -69,23 +94,6 @@ def write_options(dry_run: bool, manager: str | None, validation: str | None) ->
         "fieldManager": manager,
         "fieldValidation": validation,
     }
-
-
-def is_bare(body: Mapping[str, Any], subresource: str | None) -> bool:
-    """Whether it holds only metadata. The server ignores a status outside a subresource."""
-    envelope = _ENVELOPE if subresource else _ENVELOPE | {"status"}
-    return all(name in envelope or body[name] is None for name in body)
-
-
-def refuse_partial(body: Mapping[str, Any], stored: Object) -> None:
-    if missing := [name for name in stored if name not in _ENVELOPE and body.get(name) is None]:
-        raise BadRequest(
-            f"the body for {stored.kind} {stored.key} has only metadata, as after a metadata_only "
-            f"read, and lacks the stored {', '.join(missing)}; use patch(), or get() the whole "
-            "object. To empty a field, give it an empty value",
-            code=400,
-            reason="BadRequest",
-        )
 
 
 def _too_large(error: KubeError, subject: str, size: int) -> KubeError | None:

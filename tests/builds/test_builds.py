@@ -15,7 +15,15 @@ import pytest
 
 from tests.support.docs import ROOT, code_blocks
 
-LIBRARY = {"informers", "kubeclient", "kubeinstall", "kuberuntime", "kubesandbox", "workqueue"}
+LIBRARY = {
+    "informers",
+    "kubeclient",
+    "kubeinstall",
+    "kuberuntime",
+    "kubesandbox",
+    "kubetypes",
+    "workqueue",
+}
 FOLDERS = {"everything": ".", "library": "packaging/library", "workqueue": "packaging/workqueue"}
 PACKAGES = {
     "everything": LIBRARY | {"api", "controller", "daemonsetjob"},

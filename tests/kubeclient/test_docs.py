@@ -9,6 +9,7 @@ from tests.support.informing import check_example
 EXAMPLES = [
     *code_blocks("docs/client.md", "python"),
     *code_blocks("docs/official-client.md", "python"),
+    *code_blocks("docs/kubetypes.md", "python"),
     "\n".join(code_blocks("docs/typed-resources.md", "python")),
 ]
 

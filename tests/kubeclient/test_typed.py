@@ -1,14 +1,25 @@
 import copy
 import pickle
+import re
 from datetime import UTC, datetime
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from kubeclient import Conflict, DecodeError, Object, ObjectMeta, TypedObject
+from kubeclient import (
+    Condition,
+    Conflict,
+    DecodeError,
+    Object,
+    ObjectMeta,
+    TypedObject,
+    custom_resource,
+)
+from kubeclient._status import merged
 from tests.support.gadgets import (
     Finish,
     Gadget,
@@ -168,6 +179,117 @@ def test_status_writes_keep_undeclared_fields(old, gadgets):
     assert [(each.status, each.reason) for each in status.conditions] == [("True", "Slow")]
     with pytest.raises(Conflict):
         old.patch_status("g", OldStatus(3), resource_version=obj.resource_version)
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_write_to_the_object_stores_an_edit_of_its_status_too(old, gadgets, write):
+    obj = old.get("g")
+    obj.spec.replicas, obj.status.replicas = 2, 3
+    written = write(old, obj)
+    assert (written.spec.replicas, written.status.replicas) == (2, 3)
+    assert gadgets.get("g").status.phase == "Busy"
+
+
+def test_update_of_an_object_built_anew_erases_no_status(old, gadgets):
+    assert gadgets.update(gadget(replicas=2)).status.phase == "Busy"
+
+
+@pytest.mark.parametrize(
+    ("status", "erased"),
+    [
+        (Status(replicas=2), "status.phase, status.conditions"),
+        (Status(2, "Busy", [Condition(type="Other", status="True")]), "status.conditions['Ready']"),
+    ],
+)
+def test_status_that_would_erase_what_was_not_read_is_refused(old, gadgets, status, erased):
+    with pytest.raises(ValueError, match=rf"erase {re.escape(erased)} of .* update\(\).* a dict"):
+        gadgets.patch_status("g", status)
+    read = gadgets.get("g")
+    assert read.status.phase == "Busy"
+    assert (
+        gadgets.patch_status("g", status, resource_version=read.resource_version).status == status
+    )
+
+
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs", "both"),
+    [
+        ({"a": 1}, {"a": 2}, {"a": 3, "b": 1}, {"a": 2, "b": 1}),
+        ({"a": 1, "b": 1}, {"b": 1}, {"a": 1, "b": 2}, {"b": 2}),
+        ([], [{"type": "A"}], [{"type": "B"}], [{"type": "B"}, {"type": "A"}]),
+        (
+            [{"name": "a"}],
+            [{"name": "a", "x": 1}],
+            [{"name": "a", "y": 1}],
+            [{"name": "a", "x": 1, "y": 1}],
+        ),
+        ([1, 2], [1, 2, 3], [2, 4], [2, 3, 4]),
+        ([1], [2], [3], [2]),
+    ],
+)
+def test_two_writers_edits_of_a_status_are_merged(base, ours, theirs, both):
+    assert merged(base, ours, theirs) == both
+
+
+def read_old():
+    return OldGadget.from_object(Object.from_dict({"metadata": {"uid": "1"}, "spec": SPEC}))
+
+
+@pytest.mark.parametrize("duplicate", [lambda same: same, *list(COPIES.values())[:3]])
+def test_struct_takes_its_undeclared_fields_to_another_object(duplicate):
+    spec = duplicate(read_old().spec)
+    spec.replicas = 2
+    assert OldGadget(spec=spec).to_dict()["spec"] == SPEC | {"replicas": 2}
+
+    other = OldGadget.from_object(Object.from_dict({"spec": {"spares": {"x": SPEC["parts"][0]}}}))
+    other.spec.spares["x"] = duplicate(spec.parts[1])
+    assert other.to_dict()["spec"]["spares"] == {"x": SPEC["parts"][1]}
+
+
+def test_struct_from_an_older_read_keeps_what_was_stored_since(old, gadgets):
+    mine = old.get("g")
+    gadgets.patch("g", {"spec": {"colour": "Red", "code": "abc"}})
+    mine.spec.replicas, fresh = 2, old.get("g")
+    fresh.spec = mine.spec
+    old.update(fresh)
+    spec = gadgets.get("g").spec
+    assert (spec.replicas, spec.colour, spec.code) == (2, "Red", "abc")
+
+
+def test_struct_with_undeclared_fields_is_initialized_once():
+    class Scaled(msgspec.Struct):
+        value: int
+
+        def __post_init__(self):
+            self.value *= 1000
+
+    shape = msgspec.defstruct("Thing", [("spec", Scaled)], bases=(TypedObject,))
+    shape = custom_resource("example.com/v1", plural="things")(shape)
+    obj = shape.from_object(Object.from_dict({"spec": {"value": 1, "other": 1}}))
+    assert (obj.spec.value, obj.to_dict()["spec"]) == (1000, {"value": 1, "other": 1})
+
+
+def test_other_ways_to_lose_a_status_raise(old, gadgets):
+    with pytest.raises(ValueError, match=r"would erase status\.phase"):
+        gadgets.update(replace(gadget(), status=Status(replicas=2)), subresource="status")
+    with pytest.raises(TypeError, match="would erase what is stored"):
+        gadgets.untyped.patch_status("g", Status(replicas=2))
+    with pytest.raises(ValueError, match="would ignore this status"):
+        gadgets.patch("g", {"status": {"phase": "Idle"}})
+
+
+def test_struct_with_undeclared_fields_still_compares_as_its_class():
+    status = {"conditions": [{"type": "A", "status": "True", "reason": "Undeclared"}]}
+    obj = OldGadget.from_object(Object.from_dict({"spec": SPEC, "status": status}))
+    assert obj.spec.parts == [OldPart("a"), OldPart("b")] != obj.spec.parts[::-1]
+    assert set(obj.status.conditions) == {OldCondition("A", "True")}
+    assert repr(obj.spec.steps[0]) == "OldStep(run='x')"
+
+
+def test_copy_that_cannot_carry_undeclared_fields_is_refused_elsewhere():
+    part = replace(read_old().spec.parts[0], weight=2)
+    with pytest.raises(ValueError, match=r"spec\.parts\[0\] would lose .*: vendor\."):
+        OldGadget(spec=OldSpec(parts=[part])).to_dict()
 
 
 def test_applied_status_owns_nothing_of_the_spec(gadgets):

@@ -27,6 +27,11 @@ def labelled(obj):
     [
         lambda api, partial: api.update(partial),
         lambda api, partial: api.update(labelled(partial)),
+        lambda api, partial: api.update(labelled(partial) | {"type": "Opaque"}),
+        lambda api, partial: api.update(
+            labelled(partial) | {"type": api.get(partial.name, partial.namespace).to_dict()["type"]}
+        ),
+        lambda api, partial: api.update({**partial, "type": "Opaque", "data": {"new": ""}}),
         lambda api, partial: api.update(json.loads(partial.to_json()) | {"data": None}),
         lambda api, partial: api.update(Object.from_dict(labelled(partial)), dry_run=True),
         lambda api, partial: api.apply(labelled(partial), field_manager="owner"),
@@ -54,6 +59,9 @@ def test_watched_metadata_can_carry_a_status_but_not_erase_one(kube_client, kube
     body = {**partial, "status": {"message": "hello"}}
     with pytest.raises(BadRequest, match="only metadata"):
         pods.update(body)
+    with pytest.raises(BadRequest, match=r"lacks the stored status\.phase"):
+        pods.update(body, subresource="status")
+    body["status"] |= {"phase": "Pending", "qosClass": "BestEffort"}
     assert pods.update(body, subresource="status")["status"]["message"] == "hello"
 
 

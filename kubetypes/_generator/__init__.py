@@ -1,0 +1,1 @@
+"""Turns OpenAPI schemas into the source of a module of classes."""
