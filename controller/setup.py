@@ -79,6 +79,8 @@ def register(
         label_selector=selector,
         limiter=ExponentialLimiter(0.25, 30),
         on_gone=forget,
+        # `Cluster` counts our writes itself, so that an abort or a deadline waits for no watch.
+        track_writes=False,
     )
     owners = controller.informer
     owners.add_index("label", lambda obj: [f"{obj.namespace}/{labels.owner_label(obj.name)}"])

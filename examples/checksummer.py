@@ -11,6 +11,7 @@ import time
 
 from informers import InformerFactory
 from kubeclient import Client, NotFound
+from kubetypes.core.v1 import ConfigMap
 from workqueue import RateLimitingQueue, ShutDown, on_stop_signal
 
 ANNOTATION = "example.com/checksum"
@@ -21,7 +22,7 @@ class Checksummer:
         self.client = client
         self.queue: RateLimitingQueue[str] = RateLimitingQueue(name="checksums")
         self.cache = factory.informer(
-            "v1", "ConfigMap", namespace=client.namespace, label_selector="checksum=true"
+            ConfigMap, namespace=client.namespace, label_selector="checksum=true"
         )
         # Handlers only note the key. The worker reads the latest state when its turn comes.
         self.cache.add_handler(
@@ -63,7 +64,7 @@ class Checksummer:
         # One cache, read by key. With several, call factory.wait_for_sync before any work.
         if (obj := self.cache.get(key)) is None:
             return
-        data = json.dumps(obj.get("data", {}), sort_keys=True)
+        data = json.dumps(obj.data, sort_keys=True)
         checksum = hashlib.sha256(data.encode()).hexdigest()
         if obj.annotations.get(ANNOTATION) != checksum:
             # With the version, the server refuses a checksum of data that has changed since.
@@ -71,7 +72,7 @@ class Checksummer:
                 "resourceVersion": obj.resource_version,
                 "annotations": {ANNOTATION: checksum},
             }
-            config_maps = self.client.resource("v1", "ConfigMap")
+            config_maps = self.client.resource(ConfigMap)
             config_maps.patch(obj.name, {"metadata": change}, obj.namespace)
 
 

@@ -1,29 +1,21 @@
 """Keeps a ConfigMap beside each Deployment that lists the Deployment's images."""
 
-from kubeclient import Client
-from kuberuntime import Manager, generation_changed, owner_reference
+from kubeclient import Client, ObjectMeta
+from kuberuntime import Manager
+from kubetypes.apps.v1 import Deployment
+from kubetypes.core.v1 import ConfigMap
 
 
 def add_image_lister(manager: Manager) -> None:
-    def reconcile(deployment):
-        if deployment.deletion_timestamp:
-            return  # The garbage collector removes the ConfigMap with its owner.
-        containers = deployment["spec"]["template"]["spec"]["containers"]
-        listing = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {
-                "name": f"{deployment.name}-images",
-                "ownerReferences": [owner_reference(deployment)],
-            },
-            "data": {container["name"]: container["image"] for container in containers},
-        }
-        config_maps = manager.client.resource("v1", "ConfigMap")
-        config_maps.apply(listing, deployment.namespace, field_manager=manager.name, force=True)
+    def reconcile(deployment: Deployment) -> None:
+        containers = deployment.spec.template.spec.containers
+        listing = ConfigMap(
+            metadata=ObjectMeta(name=f"{deployment.name}-images"),
+            data={container.name: container.image or "" for container in containers},
+        )
+        manager.apply_children(deployment, [listing])
 
-    manager.control(
-        "apps/v1", "Deployment", reconcile, owns=[("v1", "ConfigMap")], predicate=generation_changed
-    )
+    manager.control(Deployment, reconcile, owns=[ConfigMap])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,16 @@
 from informers._delivery import Registration
 from informers._factory import InformerFactory
 from informers._follow import follow
-from informers._informer import Informer, InformerHealth, NotSynced
+from informers._informer import Informer, InformerHealth, NotSynced, UnreadableObject
+from informers._pending import PendingWrite
 
-__all__ = ["Informer", "InformerFactory", "InformerHealth", "NotSynced", "Registration", "follow"]
+__all__ = [
+    "Informer",
+    "InformerFactory",
+    "InformerHealth",
+    "NotSynced",
+    "PendingWrite",
+    "Registration",
+    "UnreadableObject",
+    "follow",
+]

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from informers._backlog import Added, Change, Deleted, Updated
 from informers._delivery import Listener
 from informers._faults import FaultLog
-from informers._store import NO_VALUE, Entry, Store, Unreadable
-from kubeclient import Object, WatchEvent
+from informers._store import NO_VALUE, Entry, Store, Terminating, Unreadable
+from kubeclient import DecodeError, Object, WatchEvent
 
 T = TypeVar("T")
 
@@ -137,11 +137,15 @@ class Cache(Generic[T]):
                 self._listeners.remove(listener)
 
     def _convert(self, obj: Object) -> Entry[T]:
+        entry = Terminating if obj.deletion_timestamp else Entry
         try:
-            return Entry(self.transform(obj), obj.uid, obj.resource_version, obj.labels)
-        except BaseException:
+            return entry(self.transform(obj), obj.uid, obj.resource_version, obj.labels)
+        except BaseException as error:
             self.faults.record(obj.key)
-            return Unreadable(NO_VALUE, obj.uid, obj.resource_version, obj.labels)
+            # Only our own text: another error's may quote a Secret.
+            is_ours = isinstance(error, DecodeError)
+            problem = str(error) if is_ours else f"the transform raised {type(error).__name__}"
+            return Unreadable(NO_VALUE, obj.uid, obj.resource_version, obj.labels, problem)
 
     def _begin(self, listeners: Sequence[Listener[T]]) -> None:
         current = self.store.current
@@ -166,7 +170,7 @@ def _transition(
         changes.append(Deleted(key, heard))
         heard = NO_VALUE
     if isinstance(new, Unreadable):
-        return Unreadable(heard, new.uid, new.version, new.labels)
+        return Unreadable(heard, new.uid, new.version, new.labels, new.problem)
     if new is not None:
         changes.append(
             Added(key, new.value) if heard is NO_VALUE else Updated(key, heard, new.value)

@@ -54,6 +54,8 @@ class InformerFactory:
 
     `run_async(coroutine)` starts the calls of `async def` handlers, and returns a
     `concurrent.futures.Future`. Without it they run on the loop that added the handler.
+
+    Objects lose their `managedFields`, but still know the `applied_fields` of `field_manager`.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class InformerFactory:
         gather: float = 0.05,
         reads_wait: Callable[[], bool] = lambda: False,
         run_async: RunAsync | None = None,
+        field_manager: str = "",
     ) -> None:
         if not idle_timeout >= 1:
             raise ValueError(f"idle_timeout must be at least 1 second, got {idle_timeout}")
@@ -76,6 +79,7 @@ class InformerFactory:
         self._gather = gather
         self._reads_wait = reads_wait
         self._run_async = run_async
+        self._field_manager = field_manager
         self._lock = threading.Lock()
         # A list, because a transform need not be hashable.
         self._made: list[_Made] = []
@@ -149,8 +153,9 @@ class InformerFactory:
             transform = Fitting(shape) if transform is None else Decoding(shape, transform)
         labels = None if label_selector is None else str(label_selector) or None
         fields = field_selector or None
+        managed = managed_fields or self._field_manager or False
         queries = [
-            Query(api_version, kind, each, labels, fields, metadata_only, managed_fields)
+            Query(api_version, kind, each, labels, fields, metadata_only, managed)
             for each in _namespaces(namespace)
         ]
         with self._lock:
@@ -237,10 +242,12 @@ class InformerFactory:
             self._reads_wait,
             self._run_async,
         )
+        shape = transform.shape if isinstance(transform, Decoding) else None
+        is_whole = transform is _unchanged and not queries[0].metadata_only
         informer = (
             TypedInformer(kind, runner, transform.shape)
             if isinstance(transform, Fitting)
-            else Informer(kind, runner)
+            else Informer(kind, runner, shape, holds_objects=is_whole)
         )
         self._made.append(_Made(queries, transform, runner, informer))
         return self._made[-1]

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from informers._coroutines import NO_LOOP, is_async, refuse_async
 from informers._delivery import Callbacks, Registration
 from informers._faults import FaultLog
+from informers._pending import PendingWrite, is_selected_by
 from informers._store import Store
-from kubeclient import Object, Selector, TypedObject
+from kubeclient import Object, Selector, TypedObject, Write
 
 if TYPE_CHECKING:
     from informers._runner import Runner
@@ -44,6 +45,15 @@ class InformerHealth:
     """The kind is missing from a built-in API group, so no CRD can bring it."""
 
 
+class UnreadableObject(NamedTuple):
+    """An object that readers do not see, because it does not fit the class or the transform."""
+
+    key: str
+    uid: str
+    resource_version: str
+    problem: str
+
+
 class Informer(Generic[T]):
     """A cache of one kind of object, kept current by a watch. `InformerFactory` makes it.
 
@@ -59,8 +69,23 @@ class Informer(Generic[T]):
     skip some), or any order between keys, handlers or informers.
     """
 
-    def __init__(self, name: str, runner: "Runner[T]") -> None:
+    def __init__(
+        self,
+        name: str,
+        runner: "Runner[T]",
+        shape: type[TypedObject] | None = None,
+        *,
+        holds_objects: bool = False,
+    ) -> None:
         self.name = name
+        self._source = next(iter(runner.sources.values()))
+        self.api_version, self.kind = self._source.query.api_version, self._source.query.kind
+        #: The class that the kind was named by, if it was.
+        self.shape = shape
+        #: None for all.
+        self.namespaces = frozenset(filter(None, runner.sources)) or None
+        #: The same cache as whole `Object`s. None if it has a transform or only metadata.
+        self.untyped: Informer[Object] | None = cast(Any, self) if holds_objects else None
         self._runner = runner
         self._cache = runner.cache
         self._store = runner.cache.store
@@ -165,6 +190,37 @@ class Informer(Generic[T]):
         dead, and every watch of the factory is reopened on a new one. Does not block.
         """
         self._runner.expect(obj.namespace, obj.resource_version)
+
+    def pending(self, write: Write, result: Object | None) -> PendingWrite | None:
+        """Takes what a write observer gets. None if this cache does not cover that object."""
+        groups = {each.api_version.rpartition("/")[0] for each in (self, write)}
+        is_elsewhere = (
+            write.namespace and self.namespaces and write.namespace not in self.namespaces
+        )
+        if write.kind != self.kind or len(groups) > 1 or is_elsewhere:
+            return None
+        return PendingWrite(self._runner, self._source.query, write, result)
+
+    def selects(self, obj: Object) -> bool:
+        """Whether the object matches this informer's selectors."""
+        return is_selected_by(self._source.query, obj)
+
+    def version_of(self, key: str) -> str:
+        """The cached object's resourceVersion, whatever the transform has kept. Empty if none."""
+        entry = self._store.entry(key)
+        return entry.version if entry else ""
+
+    def unreadable(self) -> _List[UnreadableObject]:
+        return [
+            UnreadableObject(key, entry.uid, entry.version, entry.problem)
+            for key, entry in self._store.unreadable().items()
+        ]
+
+    @property
+    def namespaced(self) -> bool:
+        """Whether the kind is. It is known once the cache has synced."""
+        self._read()
+        return self._source.namespaced
 
     def health(self) -> InformerHealth:
         return self._runner.health()

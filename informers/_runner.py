@@ -41,6 +41,7 @@ class Runner(Generic[T]):
         run_async: RunAsync | None,
     ) -> None:
         self.clock = clock
+        self.sources = sources
         self.cache = Cache(transform, FaultLog(clock, "transform failed", informer=name))
         self.reflectors = Reflectors(name, sources, self.cache, clock, gather, self._own)
         self._name = name

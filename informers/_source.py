@@ -43,7 +43,7 @@ class Query:
     label_selector: str | None
     field_selector: str | None
     metadata_only: bool
-    managed_fields: bool
+    managed_fields: bool | str
 
     def __str__(self) -> str:
         scope = [self.namespace and f"in {self.namespace}", self.label_selector]
@@ -56,7 +56,7 @@ class Source:
 
     def __init__(self, client: Client, query: Query, idle_timeout: float) -> None:
         self._client = client
-        self._query = query
+        self.query = query
         self._idle_timeout = idle_timeout
         self._can_stream = True
         #: Known from the first request on.
@@ -84,12 +84,12 @@ class Source:
         # Only now is it clear that the stream was at fault, and not the server as a whole.
         if unsupported:
             self._can_stream = False
-            log_routine("listing in pages from now on", informer=self._query.kind, why=unsupported)
+            log_routine("listing in pages from now on", informer=self.query.kind, why=unsupported)
         return draft, version
 
     def watch(self, version: str | None, seconds: int, cancel: Cancellation) -> Watch:
         """Changes after `version`. With None, a streamed list."""
-        query = self._query
+        query = self.query
         streaming = version is None
         return self._resource(cancel).watch(
             query.namespace,
@@ -131,7 +131,7 @@ class Source:
         self._client.refresh_discovery()
 
     def _resource(self, cancel: Cancellation) -> Resource:
-        api_version, kind = self._query.api_version, self._query.kind
+        api_version, kind = self.query.api_version, self.query.kind
         try:
             resource = self._client.resource(api_version, kind, cancel=cancel)
         except UnknownKind:
@@ -140,7 +140,7 @@ class Source:
         return resource
 
     def _metadata_pages(self, size: int, cancel: Cancellation) -> Iterator[ObjectList]:
-        query = self._query
+        query = self.query
         return self._resource(cancel).pages(
             query.namespace,
             label_selector=query.label_selector,
@@ -167,7 +167,7 @@ class Source:
         return None
 
     def _read(self, draft: Draft[T], size: int, cancel: Cancellation) -> tuple[Draft[T], str]:
-        query = self._query
+        query = self.query
         version = ""
         for page in self._resource(cancel).pages(
             query.namespace,

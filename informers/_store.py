@@ -20,11 +20,17 @@ class Entry(msgspec.Struct, Generic[T], frozen=True):
     labels: Mapping[str, str]
 
 
+class Terminating(Entry[T], frozen=True):
+    """An object whose deletion has begun."""
+
+
 class Unreadable(Entry[T], frozen=True):
     """An object on which the transform failed. Readers do not see it.
 
     `value` is what the handlers last heard of it, or NO_VALUE.
     """
+
+    problem: str = ""
 
 
 NO_VALUE: Any = object()
@@ -124,6 +130,15 @@ class Store(Generic[T]):
     def exists(self, key: str) -> bool:
         with self._lock:
             return key in self._entries
+
+    def entry(self, key: str) -> Entry[T] | None:
+        """Unlike `get`, this also gives an unreadable one."""
+        with self._lock:
+            return self._entries.get(key)
+
+    def unreadable(self) -> dict[str, Any]:
+        with self._lock:
+            return {key: self._entries[key] for key in self._unreadable}
 
     def count_unreadable(self) -> int:
         with self._lock:

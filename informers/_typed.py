@@ -52,7 +52,8 @@ class TypedInformer(Informer[Any]):
     """To its users, an `Informer` of `shape`."""
 
     def __init__(self, name: str, runner: "Runner[Object]", shape: type[TypedObject]) -> None:
-        super().__init__(name, runner)
+        super().__init__(name, runner, shape)
+        self.untyped = Informer(name, runner, holds_objects=True)
         self._shape = shape
 
     def get(self, key: str) -> Any:

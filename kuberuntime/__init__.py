@@ -3,6 +3,8 @@
 - Workers start only once every cache has synced and, with leader election, has caught up with
   the server. Caches start first and stop last.
 - One key is reconciled by one worker at a time, from the latest cached state. A failure backs off.
+- A reconcile never sees anything older than what earlier reconciles of its key wrote.
+- Edits to a typed object's status are saved, even if the reconcile raises.
 - With leader election, no write begins on the manager's client unless the Lease is held.
 - Every `async def` that a manager is given runs on one event loop.
 - A webhook whose handler fails denies the request. Standbys serve webhooks too.
@@ -28,7 +30,11 @@ from kuberuntime._errors import (
 from kuberuntime._events import EventRecorder
 from kuberuntime._expectations import Expectations
 from kuberuntime._finalizers import add_finalizer, remove_finalizer
+from kuberuntime._flags import Flags
 from kuberuntime._manager import Manager
+from kuberuntime._migration import migrate_stored_objects
+from kuberuntime._operator.building import build_manager
+from kuberuntime._operator.manifests import operator_manifests
 from kuberuntime._ownership import adopt, controller_of, owner_reference, set_controller_reference
 from kuberuntime._retry import retry_on_conflict
 from kuberuntime._slow_start import Attempt, slow_start
@@ -43,6 +49,7 @@ __all__ = [
     "Drainer",
     "EventRecorder",
     "Expectations",
+    "Flags",
     "Forecast",
     "LeaderElection",
     "LeadershipLost",
@@ -57,10 +64,13 @@ __all__ = [
     "add_finalizer",
     "admission_request",
     "adopt",
+    "build_manager",
     "controller_of",
     "evict",
     "find_condition",
     "generation_changed",
+    "migrate_stored_objects",
+    "operator_manifests",
     "owner_reference",
     "remove_condition",
     "remove_finalizer",

@@ -2,15 +2,18 @@
 
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
+from msgspec import UNSET
 from structlog.contextvars import bound_contextvars
 
 from kubeclient import DecodeError, Object, TypedObject
 from kuberuntime._errors import Denied
+from kuberuntime._finalizers import finalizers_of
 from kuberuntime._json_patch import json_patch
 from kuberuntime._log import log
 from kuberuntime._webhooks import Webhook
@@ -46,7 +49,7 @@ def admission_request() -> AdmissionRequest:
 
 
 class Malformed(Exception):
-    """The body is no AdmissionReview for this webhook. The text quotes nothing of its objects."""
+    """The body is no review for this webhook. The text quotes nothing of its objects."""
 
 
 class _Kind(msgspec.Struct, frozen=True):
@@ -93,7 +96,9 @@ def review(
     token = _current.set(request)
     try:
         with bound_contextvars(webhook=webhook.path, key=obj.key):
-            if webhook.verb == "mutate":
+            if sent.operation == "UPDATE" and old and _only_removes_finalizers(old, obj):
+                response: dict[str, Any] = {"allowed": True}
+            elif webhook.verb == "mutate":
                 response = _mutate(webhook, obj, finish)
             else:
                 response = _validate(webhook, obj, old, finish)
@@ -153,7 +158,7 @@ def _validate(
     webhook: Webhook, obj: Object, old: Object | None, finish: Callable[[object], Any]
 ) -> dict[str, Any]:
     shape = webhook.shape
-    arguments = (obj, old) if shape is None else (_fit(shape, obj), _fit_old(shape, old))
+    arguments = (obj, old) if shape is None else (_fit(shape, obj), _fit_old(shape, old, obj))
     # Letting `return False` pass would allow exactly what its author meant to deny.
     if (result := finish(webhook.handler(*arguments))) is not None:
         raise _Misuse(
@@ -169,12 +174,64 @@ def _fit(shape: type[TypedObject], obj: Object) -> TypedObject:
         raise Denied(str(error), code=400) from None
 
 
-def _fit_old(shape: type[TypedObject], old: Object | None) -> TypedObject | None:
-    """A stored object that does not fit must stay open to repair, so that counts as a creation."""
-    try:
-        return None if old is None else shape.from_object(old)
-    except DecodeError:
+def _fit_old(shape: type[TypedObject], old: Object | None, new: Object) -> TypedObject | None:
+    """A stored object that does not fit must stay open to repair, and its other fields checked.
+
+    So the handler gets it with the new object's values in place of those that do not fit.
+    """
+    if old is None:
         return None
+    root = {"object": new.to_dict()}
+
+    def fits() -> bool:
+        try:
+            Object.from_dict(root["object"]).view(shape)
+        except msgspec.ValidationError:
+            return False
+        return True
+
+    def restore(holder: Any, place: Any, value: Any) -> None:
+        """Puts back as much of `value` as fits. Invariant: the root fits."""
+        kept = holder.get(place, UNSET) if isinstance(holder, dict) else holder[place]
+        if kept == value:
+            return
+        _put(holder, place, value)
+        if fits():
+            return
+        _put(holder, place, kept)
+        if isinstance(kept, dict) and isinstance(value, dict):
+            for name in kept | value:
+                restore(kept, name, value.get(name, UNSET))
+        elif isinstance(kept, list) and isinstance(value, list):
+            for index, item in enumerate(value[: len(kept)]):
+                restore(kept, index, item)
+
+    with suppress(DecodeError):
+        return shape.from_object(old)
+    restore(root, "object", old.to_dict())
+    return shape.from_object(Object.from_dict(root["object"]))
+
+
+def _put(holder: Any, place: Any, value: Any) -> None:
+    if value is UNSET:
+        del holder[place]
+    else:
+        holder[place] = value
+
+
+def _only_removes_finalizers(old: Object, new: Object) -> bool:
+    """Denying that could leave an object that can never be deleted."""
+    if not set(finalizers_of(new)) < set(finalizers_of(old)):
+        return False
+    before, after = old.to_dict(), new.to_dict()
+    removed = set(finalizers_of(old)) - set(finalizers_of(new))
+    for metadata in (before["metadata"], after["metadata"]):
+        for name in ("finalizers", "generation", "managedFields", "resourceVersion"):
+            metadata.pop(name, None)
+        metadata.setdefault("annotations", {})
+    for name in removed - new.annotations.keys():  # `finalize=` keeps a note under the same name.
+        before["metadata"]["annotations"].pop(name, None)
+    return before == after
 
 
 class _Misuse(TypeError):

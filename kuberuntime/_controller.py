@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, overload
 from informers import Informer, Registration
 from kubeclient import Object, TypedObject
 from kuberuntime._ownership import controller_of
+from kuberuntime._reconciling.turn import OBJECT
 from workqueue import RateLimitingQueue
 
 T = TypeVar("T")
@@ -17,6 +18,8 @@ R = TypeVar("R", bound=TypedObject)
 Returns: TypeAlias = T | Coroutine[Any, Any, T]
 Predicate: TypeAlias = Callable[[T, T], Returns[bool]]
 ToKeys: TypeAlias = Callable[[T], Returns[Iterable[str]]]
+# Queues a key, with its cause, its priority and the version of the object that has changed.
+Add: TypeAlias = Callable[[str, str, int, str], None]
 # An informer, or the kind to make one for.
 Source: TypeAlias = tuple[str, str] | type[TypedObject] | Informer[Any]
 
@@ -88,26 +91,29 @@ def owner_keys(owners: Informer[Any], api_version: str, kind: str) -> ToKeys[Any
 class Controller(Generic[T]):
     """What `Manager.control` returns: the cache of the reconciled kind, and a way to add work."""
 
-    def __init__(self, name: str, informer: Informer[T], queue: RateLimitingQueue[str]) -> None:
+    def __init__(
+        self, name: str, informer: Informer[T], queue: RateLimitingQueue[str], add: Add
+    ) -> None:
         self.name = name
         self.informer = informer
-        self._queue = queue
+        self._queue, self._add = queue, add
 
     def enqueue(self, key: str, *, after: float = 0.0, priority: int = 0) -> None:
         """Reconciles `key`, now or in `after` seconds. Safe from any thread at any time."""
         if after:
             self._queue.add_after(key, after, priority)
         else:
-            self._queue.add(key, priority)
+            self._add(key, "enqueue", priority, "")
 
 
 def feed(
-    queue: RateLimitingQueue[str],
+    add: Add,
     informer: Informer[Any],
     watches: Watches,
+    cause: str,
     finish: Callable[[object], Any],
 ) -> Registration:
-    """Adds the handler that fills `queue`. `finish` awaits what a function returned, if need be."""
+    """Adds the handler that fills a queue. `finish` awaits what a function returned, if need be."""
 
     def keys_of(obj: Any) -> Any:
         keys = watches.to_keys(obj)
@@ -115,21 +121,30 @@ def feed(
             raise TypeError(f"to_keys must return a list of keys, not the string {keys!r}")
         return keys
 
-    def enqueue(obj: Any, priority: int = 0) -> None:
+    def cause_of(obj: Any) -> str:
+        if cause == OBJECT:
+            return cause
+        return f"{cause} {informer.kind} {getattr(obj, 'key', '')}".rstrip()
+
+    def version_of(obj: Any) -> str:
+        version: str | None = getattr(obj, "resource_version", None)
+        return version or informer.version_of(getattr(obj, "key", ""))
+
+    def enqueue(obj: Any, priority: int = 0, why: str = "") -> None:
         for key in keys_of(obj):
-            queue.add(key, priority)
+            add(key, why or cause_of(obj), priority, "" if why else version_of(obj))
 
     def on_update(old: Any, new: Any) -> None:
         if old is new:
-            enqueue(new, _UNCHANGED_PRIORITY)
+            enqueue(new, _UNCHANGED_PRIORITY, "resync")
         elif watches.predicate is None or finish(watches.predicate(old, new)):
             # One add for each key, or a quick worker would reconcile one change twice.
             for key in dict.fromkeys([*keys_of(old), *keys_of(new)]):
-                queue.add(key)
+                add(key, cause_of(new), 0, version_of(new))
 
     return informer.add_handler(
         on_add=enqueue,
         on_update=on_update,
         on_delete=enqueue,
-        on_list=lambda obj: enqueue(obj, _UNCHANGED_PRIORITY),
+        on_list=lambda obj: enqueue(obj, _UNCHANGED_PRIORITY, "start" if cause == OBJECT else ""),
     )

@@ -14,16 +14,18 @@ from functools import partial
 from typing import Any
 
 from informers import InformerFactory
+from kuberuntime._conversion import Conversions
 from kuberuntime._election import Elector
 from kuberuntime._errors import LeadershipLost, ManagerError
 from kuberuntime._events import EventRecorder
 from kuberuntime._log import log
+from kuberuntime._needs import Need
 from kuberuntime._probes import Checks
+from kuberuntime._reconciling.controllers import Controllers
 from kuberuntime._runtime import Runtime
 from kuberuntime._tasks import Task
 from kuberuntime._threads import POLL_SECONDS, join_all, spawn
 from kuberuntime._webhooks import Webhook
-from kuberuntime._workers import Workers
 
 _CLEANUP_SECONDS = 10.0
 _PROGRESS_SECONDS = 30.0
@@ -31,10 +33,12 @@ _PROGRESS_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Parts:
-    """What the user has added. Webhooks are by path, the other mappings by name."""
+    """What the user has added. Webhooks are by path, and checks by name."""
 
-    controllers: dict[str, Workers[Any]] = field(default_factory=dict)
+    controllers: Controllers
     webhooks: dict[str, Webhook] = field(default_factory=dict)
+    conversions: Conversions = field(default_factory=Conversions)
+    needs: list[Need] = field(default_factory=list)
     tasks: list[Task] = field(default_factory=list)
     ready_checks: dict[str, Callable[[], object]] = field(default_factory=dict)
     stop_callbacks: list[Callable[[], object]] = field(default_factory=list)
@@ -59,7 +63,7 @@ class Lifecycle:
         self._abandoned_workers = False
         self._name = name
         self._parts = parts
-        self._controllers = parts.controllers.values()
+        self._controllers = parts.controllers
         self._tasks: list[threading.Thread] = []
         self._runtime = runtime
         self._informers = informers
@@ -104,7 +108,8 @@ class Lifecycle:
         dead_informers = [
             each.name for each in self._informers.informers if not each.health().alive
         ]
-        dead_workers = [name for each in self._controllers for name in each.dead()]
+        dead_workers = [name for each in self._controllers for name in each.workers.dead()]
+        stuck = [key for each in self._controllers for key in each.turns.stuck()]
         # Read after the threads: they end on purpose only once this is set.
         if self.stopping.cancelled:
             dead_informers = dead_workers = []
@@ -112,6 +117,7 @@ class Lifecycle:
             "manager": None if self.failure is None else str(self.failure),
             "informers": f"died: {', '.join(dead_informers)}" if dead_informers else None,
             "workers": f"died: {', '.join(dead_workers)}" if dead_workers else None,
+            "reconciles": f"stuck past the timeout: {', '.join(stuck)}" if stuck else None,
         }
 
     def _serve(self) -> None:
@@ -123,16 +129,16 @@ class Lifecycle:
         if self._elector is not None and not self._become_leader(self._elector):
             return
         # With workers running, the replay would reconcile an owner again for each of its children.
-        handlers = [handler for each in self._controllers for handler in each.subscribe()]
+        handlers = self._controllers.subscribe()
         while not all(handler.has_synced for handler in handlers):
             if not self._pause():
                 return
         for controller in self._controllers:
             if not self.stopping.cancelled:
-                controller.start()
+                controller.workers.start()
         self._start_tasks(needing_leadership=True)
         while self._pause():
-            pass
+            self._controllers.supervise()
 
     def _start_tasks(self, *, needing_leadership: bool) -> None:
         for task in self._parts.tasks:
@@ -181,11 +187,11 @@ class Lifecycle:
         self._log.info("stopping")
         self.stopping.cancel()
         for controller in self._controllers:
-            controller.queue.shut_down()
-        threads = [*(t for each in self._controllers for t in each.threads), *self._tasks]
+            controller.turns.queue.shut_down()
+        threads = [*(t for each in self._controllers for t in each.workers.threads), *self._tasks]
         if stuck := join_all(threads, self._shutdown_timeout):
             self._abandoned_workers = True
-            keys = [key for each in self._controllers for key in each.queue.in_progress()]
+            keys = [key for each in self._controllers for key in each.turns.queue.in_progress()]
             busy = f", while reconciling {', '.join(keys)}" if keys else ""
             late = f"{', '.join(stuck)} did not stop within {self._shutdown_timeout:g} s"
             self._fail(ManagerError(late + busy))

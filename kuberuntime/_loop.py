@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import inspect
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent import futures
+from contextvars import ContextVar, copy_context
 from types import CoroutineType
 from typing import Any
 
@@ -15,6 +16,19 @@ from kuberuntime._threads import join_all, spawn
 
 # For a coroutine that was cancelled, and has only its `finally` blocks to run.
 UNWIND_SECONDS = 5.0
+
+
+#: Collects the work that the present task gives to threads, which cancelling it does not end.
+blocking_work: ContextVar[list[futures.Future[Any]] | None] = ContextVar("work", default=None)
+_THREADS = 64
+
+
+class _Threads(futures.ThreadPoolExecutor):
+    def submit(self, *arguments: Any, **options: Any) -> futures.Future[Any]:
+        future = super().submit(*arguments, **options)
+        if (work := blocking_work.get()) is not None:
+            work[:] = [*(each for each in work if not each.done()), future]
+        return future
 
 
 def is_async(function: object) -> bool:
@@ -95,6 +109,8 @@ class EventLoop:
         self._thread: threading.Thread | None = None
         self._calls: set[Call] = set()
         self._closed = False
+        # Not the loop's default ones, which the user's own calls can use up.
+        self._threads = _Threads(_THREADS, f"{name}-blocking")
 
     def use(self, loop: asyncio.AbstractEventLoop | None) -> None:
         with self._lock:
@@ -110,7 +126,7 @@ class EventLoop:
 
     def submit(
         self, coroutine: Coroutine[Any, Any, Any], cancel: Cancellation | None = None
-    ) -> futures.Future[Any]:
+    ) -> Call:
         """Starts `coroutine` in a copy of the caller's context variables."""
         with self._lock:
             if self._closed:
@@ -137,6 +153,10 @@ class EventLoop:
             raise TimeoutError(f"{result.__qualname__} did not end within {timeout:g} s")
         return call.result()
 
+    async def to_thread(self, function: Callable[..., Any], *arguments: object) -> Any:
+        running = self._threads.submit(copy_context().run, function, *arguments)
+        return await asyncio.wrap_future(running)
+
     def close(self) -> bool:
         """Cancels what still runs, and ends a loop of its own. False if something would not end."""
         with self._lock:
@@ -145,6 +165,7 @@ class EventLoop:
         for call in calls:
             call.interrupt()
         ended = not futures.wait(calls, UNWIND_SECONDS).not_done
+        self._threads.shutdown(wait=False)
         if self._loop is None or self._thread is None:
             return ended
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -156,6 +177,7 @@ class EventLoop:
 
     def _start_own(self) -> asyncio.AbstractEventLoop:
         loop = self._loop = asyncio.new_event_loop()
+        loop.set_default_executor(_Threads(thread_name_prefix="asyncio"))
 
         def run() -> None:
             # The runner cancels the tasks that user code left, and closes the default executor.

@@ -7,30 +7,34 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 from informers import InformerFactory
 from kubeclient import Client
 from kuberuntime._election import Elector, LeaderElection
 from kuberuntime._errors import ManagerError
 from kuberuntime._events import EventRecorder
+from kuberuntime._flags import building
 from kuberuntime._lifecycle import Lifecycle
 from kuberuntime._log import log
 from kuberuntime._loop import EventLoop
 from kuberuntime._metrics import WebhookMetrics
+from kuberuntime._operator.names import Names
 from kuberuntime._probes import Checks, ProbeServer, cache_checks, user_checks
+from kuberuntime._reconciling.children import Child, Owner
 from kuberuntime._runtime import Runtime
 from kuberuntime._server import parse_address
 from kuberuntime._threads import POLL_SECONDS, join_all, spawn
+from kuberuntime._webhook_wiring import WebhookWiring
 from kuberuntime._webhooks import WebhookServer
-from kuberuntime._wiring import Wiring
 from workqueue import Clock, SystemClock, on_stop_signal
 
 # Each step of a shutdown has its own bound. This one, on top of the workers', catches the rest.
 _LAST_RESORT_SECONDS = 60.0
 
 
-class Manager(Wiring):
+class Manager(WebhookWiring):
     """Runs controllers over shared caches, with Events, probes, metrics and leader election.
 
     `listen` is the HOST:PORT for probes and metrics; without it no port is opened. `namespace`,
@@ -56,6 +60,14 @@ class Manager(Wiring):
         gather: float = 0.005,
         clock: Clock | None = None,
     ) -> None:
+        if flags := building.get():
+            listen = flags.listen or listen or flags.default_listen
+            namespace = flags.namespaces or namespace
+            webhooks = flags.webhook_server(webhooks)
+            clock = flags.clock or clock
+            if flags.leader_elect and leader_election is None:
+                leader_election = LeaderElection(client.namespace, name)
+        self._serves_webhooks = not flags or flags.serves_webhooks
         self.clock: Clock = clock or SystemClock()
         runtime = Runtime(self.clock, EventLoop(name))
         informers = InformerFactory(
@@ -65,11 +77,14 @@ class Manager(Wiring):
             gather=gather,
             reads_wait=runtime.reads_wait,
             run_async=runtime.loop.submit,
+            field_manager=name,
         )
-        super().__init__(client, name, _read_namespaces(namespace), informers, runtime, webhooks)
         # Events and the Lease have rate limits of their own: a busy controller must not starve
         # the renewal, and Events must not slow the controller.
-        self.recorder = EventRecorder(client.fork(qps=20, burst=100), name, clock=self.clock)
+        recorder = EventRecorder(client.fork(qps=20, burst=100), name, clock=self.clock)
+        namespaces = _read_namespaces(namespace)
+        super().__init__(client, name, namespaces, informers, recorder, runtime, webhooks)
+        self.aio = AsyncManager(self)
         self._elector = None
         if leader_election is not None:
             lease_client = client.fork(qps=20, burst=40, guarded=False)
@@ -97,6 +112,23 @@ class Manager(Wiring):
                 "but this code handles one or all; use manager.namespaces"
             )
         return min(self.namespaces)
+
+    def apply_children(
+        self, owner: Owner, children: Iterable[Child], create_only: Iterable[Child] = ()
+    ) -> list[Any]:
+        """Makes the owner's children of the `owns` kinds be exactly these, and returns `children`.
+
+        Each result is the live object: an instance of the child's class, or else an `Object`. Those
+        in `create_only` are made once and then kept as they are. A child that an earlier call made
+        and that is now left out is deleted. With nothing to change, no request is made.
+
+        An object that has a child's name and is not the owner's raises `AlreadyExists`. That, like
+        any refusal, gives the owner an Event, and nothing is deleted.
+        """
+        if self._runtime.loop.is_current:
+            raise RuntimeError("in an async def, use `await manager.aio.apply_children(...)`")
+        keeper = self._parts.controllers.children_of(owner.api_version, owner.kind)
+        return keeper.apply(owner, children, create_only)
 
     def run(self) -> None:
         """Starts, and blocks until SIGTERM, SIGINT or `stop`. A second signal exits at once.
@@ -161,8 +193,8 @@ class Manager(Wiring):
         with self._lock:
             thread = self._thread
         if thread is None:
-            for controller in self._parts.controllers.values():
-                controller.queue.shut_down()
+            for controller in self._parts.controllers:
+                controller.turns.queue.shut_down()
             return
         if self._runtime.is_inside() or self._runtime.loop.is_current:
             return
@@ -203,6 +235,8 @@ class Manager(Wiring):
             raise self.failure
 
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        if building.get():
+            raise ManagerError("the function must return its manager, and not start it")
         with self._lock, ExitStack() as cleanup:
             if self._thread is not None:
                 raise ManagerError("a manager runs once; make a new one")
@@ -215,6 +249,7 @@ class Manager(Wiring):
                 # A worker that was given up on must stay unable to write.
                 cleanup.callback(lambda: self._lifecycle.may_still_write or remove_guard())
             cleanup.callback(self.client.add_observer(self._metrics.observe_request))
+            cleanup.callback(self.client.add_write_observer(self._parts.controllers.observe_write))
             # Before the probes, so that a process that is ready answers reviews.
             stop_webhooks = self._serve_webhooks()
             cleanup.callback(stop_webhooks)
@@ -241,21 +276,49 @@ class Manager(Wiring):
 
     def _serve_webhooks(self) -> Callable[[], None]:
         """Returns how to stop."""
-        if self._webhook_server is None or self._webhook_metrics is None:
+        config, metrics, parts = self._webhook_server, self._webhook_metrics, self._parts
+        if config is None or metrics is None or not self._serves_webhooks:
             return lambda: None
-        from kuberuntime._webhook_server import AdmissionServer
+        from kuberuntime._certificate import Certificate
+        from kuberuntime._webhook_server import ReviewServer, routes_for
 
-        server = AdmissionServer(
-            self._webhook_server, self._parts.webhooks, self._runtime, self._webhook_metrics
-        )
-        self.webhook_port = server.port
-        log.info("serving webhooks", port=server.port, paths=list(self._parts.webhooks))
-        return server.stop
+        routes = routes_for(parts.webhooks, parts.conversions)
+        if not (routes or config.cert_dir):
+            return lambda: None
+        with ExitStack() as stack:
+            if config.cert_dir is not None:
+                tls = Certificate(Path(config.cert_dir), metrics).context
+            else:
+                from kuberuntime._operator.own_certificate import OwnCertificate
+
+                client = self.client.fork(qps=5, burst=20, guarded=False)
+                own = OwnCertificate(client, Names(self.name, client.namespace), parts, self.clock)
+                tls = stack.enter_context(own).context
+            server = ReviewServer(config.listen, routes, tls, self._runtime, metrics)
+            stack.callback(server.stop)
+            self.webhook_port = server.port
+            log.info("serving webhooks", port=server.port, paths=list(routes))
+            return stack.pop_all().close
 
     def _readiness(self) -> Checks:
         own = user_checks(self._parts.ready_checks, self._runtime.loop)
         caches = cache_checks(self.informers.informers)
         return {name: caches.get(name) or own.get(name) for name in (*caches, *own)}
+
+
+class AsyncManager:
+    """`manager.aio`, for an `async def`."""
+
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+
+    async def apply_children(
+        self, owner: Owner, children: Iterable[Child], create_only: Iterable[Child] = ()
+    ) -> list[Any]:
+        """As `Manager.apply_children`, on a thread."""
+        manager, arguments = self._manager, (owner, children, create_only)
+        live: list[Any] = await manager._runtime.loop.to_thread(manager.apply_children, *arguments)
+        return live
 
 
 def _read_namespaces(namespace: str | Iterable[str] | None) -> frozenset[str] | None:

@@ -67,6 +67,9 @@ class Metrics:
         self.reconcile_time = histogram(
             "controller_runtime_reconcile_time_seconds", "Length of a reconcile.", "controller"
         )
+        self.pending_writes = gauge(
+            "controller_pending_writes", "Own writes that a cache has yet to show.", "controller"
+        )
         self._active = gauge("controller_runtime_active_workers", "Busy workers.", "controller")
         self._workers = gauge(
             "controller_runtime_max_concurrent_reconciles", "All workers.", "controller"

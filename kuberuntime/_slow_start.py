@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
 from dataclasses import dataclass
 from types import CoroutineType
 from typing import Generic, TypeVar
@@ -52,7 +53,9 @@ def slow_start(
         size = 1
         while untried:
             batch, untried = untried[:size], untried[size:]
-            finished = list(executor.map(attempt, batch))
+            # In the caller's context, so that a reconcile's timeout and logs cover the action.
+            pairs = [(copy_context(), item) for item in batch]
+            finished = list(executor.map(lambda pair: pair[0].run(attempt, pair[1]), pairs))
             attempts += finished
             if any(each.error is not None for each in finished):
                 break

@@ -14,7 +14,10 @@ Operation = Literal["CREATE", "UPDATE", "DELETE"]
 FailurePolicy = Literal["Fail", "Ignore"]
 
 _OPERATIONS = {"mutate": ("CREATE", "UPDATE"), "validate": ("CREATE", "UPDATE", "DELETE")}
-_KINDS = {"mutate": "MutatingWebhookConfiguration", "validate": "ValidatingWebhookConfiguration"}
+CONFIGURATION_KINDS = {
+    "mutate": "MutatingWebhookConfiguration",
+    "validate": "ValidatingWebhookConfiguration",
+}
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
@@ -23,11 +26,12 @@ class WebhookServer:
     """Where a manager serves its webhooks, over HTTPS.
 
     `cert_dir` holds `tls.crt` and `tls.key`, as a mounted TLS Secret does. A new connection gets
-    the certificate that is there at the time.
+    the certificate that is there at the time. Without it, the manager makes and renews its own,
+    for the objects that `python -m kuberuntime manifests` prints.
     """
 
     listen: str = ":9443"
-    cert_dir: str | os.PathLike[str]
+    cert_dir: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         parse_address(self.listen)
@@ -71,17 +75,10 @@ class Webhook:
         return f"/{self.verb}-{self.group.replace('.', '-')}-{self.version}-{self.name}"
 
 
-def configurations(
-    name: str,
-    webhooks: Collection[Webhook],
-    plural_of: Callable[[Webhook], str],
-    *,
-    namespaces: Iterable[str] | None,
-    url: str | None,
-    service: Mapping[str, Any] | None,
-    ca_bundle: bytes | str | None,
-) -> list[dict[str, Any]]:
-    """One for the mutating webhooks and one for the validating ones, if there are any."""
+def client_config(
+    url: str | None, service: Mapping[str, Any] | None, ca_bundle: bytes | str | None
+) -> Callable[[str], dict[str, Any]]:
+    """Checks where the API server is to call. The result gives the `clientConfig` for a path."""
     if (url is None) == (service is None):
         raise ValueError("give either url= or service=")
     if url is not None and not url.startswith("https://"):
@@ -91,13 +88,21 @@ def configurations(
     ):
         raise ValueError(f"service is a dict of namespace, name and maybe port, got {service!r}")
     trust = {} if ca_bundle is None else {"caBundle": _encode_bundle(ca_bundle)}
+    if url is None:
+        return lambda path: {"service": {**(service or {}), "path": path}, **trust}
+    return lambda path: {"url": url.rstrip("/") + path, **trust}
+
+
+def configurations(
+    name: str,
+    webhooks: Collection[Webhook],
+    plural_of: Callable[[Webhook], str],
+    namespaces: Iterable[str] | None,
+    target: Callable[[str], dict[str, Any]],
+) -> list[dict[str, Any]]:
+    """One for the mutating webhooks and one for the validating ones, if there are any."""
 
     def entry(webhook: Webhook) -> dict[str, Any]:
-        target: dict[str, Any] = (
-            {"service": {**(service or {}), "path": webhook.path}}
-            if url is None
-            else {"url": url.rstrip("/") + webhook.path}
-        )
         rule = {
             "apiGroups": [webhook.group],
             "apiVersions": [webhook.version],
@@ -106,7 +111,7 @@ def configurations(
         }
         return {
             "name": f"{webhook.name}.{webhook.version}.{webhook.group or 'core'}",
-            "clientConfig": target | trust,
+            "clientConfig": target(webhook.path),
             "rules": [rule],
             "namespaceSelector": _select_namespaces(namespaces),
             "objectSelector": webhook.selector.to_spec(),
@@ -123,7 +128,7 @@ def configurations(
             "metadata": {"name": name},
             "webhooks": entries,
         }
-        for verb, kind in _KINDS.items()
+        for verb, kind in CONFIGURATION_KINDS.items()
         if (entries := [entry(webhook) for webhook in webhooks if webhook.verb == verb])
     ]
 

@@ -1,25 +1,37 @@
 """What can be added to a manager before it starts."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from informers import Informer, InformerFactory
 from kubeclient import Client, Object, Selector, TypedObject
 from kuberuntime._controller import Controller, Predicate, Returns, Source, Watches, owner_keys
 from kuberuntime._errors import ManagerError
+from kuberuntime._events import EventRecorder
 from kuberuntime._lifecycle import Parts
 from kuberuntime._metrics import Metrics
+from kuberuntime._needs import VERBS, Need
+from kuberuntime._reconciling.children import Children
+from kuberuntime._reconciling.controllers import Controllers, Input, Running
+from kuberuntime._reconciling.finalizing import Finalizer, default_name
+from kuberuntime._reconciling.reconciler import Functions, Reconciler
+from kuberuntime._reconciling.turn import OBJECT
+from kuberuntime._reconciling.turns import Turns
+from kuberuntime._reconciling.workers import Workers
 from kuberuntime._runtime import Runtime
 from kuberuntime._tasks import Task
-from kuberuntime._webhooks import FailurePolicy, Operation, Webhook, WebhookServer, configurations
-from kuberuntime._workers import Workers
+from kuberuntime._webhooks import (
+    WebhookServer,
+)
 from workqueue import RateLimiter
 
 T = TypeVar("T")
 R = TypeVar("R", bound=TypedObject)
+
+_TIMEOUT = timedelta(minutes=10)
 
 Reconcile: TypeAlias = Callable[[T], Returns[timedelta | None]]
 
@@ -34,18 +46,15 @@ class _ControlOptions(TypedDict, Generic[T], total=False):
     resync: float | timedelta | None
     limiter: RateLimiter | None
     on_gone: Callable[[str], object] | None
-
-
-class _WebhookOptions(TypedDict, total=False):
-    name: str | None
-    operations: Iterable[Operation]
-    label_selector: str | Selector | None
-    failure_policy: FailurePolicy
-    timeout: int
+    finalize: Reconcile[T] | None
+    finalizer: str | None
+    timeout: float | timedelta | None
+    track_writes: bool
+    observe_generation: bool
 
 
 class Wiring:
-    """The half of `Manager` that takes the user's functions. Each may be an `async def`."""
+    """The part of `Manager` that takes controllers, tasks and checks, each a `def` or async."""
 
     def __init__(
         self,
@@ -53,6 +62,7 @@ class Wiring:
         name: str,
         namespaces: frozenset[str] | None,
         informers: InformerFactory,
+        recorder: EventRecorder,
         runtime: Runtime,
         webhooks: WebhookServer | None,
     ) -> None:
@@ -60,10 +70,11 @@ class Wiring:
         self.name = name
         self.namespaces = namespaces
         self.informers = informers
+        self.recorder = recorder
         self._runtime = runtime
         self._webhook_server = webhooks
         self._metrics = Metrics(informers, client.server)
-        self._parts = Parts()
+        self._parts = Parts(Controllers(informers, recorder, runtime))
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
@@ -110,6 +121,11 @@ class Wiring:
         resync: float | timedelta | None = None,
         limiter: RateLimiter | None = None,
         on_gone: Callable[[str], object] | None = None,
+        finalize: Reconcile[Any] | None = None,
+        finalizer: str | None = None,
+        timeout: float | timedelta | None = _TIMEOUT,
+        track_writes: bool = True,
+        observe_generation: bool = True,
     ) -> Controller[Any]:
         """Calls `reconcile` with the latest cached object of that kind, whenever it changes.
 
@@ -121,12 +137,25 @@ class Wiring:
         child of a kind in `owns` reconciles its controlling owner; `watches` is the general form.
         What a `transform` returns needs the object's `key` as an attribute. `name` labels metrics
         and logs, and defaults to the kind in lower case.
+
+        A reconcile waits until the caches show what earlier ones of its key wrote, unless
+        `track_writes` is false. Edits to a typed object's status are saved when it ends, with
+        `observedGeneration` unless `observe_generation` is false. It is cancelled after `timeout`
+        seconds. `finalize(obj)` runs in its place once the object is deleted or leaves the
+        selector, behind a finalizer whose name `finalizer` can give.
         """
-        shape, api_version, kind, reconcile = _read_arguments(api_version, kind, reconcile)
+        shape, api_version, kind, reconcile = read_arguments(api_version, kind, reconcile)
         name = name or kind.lower()
         if workers < 1:
             raise ValueError(f"workers must be at least 1, got {workers}")
-        with self._adding("controller", name, self._parts.controllers):
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        if seconds is not None and not seconds > 0:
+            raise ValueError(f"timeout must be above 0, or None for none; got {timeout}")
+        if finalize is not None:
+            require_function(finalize)
+            if transform is not None:
+                raise ValueError("finalize needs the whole object, so it cannot have a transform")
+        with self._adding("controller", name, self._parts.controllers.by_name):
             named: Any = (api_version, kind) if shape is None else (shape,)
             informer: Informer[Any] = self.informers.informer(
                 *named,
@@ -136,97 +165,69 @@ class Wiring:
                 resync=resync,
             )
             to_owner = owner_keys(informer, api_version, kind)
+            owned = [self._informer_for(child) for child in owns]
+            itself = Watches(informer, lambda obj: (obj.key,), predicate=predicate)
             inputs = [
-                Watches(informer, lambda obj: (obj.key,), predicate=predicate),
-                *(Watches(self._informer_for(child), to_owner) for child in owns),
-                *watches,
+                Input(informer, itself, OBJECT),
+                *(Input(each, Watches(each, to_owner), "child") for each in owned),
+                *(Input(self._informer_for(each.source), each, "watch") for each in watches),
             ]
-            running = self._parts.controllers[name] = Workers(
+            finalizing = None
+            if finalize is not None:
+                finalizing = Finalizer(
+                    finalizer or default_name(self.name, name),
+                    finalize,
+                    self.client,
+                    informer,
+                    self.informers,
+                    Selector.parse(label_selector or ""),
+                )
+                inputs += [Input(i, each, OBJECT) for i, each in finalizing.inputs(bool(predicate))]
+            turns = Turns(
                 name,
-                informer,
-                reconcile,
-                sources=[(self._informer_for(each.source), each) for each in inputs],
-                count=workers,
-                on_gone=on_gone,
+                Reconciler(
+                    self.client,
+                    informer,
+                    Functions(reconcile, on_gone, finalizing),
+                    observe_generation,
+                ),
                 limiter=limiter,
+                timeout=seconds,
+                tracks_writes=track_writes,
                 metrics=self._metrics,
                 runtime=self._runtime,
             )
-        return Controller(name, informer, running.queue)
+            self._metrics.add_gauges(turns.queue, workers)
+            self._parts.controllers.by_name[name] = Running(
+                turns,
+                Workers(turns, workers, self._runtime),
+                Children(self.client, self.name, name, owned, self.recorder),
+                inputs,
+            )
+        return Controller(name, informer, turns.queue, turns.add)
 
-    @overload
-    def mutate(
+    def needs(
         self,
-        api_version: str,
-        kind: str,
-        handler: Callable[[dict[str, Any]], Returns[Mapping[str, Any]]],
-        /,
-        **options: Unpack[_WebhookOptions],
-    ) -> None: ...
+        kind: type[TypedObject] | tuple[str, str],
+        *verbs: str,
+        subresource: str = "",
+        names: Iterable[str] = (),
+        namespace: str | None = None,
+        all_namespaces: bool = False,
+    ) -> None:
+        """Declares a right that does not follow from the rest, for the generated RBAC.
 
-    @overload
-    def mutate(
-        self,
-        shape: type[R],
-        handler: Callable[[R], Returns[R]],
-        /,
-        **options: Unpack[_WebhookOptions],
-    ) -> None: ...
-
-    def mutate(self, *arguments: Any, **options: Unpack[_WebhookOptions]) -> None:
-        """Has the API server store what `handler(obj)` returns, in place of what it was sent.
-
-        `obj` is the handler's own to edit: an instance of the class, or else a dict.
+        It holds in the manager's namespaces by default, and for all objects or `names`.
         """
-        self._add_webhook("mutate", *arguments, **options)
-
-    @overload
-    def validate(
-        self,
-        api_version: str,
-        kind: str,
-        handler: Callable[[Object, Object | None], Returns[None]],
-        /,
-        **options: Unpack[_WebhookOptions],
-    ) -> None: ...
-
-    @overload
-    def validate(
-        self,
-        shape: type[R],
-        handler: Callable[[R, R | None], Returns[None]],
-        /,
-        **options: Unpack[_WebhookOptions],
-    ) -> None: ...
-
-    def validate(self, *arguments: Any, **options: Unpack[_WebhookOptions]) -> None:
-        """Has the API server refuse a write for which `handler(obj, old)` raises, as with Denied.
-
-        `old` is None for a creation. For a deletion, both are the stored object.
-        """
-        self._add_webhook("validate", *arguments, **options)
-
-    def webhook_configurations(
-        self,
-        *,
-        url: str | None = None,
-        service: Mapping[str, Any] | None = None,
-        ca_bundle: bytes | str | None = None,
-    ) -> list[dict[str, Any]]:
-        """The manifests that send the API server to the webhooks, for the manager's namespaces.
-
-        It finds them under `url`, or through the `service` of that `namespace`, `name` and `port`.
-        `ca_bundle` is the PEM text that it should trust. Each kind's plural comes from discovery.
-        """
-        return configurations(
-            self.name,
-            self._parts.webhooks.values(),
-            lambda webhook: self.client.resource(webhook.api_version, webhook.kind).plural,
-            namespaces=self.namespaces,
-            url=url,
-            service=service,
-            ca_bundle=ca_bundle,
-        )
+        shape, api_version, name = _read_kind(*(kind if isinstance(kind, tuple) else [kind]))
+        if not verbs or not set(verbs) <= set(VERBS):
+            raise ValueError(f"give one or more of the verbs {', '.join(VERBS)}; got {verbs}")
+        if isinstance(names, str):
+            raise TypeError("names must be a list of names, not one string")
+        scope = frozenset([namespace]) if namespace else None if all_namespaces else self.namespaces
+        with self._adding("right"):
+            need = Need(api_version, name, shape, verbs, scope, subresource, tuple(sorted(names)))
+            self._parts.needs.append(need)
 
     def add_task(
         self, task: Callable[[], object], *, name: str | None = None, needs_leadership: bool = True
@@ -236,14 +237,14 @@ class Wiring:
         A plain function must return when `stopping` is cancelled; an `async def` is cancelled.
         If it raises, the manager stops and fails.
         """
-        _require_function(task)
+        require_function(task)
         name = name or str(getattr(task, "__name__", type(task).__name__))
         with self._adding("task"):
             self._parts.tasks.append(Task(name, task, needs_leadership))
 
     def add_ready_check(self, name: str, check: Callable[[], Returns[bool]]) -> None:
         """Makes /readyz fail while `check()` is false or raises. It runs for every probe."""
-        _require_function(check)
+        require_function(check)
         with self._adding("check", name, self._parts.ready_checks):
             self._parts.ready_checks[name] = check
 
@@ -253,34 +254,6 @@ class Wiring:
         Callbacks run in reverse order of registration, and get 10 seconds each.
         """
         self._parts.stop_callbacks.append(callback)
-
-    def _add_webhook(
-        self,
-        verb: Literal["mutate", "validate"],
-        *arguments: Any,
-        name: str | None = None,
-        operations: Iterable[Operation] = ("CREATE", "UPDATE"),
-        label_selector: str | Selector | None = None,
-        failure_policy: FailurePolicy = "Fail",
-        timeout: int = 10,
-    ) -> None:
-        if self._webhook_server is None:
-            raise ManagerError(f"{verb} needs Manager(..., webhooks=WebhookServer(...))")
-        shape, api_version, kind, handler = _read_arguments(*arguments)
-        webhook = Webhook(
-            verb,
-            api_version,
-            kind,
-            shape,
-            handler,
-            name or kind.lower(),
-            (operations,) if isinstance(operations, str) else tuple(operations),
-            Selector.parse(label_selector or ""),
-            failure_policy,
-            timeout,
-        )
-        with self._adding("webhook", webhook.path, self._parts.webhooks):
-            self._parts.webhooks[webhook.path] = webhook
 
     @contextmanager
     def _adding(self, what: str, name: str = "", taken: Iterable[str] = ()) -> Iterator[None]:
@@ -304,22 +277,26 @@ class Wiring:
         )
 
 
-def _read_arguments(*arguments: Any) -> tuple[type[TypedObject] | None, str, str, Any]:
+def read_arguments(*arguments: Any) -> tuple[type[TypedObject] | None, str, str, Any]:
     """Reads `api_version, kind, function` or `shape, function`."""
-    match [each for each in arguments if each is not None]:
-        case [str() as api_version, str() as kind, function]:
-            shape = None
-        case [type() as shape, function] if issubclass(shape, TypedObject) and shape.kind:
-            api_version, kind = shape.api_version, shape.kind
-        case given:
-            raise TypeError(
-                "expected api_version, kind and a function, or a TypedObject class with "
-                f"@custom_resource and a function; got {given}"
-            )
-    _require_function(function)
-    return shape, api_version, kind, function
+    *kind, function = [each for each in arguments if each is not None] or [None]
+    named = _read_kind(*kind, then=" and a function")
+    require_function(function)
+    return *named, function
 
 
-def _require_function(function: object) -> None:
+def _read_kind(*given: Any, then: str = "") -> tuple[type[TypedObject] | None, str, str]:
+    match given:
+        case [str() as api_version, str() as kind]:
+            return None, api_version, kind
+        case [type() as shape] if issubclass(shape, TypedObject) and shape.kind:
+            return shape, shape.api_version, shape.kind
+    raise TypeError(
+        f"expected api_version, kind{then}, or a TypedObject class with @custom_resource{then}; "
+        f"got {list(given)}"
+    )
+
+
+def require_function(function: object) -> None:
     if not callable(function):
         raise TypeError(f"expected a function, got {type(function).__name__}")

@@ -40,6 +40,8 @@ class ControlPlane:
         real_nodes: bool,
     ) -> None:
         self.real_nodes = real_nodes
+        #: The API server's way to all but loopback, if it has one.
+        self.proxy = ""
         self._programs = programs
         self._apiserver_flags = apiserver_flags
         ports = [Port() for _ in range(3)]
@@ -160,7 +162,9 @@ class ControlPlane:
         self.wait(program, f"create {path}", lambda: self._exists(path))
 
     def _spawn(self, program: str, *flags: str) -> None:
-        self._supervisor.spawn(program, [str(self._programs[program]), *flags])
+        has_proxy = self.proxy and program == "kube-apiserver"
+        launcher = ["/usr/bin/env", f"HTTPS_PROXY={self.proxy}"] if has_proxy else []
+        self._supervisor.spawn(program, [*launcher, str(self._programs[program]), *flags])
 
     def _write_private(self, name: str, text: str) -> Path:
         path = self.folder / name

@@ -94,6 +94,10 @@ class Isolation:
             self._numbers.add(number)
         return number
 
+    def numbers(self) -> list[int]:
+        with self._lock:
+            return sorted(self._numbers)
+
     def destroy(self, number: int) -> None:
         self.call("destroy", number)
         with self._lock:

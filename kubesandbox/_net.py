@@ -66,7 +66,19 @@ def relay(
     new_socket: Callable[[], socket.socket], address: tuple[str, int], client: socket.socket
 ) -> None:
     """Carries bytes between a client and `address`, until either leaves."""
+    with new_socket() as server:
+        connect(server, address)
+        carry(client, server)
 
+
+def connect(server: socket.socket, address: tuple[str, int]) -> None:
+    server.settimeout(_CONNECT_TIMEOUT)
+    server.connect(address)
+    server.settimeout(None)
+    server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def carry(client: socket.socket, server: socket.socket) -> None:
     def pump(source: socket.socket, sink: socket.socket) -> None:
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
@@ -74,15 +86,10 @@ def relay(
         hang_up(source)
         hang_up(sink)
 
-    with new_socket() as server:
-        server.settimeout(_CONNECT_TIMEOUT)
-        server.connect(address)
-        server.settimeout(None)
-        server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        replies = threading.Thread(target=pump, args=[server, client], name="relay", daemon=True)
-        replies.start()
-        pump(client, server)
-        replies.join()
+    replies = threading.Thread(target=pump, args=[server, client], name="relay", daemon=True)
+    replies.start()
+    pump(client, server)
+    replies.join()
 
 
 class Listener:

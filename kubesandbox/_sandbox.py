@@ -21,6 +21,7 @@ from ._errors import SandboxError
 from ._isolation import Isolation
 from ._node_programs import find_node_programs
 from ._programs import CONTROL_PLANE, find_program, kubernetes_version
+from ._service_route import ServiceRoute
 from ._webhooks import ServesWebhooks, cert_dir, registered
 
 _START_ATTEMPTS = 3
@@ -103,6 +104,8 @@ class Sandbox:
         plane = ControlPlane(self._resources, programs, self._apiserver_flags, self._real_nodes)
         if self._isolation is not None:
             self._resources.enter_context(closing(self._isolation.serve_api(plane.port)))
+            route = ServiceRoute(self._isolation, lambda: self._client)
+            plane.proxy = self._resources.enter_context(closing(route)).url
         plane.start_etcd()
         plane.start_apiserver()
         client = self._resources.enter_context(Client.from_config(plane.kubeconfig, qps=None))
@@ -243,6 +246,7 @@ class Sandbox:
     def webhooks(self, manager: ServesWebhooks) -> AbstractContextManager[None]:
         """For exactly the length of the block, the API server calls a started manager's webhooks.
 
+        That includes its conversions, whose CRDs must be installed.
         The manager serves them on 127.0.0.1, with the certificate of `cert_dir`.
         """
         return registered(self._plane, self._client, manager)

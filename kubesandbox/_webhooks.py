@@ -23,6 +23,8 @@ class ServesWebhooks(Protocol):
 
     def webhook_configurations(self, *, url: str, ca_bundle: bytes) -> list[dict[str, Any]]: ...
 
+    def conversion_configurations(self, *, url: str, ca_bundle: bytes) -> dict[str, Any]: ...
+
 
 def cert_dir(plane: ControlPlane) -> Path:
     """The API server's own certificate is for loopback, and spares us a key generator."""
@@ -39,13 +41,64 @@ def registered(plane: ControlPlane, client: Client, server: ServesWebhooks) -> I
     if server.webhook_port is None:
         raise SandboxError("no webhooks are served; start a manager that has webhooks= first")
     url = f"https://{LOOPBACK}:{server.webhook_port}"
-    manifests = server.webhook_configurations(url=url, ca_bundle=plane.certificate.read_bytes())
-    if not manifests:
-        raise SandboxError("the manager has no webhooks; add them with mutate or validate")
+    trusted = plane.certificate.read_bytes()
+    manifests = server.webhook_configurations(url=url, ca_bundle=trusted)
+    conversions = server.conversion_configurations(url=url, ca_bundle=trusted)
+    if not (manifests or conversions):
+        raise SandboxError("the manager has no webhooks; add them with mutate, validate or convert")
     with ExitStack() as stack:
+        for name, conversion in conversions.items():
+            stack.enter_context(_converting(plane, client, name, conversion))
         for manifest in manifests:
             stack.enter_context(_in_force(plane, client, url, manifest))
         yield
+
+
+@contextmanager
+def _converting(
+    plane: ControlPlane, client: Client, name: str, conversion: dict[str, Any]
+) -> Iterator[None]:
+    """The server takes up a changed CRD a moment late, and does not say when it has.
+
+    So the schema gets one more field with the webhook. While the server knows it, it calls ours.
+    """
+    crds = client.resource("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+    try:
+        spec = crds.get(name)["spec"]
+    except NotFound:
+        raise SandboxError(f"the CRD {name} is not installed; see crd_for") from None
+    canary = f"kubesandboxCanary{os.urandom(4).hex()}"
+    version = next(each["name"] for each in spec["versions"] if each["served"])
+
+    def is_known() -> bool:
+        # The second unknown field has the request refused before any webhook sees it.
+        bait = {"metadata": {"name": "canary"}, canary: True, "kubesandboxBait": True}
+        resource = client.resource(f"{spec['group']}/{version}", spec["names"]["kind"])
+        try:
+            resource.create(bait, "default", dry_run=True, field_validation="Strict")
+        except ApiError as error:
+            return "kubesandboxBait" in str(error) and canary not in str(error)
+        return True
+
+    def set_conversion(wanted: object, *, with_canary: bool) -> None:
+        versions = crds.get(name)["spec"]["versions"]
+        for each in versions:
+            fields = each["schema"]["openAPIV3Schema"].setdefault("properties", {})
+            fields.pop(canary, None)
+            fields |= {canary: {"type": "boolean"}} if with_canary else {}
+        changes = {"/spec/versions": versions, "/spec/conversion": wanted}
+        patch = [{"op": "add", "path": path, "value": value} for path, value in changes.items()]
+        crds.patch(name, patch, strategy="json")
+
+    set_conversion(conversion, with_canary=True)
+    try:
+        plane.wait("kube-apiserver", f"call the conversion webhook of {name}", is_known)
+        yield
+    finally:
+        with suppress(NotFound):
+            # The block may have changed the CRD, as to drop a version and the webhook with it.
+            if crds.get(name)["spec"]["conversion"].get("webhook") == conversion["webhook"]:
+                set_conversion(spec["conversion"], with_canary=False)
 
 
 @contextmanager

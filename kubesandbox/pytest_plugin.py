@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,6 +13,7 @@ import kubesandbox
 
 if TYPE_CHECKING:
     from kubeclient import Client
+    from kubesandbox._operators import Operators
 
 
 def _unique(prefix: str) -> str:
@@ -69,3 +71,36 @@ def kube_proxy(kube_sandbox: kubesandbox.Sandbox) -> Iterator[kubesandbox.FaultP
     """A healthy fault proxy in front of the API server."""
     with kubesandbox.FaultProxy(kube_sandbox) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def kube_request_proxy(kube_sandbox: kubesandbox.Sandbox) -> Iterator[kubesandbox.RequestProxy]:
+    """A proxy that records requests, and holds watches back on command."""
+    with kubesandbox.RequestProxy(kube_sandbox) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def kube_operator(kube_sandbox: kubesandbox.Sandbox, kube_namespace: str) -> Iterator[Operators]:
+    """`kube_operator(build)` runs an operator with its CRDs, its webhooks and only its rights."""
+    from kubesandbox._operators import Operators
+
+    with kube_sandbox.client() as admin:
+        with closing(Operators(kube_sandbox, kube_namespace, admin)) as operators:
+            yield operators
+        _fail_for_missing_rights(operators)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+    """A missing right is the failure to report, and not the timeout that it has led to."""
+    try:
+        return (yield)
+    finally:
+        if operators := getattr(item, "funcargs", {}).get("kube_operator"):
+            _fail_for_missing_rights(operators)
+
+
+def _fail_for_missing_rights(operators: Operators) -> None:
+    if missing := operators.missing_rights():
+        pytest.fail("\n".join(["The operator lacks a right.", *missing]), pytrace=False)

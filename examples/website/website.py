@@ -1,21 +1,16 @@
-"""An operator that runs a Deployment for each Website, and lists its host in a directory."""
+"""An operator that runs each Website, and lists its host in a directory."""
 
+import secrets
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
-from kubeclient import Client, Column, Condition, NotFound, TypedObject, custom_resource
-from kuberuntime import (
-    Denied,
-    Manager,
-    WebhookServer,
-    add_finalizer,
-    admission_request,
-    owner_reference,
-    remove_finalizer,
-    set_condition,
-)
+from kubeclient import Client, Column, Condition, NotFound, ObjectMeta, TypedObject, custom_resource
+from kuberuntime import Denied, Manager, admission_request, set_condition
+from kubetypes.apps.v1 import Deployment, DeploymentSpec
+from kubetypes.core import v1 as core
+from kubetypes.meta.v1 import LabelSelector
 
 
 class WebsiteSpec(msgspec.Struct, rename="camel"):
@@ -25,64 +20,61 @@ class WebsiteSpec(msgspec.Struct, rename="camel"):
 
 
 class WebsiteStatus(msgspec.Struct, rename="camel"):
+    observed_generation: int | None = None
+    listed_host: str | None = None
     conditions: list[Condition] = msgspec.field(default_factory=list)
 
 
 @custom_resource("example.com/v1", plural="websites", columns=[Column("Host", ".spec.host")])
 class Website(TypedObject):
     spec: WebsiteSpec
-    status: WebsiteStatus | None = None
+    status: WebsiteStatus = msgspec.field(default_factory=WebsiteStatus)
 
 
-def deployment_for(site: Website) -> dict[str, Any]:
+def deployment_for(site: Website) -> Deployment:
     labels = {"example.com/website": site.uid}
-    pod = {"containers": [{"name": "web", "image": site.spec.image}]}
-    return {
-        "metadata": {"name": site.name, "ownerReferences": [owner_reference(site)]},
-        "spec": {
-            "replicas": site.spec.replicas,
-            "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        },
-    }
+    password = core.EnvFromSource(secret_ref=core.SecretEnvSource(name=site.name))
+    web = core.Container(name="web", image=site.spec.image, env_from=[password])
+    pod = core.PodTemplateSpec(
+        metadata=ObjectMeta(labels=labels), spec=core.PodSpec(containers=[web])
+    )
+    selector = LabelSelector(match_labels=labels)
+    spec = DeploymentSpec(replicas=site.spec.replicas, selector=selector, template=pod)
+    return Deployment(metadata=ObjectMeta(name=site.name), spec=spec)
 
 
-class Reconciler:
-    FINALIZER = "example.com/directory"
+def service_for(site: Website) -> core.Service:
+    ports = [core.ServicePort(port=80)]
+    spec = core.ServiceSpec(selector={"example.com/website": site.uid}, ports=ports)
+    return core.Service(metadata=ObjectMeta(name=site.name), spec=spec)
 
-    def __init__(self, client: Client) -> None:
-        self.websites = client.resource(Website)
-        self.deployments = client.resource("apps/v1", "Deployment")
-        self.config_maps = client.resource("v1", "ConfigMap")
 
-    def __call__(self, site: Website) -> None:
-        if site.deletion_timestamp:
-            self.unregister(site)
-            remove_finalizer(self.websites, site, self.FINALIZER)
-        elif add_finalizer(self.websites, site, self.FINALIZER):
-            self.register(site)
-            self.deploy(site)
+def password_for(site: Website) -> core.Secret:
+    data = {"ADMIN_PASSWORD": secrets.token_urlsafe()}
+    return core.Secret(metadata=ObjectMeta(name=site.name), string_data=data)
 
-    def deploy(self, site: Website) -> None:
-        deployment = self.deployments.apply(
-            deployment_for(site), site.namespace, field_manager="websites", force=True
-        )
-        status = deployment["status"]
-        ready = status.get("observedGeneration") == deployment.generation and all(
-            status.get(count, 0) == site.spec.replicas
-            for count in ("replicas", "updatedReplicas", "availableReplicas")
-        )
-        if set_condition(site, "Ready", ready, reason="RolledOut" if ready else "RollingOut"):
-            self.websites.update(site, subresource="status")
 
-    def register(self, site: Website) -> None:
+def reconcile(manager: Manager, site: Website) -> None:
+    if site.spec.host and site.status.listed_host != site.spec.host:
         # A field manager for each Website, so that one's apply leaves the others' entries.
-        entry = {"metadata": {"name": "directory"}, "data": {site.name: site.spec.host}}
-        self.config_maps.apply(entry, site.namespace, field_manager=site.uid, force=True)
+        data = {site.name: site.spec.host}
+        entry = core.ConfigMap(metadata=ObjectMeta(name="directory"), data=data)
+        config_maps = manager.client.resource(core.ConfigMap)
+        config_maps.apply(entry, site.namespace, field_manager=site.uid, force=True)
+        site.status.listed_host = site.spec.host
 
-    def unregister(self, site: Website) -> None:
-        with suppress(NotFound):
-            self.config_maps.patch("directory", {"data": {site.name: None}}, site.namespace)
+    children = [deployment_for(site), service_for(site)]
+    deployment, _ = manager.apply_children(site, children, create_only=[password_for(site)])
+    status = deployment.status
+    counts = {status.replicas or 0, status.updated_replicas or 0, status.available_replicas or 0}
+    ready = status.observed_generation == deployment.generation and counts == {site.spec.replicas}
+    set_condition(site, "Ready", ready, reason="RolledOut" if ready else "RollingOut")
+
+
+def unlist(manager: Manager, site: Website) -> None:
+    with suppress(NotFound):
+        config_maps = manager.client.resource(core.ConfigMap)
+        config_maps.patch("directory", {"data": {site.name: None}}, site.namespace)
 
 
 def set_defaults(site: Website) -> Website:
@@ -98,13 +90,37 @@ def check(site: Website, old: Website | None) -> None:
         admission_request().warn("spec.image: with :latest, replicas may run different builds")
 
 
-def make_manager(client: Client, webhooks: WebhookServer) -> Manager:
-    manager = Manager(client, name="websites", namespace=client.namespace, webhooks=webhooks)
-    manager.control(Website, Reconciler(client), owns=[("apps/v1", "Deployment")], workers=4)
+class OldSpec(msgspec.Struct):
+    image: str
+    copies: Annotated[int, msgspec.Meta(ge=0, le=20)] = 1
+    domain: str | None = None
+
+
+@custom_resource("example.com/v1alpha1", plural="websites", kind="Website")
+class OldWebsite(TypedObject):
+    spec: OldSpec
+    status: WebsiteStatus = msgspec.field(default_factory=WebsiteStatus)
+
+
+def up(old: OldWebsite) -> Website:
+    return Website(spec=WebsiteSpec(old.spec.image, old.spec.copies, old.spec.domain))
+
+
+def down(site: Website) -> OldWebsite:
+    return OldWebsite(spec=OldSpec(site.spec.image, site.spec.replicas, site.spec.host))
+
+
+def build(client: Client) -> Manager:
+    manager = Manager(client, name="websites")
+    manager.control(
+        Website,
+        lambda site: reconcile(manager, site),
+        finalize=lambda site: unlist(manager, site),
+        owns=[Deployment, core.Service, core.Secret],
+        workers=4,
+    )
+    manager.needs(core.ConfigMap, "create", "patch", names=["directory"])
     manager.mutate(Website, set_defaults)
     manager.validate(Website, check)
+    manager.convert(OldWebsite, Website, up, down)
     return manager
-
-
-if __name__ == "__main__":
-    make_manager(Client.from_config(), WebhookServer(listen=":9443", cert_dir="/certs")).run()

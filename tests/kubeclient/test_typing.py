@@ -3,10 +3,15 @@ import sys
 
 from tests.support.docs import ROOT
 
-PROGRAM = "tests/kubeclient/samples/typed_program.py"
+PROGRAMS = [
+    "tests/kubeclient/samples/typed_program.py",
+    "examples/checksummer.py",
+    "examples/image_lister.py",
+    "examples/website/website.py",
+]
 
 
-def test_strict_mypy_passes_a_typed_program_and_catches_its_mistakes():
-    command = [sys.executable, "-m", "mypy", "--strict", PROGRAM]
+def test_strict_mypy_passes_typed_programs_and_catches_their_mistakes():
+    command = [sys.executable, "-m", "mypy", "--strict", *PROGRAMS]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -160,7 +160,9 @@ def test_backlog_runs_in_order_each_key_in_a_context_of_its_own_until_the_stop(m
     for key in keys:
         controller.enqueue(key)
     asyncio.run(manager.serve())
-    assert seen == [{"controller": "configmap", "key": key} for key in keys[:-1]]
+    assert seen == [
+        {"controller": "configmap", "key": key, "cause": "enqueue"} for key in keys[:-1]
+    ]
 
 
 def test_key_that_is_added_while_it_runs_waits_for_its_own_turn(manager, config_maps):
@@ -202,7 +204,8 @@ def test_results_and_errors_mean_what_they_do_on_a_thread(manager, config_maps):
     with manager:
         eventually(lambda: count("terminal_error") == 1)
     assert [count("error"), count("requeue_after"), count("success")] == [2, 1, 0]
-    assert contexts == [{"controller": "configmap", "key": key}] * 4
+    causes = ("start", "retry", "retry", "timer")
+    assert contexts == [{"controller": "configmap", "key": key, "cause": each} for each in causes]
 
 
 def test_exit_fails_liveness_and_leaves_the_loop_running(manager, config_maps):

@@ -179,7 +179,7 @@ def test_object_that_does_not_fit_is_refused_but_a_stored_one_can_be_repaired(
             config_maps.create(config_map("new", {"size": "huge"}))
         for size in "12":
             config_maps.patch("stored", {"data": {"size": size}})
-    assert olds == [None, "1"]
+    assert olds == ["1", "1"]
 
 
 def test_standby_serves_its_own_namespaces_and_labels_for_the_length_of_the_block(

@@ -16,3 +16,14 @@ def code_blocks(page, language):
     blocks = [m["code"] for m in _FENCED.finditer(text) if m["language"] == language]
     assert blocks, f"{page} has no {language} block"
     return [textwrap.dedent(block) for block in blocks]
+
+
+def tutorial_files():
+    """The text of each file that the tutorial has its reader write, by name."""
+    files = {}
+    for language in ("python", "dockerfile"):
+        for block in code_blocks("docs/tutorial.md", language):
+            heading, _, code = block.partition("\n")
+            name = heading.removeprefix("# ").partition(",")[0]
+            files[name] = f"{files[name]}\n\n{code}" if name in files else code
+    return files

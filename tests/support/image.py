@@ -34,7 +34,7 @@ def output_of(*argv):
     return result.stdout
 
 
-def build_image(folder, name):
+def build_image(folder, name, context=ROOT):
     """Returns the path of its archive."""
 
     def buildah(*args):
@@ -48,7 +48,7 @@ def build_image(folder, name):
         buildah("config", "--env=PATH=/usr/local/bin:/bin", container)
         buildah("commit", "--rm", container, BASE)
         wheels = f"--volume={_wheels(folder / 'wheels')}:/wheels:ro"
-        buildah("build", "--isolation=chroot", "--pull-never", wheels, "--tag=built", ROOT)
+        buildah("build", "--isolation=chroot", "--pull-never", wheels, "--tag=built", context)
         archive = folder / "image.tar"
         buildah("push", "built", f"docker-archive:{archive}:{name}")
     finally:

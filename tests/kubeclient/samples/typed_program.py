@@ -16,6 +16,7 @@ from kubeclient import (
     custom_resource,
 )
 from kuberuntime import add_finalizer, find_condition, set_condition, set_controller_reference
+from kubetypes.apps.v1 import Deployment, DeploymentSpec
 
 
 class WidgetSpec(msgspec.Struct, rename="camel"):
@@ -67,6 +68,14 @@ def untyped(client: Client) -> Resource:
     assert_type(conditions, list[dict[str, Any]])
     assert_type(find_condition(pod["status"]["conditions"], "Ready"), dict[str, Any] | None)
     return pods
+
+
+def built_in(client: Client) -> None:
+    deployment = assert_type(client.resource(Deployment).get("web"), Deployment)
+    assert_type(deployment.status.ready_replicas, int | None)
+    assert_type(deployment.spec.template.spec.containers[0].name, str)
+    DeploymentSpec(replicas="three")  # type: ignore[arg-type]
+    print(deployment.status.redy_replicas)  # type: ignore[attr-defined]
 
 
 def mistakes(widgets: TypedResource[Widget]) -> None:

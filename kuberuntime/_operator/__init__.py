@@ -1,0 +1,1 @@
+"""From an author's one function to an operator on a cluster."""

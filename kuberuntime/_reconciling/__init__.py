@@ -1,0 +1,1 @@
+"""What happens around one call of a reconcile function, and the workers that make the calls."""
