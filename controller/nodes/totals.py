@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from api.status import NodeStatus
+from api.steps import Step
 from controller.nodes.state import Group, NodeState
 from controller.store.records import NodePhase
 
@@ -56,6 +57,8 @@ class Totals:
     blocked: dict[str, NodeState] = field(default_factory=dict)
     claimed: dict[str, NodeState] = field(default_factory=dict)
     in_maintenance: dict[str, NodeState] = field(default_factory=dict)
+    #: By the run of their script, the nodes whose maintenance has passed `Run`.
+    patched: dict[int, set[str]] = field(default_factory=dict)
     # These are as in `Availability`.
     matching: int = 0
     unavailable: dict[str, NodeState] = field(default_factory=dict)
@@ -83,6 +86,11 @@ class Totals:
             self.failed_before += sign
         if availability and availability.matches:
             self.matching += sign
+        if record.step and Step.RUN.is_before(record.step) and not record.not_needed:
+            patched = self.patched.setdefault(record.run, set())
+            (patched.add if sign > 0 else patched.discard)(name)
+            if not patched:
+                del self.patched[record.run]
         if state.wake:
             _sort_in(self.timers, (state.wake, name), sign)
         self._count_in_order(state, turn, sign)

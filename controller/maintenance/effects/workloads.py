@@ -5,7 +5,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from api.spec import Drain
-from api.steps import Step
 from controller.cache.facts import StepProgress
 from controller.effects.poll import Poll
 from controller.effects.scope import Scope
@@ -101,10 +100,5 @@ def surveys_beside(name: str, nodes: NodeTable, *, only_cordoned: bool = True) -
 
 def _patched(nodes: NodeTable) -> set[str]:
     """Names the nodes on which this rollout's script has run."""
-    records = ((name, entry.state.record) for name, entry in nodes.by_name.items())
-    return {
-        name
-        for name, record in records
-        if record.step and Step.RUN.is_before(record.step)
-        if record.run >= nodes.policy.base and not record.not_needed
-    }
+    runs = (names for run, names in nodes.totals.patched.items() if run >= nodes.policy.base)
+    return set().union(*runs)
