@@ -23,6 +23,8 @@ from benchmarks.groups import (
     queues,
     reconciling,
     scale,
+    settling,
+    types,
     workloads,
 )
 from benchmarks.rig import BenchmarkError, Rig, say
@@ -47,6 +49,8 @@ GROUPS: dict[str, Callable[[Rig], object]] = {
     "workloads": workloads.measure,
     "commands": commands.measure,
     "crashes": crashes.measure,
+    "types": types.measure,
+    "settling": settling.measure,
 }
 
 
@@ -58,7 +62,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--only", action="append", choices=GROUPS, help="run this group; can be repeated")
     add("--size", choices=SIZES, default="full", help="tiny only shows that the benchmark works")
-    add("--repeats", type=int, metavar="N", help="3 at full size; fleet and churn always run once")
+    add("--repeats", type=int, metavar="N", help="3 at full size; the longest groups run once")
     add("--output", type=Path, metavar="DIR", help="write there, and leave the docs alone")
     add("--profile", type=Path, metavar="DIR", help="record each process there, with py-spy")
     add("--render", action="store_true", help="measure nothing; only write the page again")

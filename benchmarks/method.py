@@ -17,14 +17,14 @@ and then all watch the same changes of status.
 | client-go | protobuf | Every field | Go structs |
 | Left encoded | JSON | Part of the metadata, and the indexed field | JSON |
 | A typed class | JSON | Every field, to check that it fits, and again for the handler | JSON |
-| Held as structs | JSON | Every field, with `view` in a `transform` | Structs with `gc=False` |
+| Held as structs | JSON | Every field, with `view` in a `transform` | Instances of the same class |
 | Held as dicts | JSON | Every field, with `to_dict` as the `transform` | Dicts |
 
 All ask for gzip and drop `managedFields`. This library's sides call a handler that only counts, and
-read a busy watch in batches; the Go side has no handler. The class has every field of `v1.Pod`.
+read a busy watch in batches; the Go side has no handler. The class is `kubetypes`' own `Pod`.
 Decoding JSON into Python objects costs more than decoding protobuf in Go, so the CPU that this
-library saves is that of the fields that nobody reads. An instance of a typed class also notes the
-items of its lists, so that writing it keeps unknown fields, and that costs twice its decoding. With
+library saves is that of the fields that nobody reads. Making an instance of a typed class also
+checks its JSON for fields that the class lacks, so that a write can keep them. With
 dicts, about half of the list's CPU goes to Python's garbage collector, which visits every one."""
 
 START_UP = """\
@@ -172,6 +172,19 @@ Each command is a new process, timed from its start to its exit, and shares the 
 control plane. `run` reads one line from every node. It takes turns with the rollout alone, which is
 the same manifest from its creation until a watch shows it complete. `status` and `history` read a
 run in which every node failed, each with 2 KiB of output of its own."""
+
+TYPES = """\
+Each sample is a new process that has imported `kubeclient`, with bytecode cached. The figures
+are what importing `kubetypes.core.v1` and `kubetypes.apps.v1` adds to that. `kubeclient` and
+`informers` load no part of `kubetypes`, and `kuberuntime` loads none of its groups."""
+
+SETTLING = """\
+A typed operator with 8 workers and no rate limit gives each object a ConfigMap, a Secret and a
+ServiceAccount through `apply_children`, and a status. Every round changes each object's spec,
+and so all four. Pending writes are those that a cache has yet to show, sampled ten times a
+second. After the last round the operator is started again, with leader election, and reconciles
+every object. The API server counts its requests, without lists, watches and the Lease. This
+group runs once."""
 
 CRASHES = """\
 The operator is a `Manager` that creates one Secret with each write. The time is that of one call of

@@ -26,6 +26,8 @@ from benchmarks.results import (
     Reconciling,
     Results,
     Scale,
+    Settling,
+    Types,
     Workloads,
     medians,
 )
@@ -101,6 +103,10 @@ def render(results: Results) -> str:
         parts += _commands(results.commands)
     if results.crashes:
         parts += _crashes(results.crashes)
+    if results.types:
+        parts += _types(results.types)
+    if results.settling:
+        parts += _settling(results.settling)
     parts += [*_settings(results), "## Running it", method.RUNNING]
     return "\n\n".join(parts) + "\n"
 
@@ -466,6 +472,29 @@ def _crashes(data: Crashes) -> Iterator[str]:
         [(data.writes, data.faults, *times)],
     )
     yield method.CRASHES
+
+
+def _types(data: Types) -> Iterator[str]:
+    yield "## Importing `kubetypes`"
+    row = f"{median(data.seconds) * 1000:.1f} ms", f"{median(data.megabytes):.1f} MB"
+    yield _table("Time | Memory", [row])
+    yield method.TYPES
+
+
+def _settling(data: Settling) -> Iterator[str]:
+    yield f"## {data.objects:,} objects with three children each"
+    yield _table(
+        "Writes so far | Most pending in the round | Pending at its end | Memory",
+        [
+            (f"{each.writes:,}", each.most_pending, each.left_pending, f"{each.memory_mb:.0f} MB")
+            for each in data.rounds
+        ],
+    )
+    yield _table(
+        "After a restart: reconciles | Reads | Writes | CPU",
+        [(f"{data.reconciles:,}", data.reads, data.writes, f"{data.restart_cpu:.1f} s")],
+    )
+    yield method.SETTLING
 
 
 def _settings(results: Results) -> Iterator[str]:

@@ -321,6 +321,31 @@ class Commands(Struct):
     invocations: dict[str, list[Invocation]]
 
 
+class Types(Struct):
+    setting: Setting
+    seconds: list[float]
+    megabytes: list[float]
+
+
+class Round(Struct):
+    #: Since the operator's start.
+    writes: int
+    most_pending: int
+    left_pending: int
+    memory_mb: float
+
+
+class Settling(Struct):
+    setting: Setting
+    objects: int
+    rounds: list[Round]
+    #: Of the restart. The reads and the writes leave out lists, watches, discovery and the Lease.
+    reconciles: int
+    reads: int
+    writes: int
+    restart_cpu: float
+
+
 class Crashes(Struct):
     setting: Setting
     writes: int
@@ -344,6 +369,8 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     workloads: Workloads | None = None
     commands: Commands | None = None
     crashes: Crashes | None = None
+    types: Types | None = None
+    settling: Settling | None = None
 
 
 def medians(samples: Sequence[S]) -> S:

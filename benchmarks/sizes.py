@@ -32,6 +32,8 @@ class Size:
     seconds_between_faults: float
     command_nodes: int
     crash_writes: int
+    settled_objects: int
+    settling_rounds: int
     maintenance_nodes: int
     workload_nodes: int
     workload_pods: int
@@ -69,6 +71,8 @@ FULL = Size(
     seconds_between_faults=15,
     command_nodes=1000,
     crash_writes=10,
+    settled_objects=5000,
+    settling_rounds=5,
     maintenance_nodes=3,
     workload_nodes=1000,
     workload_pods=30_000,
@@ -106,6 +110,8 @@ TINY = Size(
     seconds_between_faults=60,
     command_nodes=2,
     crash_writes=1,
+    settled_objects=5,
+    settling_rounds=2,
     maintenance_nodes=2,
     workload_nodes=2,
     workload_pods=50,

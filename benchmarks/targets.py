@@ -77,6 +77,15 @@ def targets(results: Results) -> Iterator[Target]:
     if crashes := results.crashes:
         work = f"A crash test of an operator with {crashes.writes} writes: time"
         yield _under(work, 90, median(crashes.seconds), " s")
+    if types := results.types:
+        work = "Importing the core and apps classes"
+        yield _at_most(f"{work}: time", 60, median(types.seconds) * 1000, " ms")
+        yield _at_most(f"{work}: memory", 8, median(types.megabytes), " MB")
+    if settling := results.settling:
+        work = f"A restart with {settling.objects:,} settled objects: requests for them"
+        yield _none(work, settling.reads + settling.writes)
+        last = settling.rounds[-1]
+        yield _none(f"Writes still pending after {last.writes:,}", last.left_pending)
 
 
 def ratio(over: float, under: float) -> float:

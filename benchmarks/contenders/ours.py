@@ -10,7 +10,6 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from benchmarks.contenders.cache import Cache
-from benchmarks.contenders.pod_class import pod_class
 from informers import InformerFactory
 from kubeclient import Client, Object
 
@@ -27,6 +26,13 @@ class _Pod(Struct):
 
 def _node_of(pod: Object) -> list[str]:
     return [pod.view(_Pod).spec.node_name]
+
+
+def _pod_class() -> Any:
+    """Imported here, so that only the sides that use it pay for it."""
+    from kubetypes.core.v1 import Pod
+
+    return Pod
 
 
 class Informer(Cache):
@@ -54,9 +60,9 @@ class Informer(Cache):
             case None:
                 self._pods = informer("v1", "Pod")
             case "typed":
-                self._pods = informer(pod_class(client))
+                self._pods = informer(_pod_class())
             case "structs":
-                shape = pod_class(client)
+                shape = _pod_class()
                 self._pods = informer("v1", "Pod", transform=lambda pod: pod.view(shape))
             case "dicts":
                 self._pods = informer("v1", "Pod", transform=Object.to_dict)

@@ -97,6 +97,10 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
 
     assert (results.crashes.writes, results.crashes.faults) == (1, 3)
 
+    assert results.types.seconds[0] > 0
+    assert [each.writes for each in results.settling.rounds] == [20, 40]
+    assert results.settling.reconciles >= TINY.settled_objects
+
 
 def test_every_kind_of_result_has_a_group():
     assert tuple(GROUPS) == Results.__struct_fields__
