@@ -6,13 +6,19 @@ BIN := $(VENV)/bin
 
 export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
 
-.PHONY: demo test test-nodes test-builds test-benchmarks lint crds bench clean
+.PHONY: demo test test-e2e test-nodes test-builds test-benchmarks lint crds types bench clean
 
 demo: $(VENV)/.sandbox
 	$(BIN)/daemonsetjob demo $(ARGS)
 
+# Fewer garbage collections take a sixth off the control planes' CPU.
+test test-e2e: export GOGC := 400
+
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/e2e --ignore tests/charts $(ARGS)
+
+test-e2e: $(VENV)/.dev
+	$(BIN)/pytest -q -n 4 --dist worksteal tests/e2e tests/charts $(ARGS)
 
 # In the files' own order, the image is built while the other tests run.
 test-nodes: $(VENV)/.dev
@@ -34,6 +40,10 @@ lint: $(VENV)/.dev
 crds: $(VENV)/.dev
 	{ echo ---; $(BIN)/daemonsetjob crd; } > charts/daemonsetjob/crds/daemonsetjobs.yaml
 	$(BIN)/daemonsetjob crd --all | sed -n '/^---$$/,$$p' > charts/daemonsetjob/crds/daemonsetjobreports.yaml
+
+types: $(VENV)/.dev
+	$(BIN)/python scripts/generate_kubetypes.py
+	$(BIN)/ruff format --quiet kubetypes
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
