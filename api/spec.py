@@ -264,9 +264,7 @@ class Spec(Struct, frozen=True, dict=True):
         int | None, doc("The limit on one run, counted from status.startTime."), at_least(0)
     ] = None
     metadata: Annotated[
-        Any,
-        doc("Ignored. Manifests for the Go controller carry it."),
-        only_in_crd(type="object", nullable=False),
+        Any, doc("Ignored. Manifests for the Go controller carry it."), only_in_crd(type="object")
     ] = None
     max_parallel: Annotated[
         int | str | None,

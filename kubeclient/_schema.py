@@ -128,7 +128,11 @@ def _schema(node: inspect.Type, place: _Place) -> Schema:
         values = _member(node.value_type, place)
         free = values == {_PRESERVE: True, "nullable": True}
         bounds = _given({"minProperties": node.min_length, "maxProperties": node.max_length})
-        return {"type": "object"} | (values if free else {"additionalProperties": values}) | bounds
+        return (
+            {"type": "object"}
+            | ({_PRESERVE: True} if free else {"additionalProperties": values})
+            | bounds
+        )
     if isinstance(node, inspect.CollectionType):
         return _list(node, place)
     return _scalar(node, place)
