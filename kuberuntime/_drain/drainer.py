@@ -174,6 +174,8 @@ class Drainer:
         seconds = usual_job_seconds if self._wait_for_jobs is None else self._wait_for_jobs
         held = self._await_jobs(pods, workloads, is_over=workloads.now >= drain.began + seconds)
         for pod in pods:
+            if surge.awaits_adoption(pod, workloads):
+                held[pod.uid] = "waits for its ReplicaSet to take it back"
             if pod.uid not in held and (objection := self._options.objection(pod)):
                 raise DrainBlocked(objection)
         going, options = {pod.uid for pod in pods}, (workloads, drain.survey, drain.waits)

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from kubeclient import BadRequest, Conflict, Forbidden, Invalid, NotFound, Object
-from kuberuntime._drain.pods import DETACHED
+from kubeclient import BadRequest, Conflict, Forbidden, Invalid, NotFound, Object, Selector
+from kuberuntime._drain.pods import DETACHED, is_past_eviction
 from kuberuntime._drain.scope import names_its_node
 from kuberuntime._drain.workloads import Detachment, Workload, Workloads, detachment_of
 from kuberuntime._ownership import controller_of
@@ -93,6 +93,18 @@ def reattach(pod: Object, workloads: Workloads) -> None:
     with suppress(NotFound, Conflict):
         pods = workloads.client.resource("v1", "Pod", cancel=workloads.cancel)
         pods.delete(pod.name, pod.namespace, uid=pod.uid, cancel=workloads.cancel)
+
+
+def awaits_adoption(pod: Object, workloads: Workloads) -> bool:
+    """Says whether the Pod has no controller only until its ReplicaSet has taken it back."""
+    if _HASH not in pod.labels or controller_of(pod) or is_past_eviction(pod):
+        return False
+    if not (name := pod["metadata"].get("generateName", "").removesuffix("-")):
+        return False
+    with suppress(Forbidden):
+        owner = workloads.read(Workload("ReplicaSet", pod.namespace, name))
+        return bool(owner and Selector.from_spec(owner["spec"]["selector"]).matches(pod.labels))
+    return False
 
 
 def _mark(pod: Object, workloads: Workloads, pod_hash: str | None, note: str | None) -> None:

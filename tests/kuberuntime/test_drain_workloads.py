@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 
+from kubeclient import Object
 from kuberuntime import DrainBlocked, Drainer, owner_reference
 from kubesandbox import Outcome
 from tests.support.fleet import ShiftedClock, is_refused
@@ -168,6 +169,20 @@ def test_detached_pod_goes_when_its_deployment_changes_in_mid_drain(fleet, drain
     draining.until("")
     eventually(lambda: draining.old[0].name not in {pod.name for pod in web_pods(fleet)})
     assert len(draining.serving()) == (1 if change == "roll out" else 0)
+
+
+def test_pod_that_its_replica_set_has_yet_to_take_back_does_not_block(fleet, draining, monkeypatch):
+    """The moment between `reattach` and the adoption is too short to meet on purpose."""
+    deploy_web(fleet, 1)
+    draining.begin()
+    orphan = draining.old[0].to_dict()
+    del orphan["metadata"]["ownerReferences"]
+    monkeypatch.setattr(draining.drainer, "_pods_on", lambda _: [Object.from_dict(orphan)])
+    draining.until("waits for its ReplicaSet to take it back")
+
+    orphan["metadata"]["labels"]["pod-template-hash"] = "another"
+    with pytest.raises(DrainBlocked, match="has no controller"):
+        draining.drainer.evict_pods(draining.node)
 
 
 def test_scale_down_in_mid_drain_still_leaves_a_ready_pod(fleet, draining):
