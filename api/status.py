@@ -106,7 +106,7 @@ class GangObjects(Struct, frozen=True):
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
-    """The controller's memory. docs/stored-formats.md describes each field."""
+    """The controller's memory. docs/reference/stored-formats.md describes each field."""
 
     version: int = RECORD_VERSION
     revision: str = ""

@@ -1,9 +1,9 @@
 """The page's prose: what is measured, and how. It holds no figure that a run could change."""
 
 INTRODUCTION = """\
-`make bench` measures the library and the controller on the [sandbox](testing.md), a real control
-plane with simulated nodes, and writes this page from [performance.json](performance.json). That
-file has every sample. The tables have medians. A MB is a million bytes."""
+`make bench` measures the library and the controller on the [sandbox](authors/testing.md), a real
+control plane with simulated nodes, and writes this page from [performance.json](performance.json).
+That file has every sample. The tables have medians. A MB is a million bytes."""
 
 CLIENT_GO = """\
 The client-go side is `kube-controller-manager --controllers=pod-garbage-collector-controller`,
@@ -126,7 +126,8 @@ start must be stored before its Job is made, and that rewrites the record of all
 stores as many starts as have a free slot. An unpaced run stores 500 at a time, so its bytes for
 each node also grow with the fleet, though far less. Storing all its starts at once would leave more
 nodes in doubt after a crash. The rest is progress, which is
-[written at a bounded rate](architecture.md#what-a-pass-costs) for as long as the run takes.
+[written at a bounded rate](reference/architecture.md#what-a-pass-costs) for as long as the run
+takes.
 
 During each unpaced run, a one-node DaemonSetJob is created when a tenth, four tenths and seven
 tenths of the Jobs exist. Their cost counts toward the run."""
@@ -155,9 +156,10 @@ the bytes in use do not. Two bounded caches fill early on: the client's shared l
 each Job adds one, and the Event recorder's memory of the last 10 minutes."""
 
 MAINTENANCE = """\
-Only this group uses [real nodes](testing.md#real-nodes). One at a time, each is checked, drained,
-patched, rebooted, verified and uncordoned. The script does that with kubectl and the same four
-Jobs, and polls for the new boot five times a second. The two take turns on one cluster. The
+Only this group uses [real nodes](authors/testing.md#real-nodes). One at a time, each is checked,
+drained, patched, rebooted, verified and uncordoned. The script does that with kubectl and the
+same four Jobs, and polls for the new boot five times a second. The two take turns on one cluster.
+The
 commands do no work and a sandbox node boots in seconds, so any delay of the controller's counts for
 much more than it would on machines.
 
@@ -188,8 +190,9 @@ group runs once."""
 
 CRASHES = """\
 The operator is a `Manager` that creates one Secret with each write. The time is that of one call of
-[`crash_test`](crash-tests.md) with its default options, on a sandbox that is already running. It
-includes the clean trial, every start of the operator, and the wait for quiet in each trial."""
+[`crash_test`](authors/crash-tests.md) with its default options, on a sandbox that is already
+running. It includes the clean trial, every start of the operator, and the wait for quiet in each
+trial."""
 
 RUNNING = """\
 ```sh

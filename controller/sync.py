@@ -1,4 +1,4 @@
-"""The sync handler. docs/architecture.md follows one node through it."""
+"""The sync handler. docs/reference/architecture.md follows one node through it."""
 
 from api.defaults import with_defaults
 from api.types import DaemonSetJob, read

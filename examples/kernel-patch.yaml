@@ -1,5 +1,5 @@
 # Patches the kernel of Debian or Ubuntu nodes on weekend nights: one canary, then an approval, then
-# a zone at a time. docs/maintenance.md walks through it.
+# a zone at a time. docs/operators/maintenance.md walks through it.
 apiVersion: workflow.k8s.io/v1
 kind: DaemonSetJob
 metadata:

@@ -12,7 +12,7 @@ from tests.support.docs import ROOT, code_blocks
 from tests.support.runtime import deployment, running
 from tests.support.waiting import eventually
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors(page):
@@ -31,7 +31,7 @@ def test_links_lead_somewhere(page):
 
 def test_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_readme_walk_through_reruns_only_the_failed_node(fleet):
@@ -66,5 +66,7 @@ def test_readme_controller_reports_and_stops(kube_sandbox, kube_client, kube_nam
 def test_reference_example_runs(fleet):
     fleet.nodes.add(1)
     fleet.start_controller()
-    fleet.kubectl("apply", "-f", "-", input=code_blocks("docs/daemonsetjob.md", "yaml")[0])
+    fleet.kubectl(
+        "apply", "-f", "-", input=code_blocks("docs/reference/daemonsetjob.md", "yaml")[0]
+    )
     fleet.wait("raise-map-count", phase="Complete", succeeded=1)

@@ -76,7 +76,7 @@ rbac:
   # Let the built-in view role read DaemonSetJobs, and edit and admin write them.
   aggregateRoles: true
 
-# See "Sizing" in docs/operations.md. There is no CPU limit: throttling delays Lease renewals.
+# See "Sizing" in docs/operators/operations.md. There is no CPU limit: throttling delays Lease renewals.
 resources:
   requests:
     cpu: 100m

@@ -1,4 +1,4 @@
-"""The state machine of a node. docs/architecture.md draws it.
+"""The state machine of a node. docs/reference/architecture.md draws it.
 
 `transition` has the rules in their order, and asks the node's step for what is particular to it.
 A plain run has the single step in `plain_run.py`, and maintenance has those in `api/steps.py`.

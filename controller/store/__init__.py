@@ -1,6 +1,6 @@
 """`status.record.nodes`: a word for each node, its id and then its record.
 
-Every version is read, and the latest is written. docs/stored-formats.md gives the formats.
+Every version is read, and the latest is written. docs/reference/stored-formats.md has each.
 """
 
 from collections.abc import Iterable, Mapping

@@ -46,7 +46,7 @@ _REASONS = {code: reason for reason, code in REASON_CODES.items()}
 
 
 class NodeRecord(msgspec.Struct, frozen=True, gc=False):
-    """Holds one node's word in `status.record`. docs/stored-formats.md describes each field."""
+    """Holds one node's word in `status.record`, as docs/reference/stored-formats.md gives it."""
 
     phase: NodePhase = NodePhase.PENDING
     attempts: int = 0

@@ -1,4 +1,4 @@
-"""The commands of docs/operations.md, on a cluster that starts without the CRD."""
+"""The commands of docs/operators/operations.md, on a cluster that starts without the CRD."""
 
 import json
 from functools import partial

@@ -117,7 +117,9 @@ def assert_probes_and_metrics_are_served(chart, replica):
     [alerts] = of_kind(render({"metrics": {"prometheusRule": {"enabled": True}}}), "PrometheusRule")
     queries = " ".join(rule["expr"] for rule in alerts["spec"]["groups"][0]["rules"])
     assert set() < set(re.findall(r"(\w+)\{", queries)) <= served
-    section = (ROOT / "docs/operations.md").read_text().split("## Metrics")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "docs/operators/operations.md").read_text().split("## Metrics")[1].split("\n## ")[0]
+    )
     assert set() < set(re.findall(r"^\| `([a-z_]+)`", section, re.MULTILINE)) <= served
 
 

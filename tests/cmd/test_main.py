@@ -98,7 +98,7 @@ def test_argument_that_is_not_utf8_is_a_usage_error():
 
 
 def test_the_manual_names_exactly_the_commands_and_flags_that_exist():
-    page = (ROOT / "docs/commands.md").read_text()
+    page = (ROOT / "docs/reference/commands.md").read_text()
     _, *parts = re.split(r"^## (.+)$", page, flags=re.MULTILINE)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     assert flags_in(sections["Conventions"]) == CONVENTIONS | {"--timeout"}

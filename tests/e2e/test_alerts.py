@@ -72,13 +72,13 @@ def test_no_node_begins_while_an_alert_fires_or_prometheus_does_not_answer(
 
 
 def test_manuals_example_is_valid_and_its_notification_is_what_is_sent():
-    [example] = code_blocks("docs/applications.md", "yaml")
+    [example] = code_blocks("docs/operators/applications.md", "yaml")
     spec = yaml.safe_load(example)["spec"] | {"jobTemplate": job_template()}
     assert validate(msgspec.convert(spec, Spec)) == ""
     obj = Object.from_dict(
         {"kind": "DaemonSetJob", "metadata": {"namespace": "ops", "name": "patch"}}
     )
-    [shown] = map(json.loads, code_blocks("docs/applications.md", "json"))
+    [shown] = map(json.loads, code_blocks("docs/operators/applications.md", "json"))
     assert notifier.notice_of(obj, Event("RunStarted", "Run 1 started")) == shown
 
 

@@ -32,7 +32,9 @@ def volcano(fleet):
 def test_page_example_gets_a_pod_group_of_volcano(fleet, volcano):
     fleet.nodes.add(2, labels={"pool": "gpu"})
     fleet.start_controller()
-    fleet.api.create(yaml.safe_load(code_blocks("docs/gang.md", "yaml")[0]), fleet.namespace)
+    fleet.api.create(
+        yaml.safe_load(code_blocks("docs/operators/gang.md", "yaml")[0]), fleet.namespace
+    )
     pods = eventually(lambda: len(fleet.pods()) == 2 and fleet.pods())
     [group] = volcano.list(fleet.namespace)
     assert group["spec"] == {"minMember": 2, "queue": "checks"}

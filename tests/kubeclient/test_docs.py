@@ -7,10 +7,10 @@ from tests.support.docs import code_blocks
 from tests.support.informing import check_example
 
 EXAMPLES = [
-    *code_blocks("docs/client.md", "python"),
-    *code_blocks("docs/official-client.md", "python"),
-    *code_blocks("docs/kubetypes.md", "python"),
-    "\n".join(code_blocks("docs/typed-resources.md", "python")),
+    *code_blocks("docs/authors/client.md", "python"),
+    *code_blocks("docs/authors/official-client.md", "python"),
+    *code_blocks("docs/authors/kubetypes.md", "python"),
+    "\n".join(code_blocks("docs/authors/typed-resources.md", "python")),
 ]
 
 

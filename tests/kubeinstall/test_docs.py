@@ -9,7 +9,7 @@ from tests.support.commands import invoke
 from tests.support.docs import code_blocks
 from tests.support.installing import config_map, job
 
-PAGE = "docs/installer.md"
+PAGE = "docs/operators/installer.md"
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.support.docs import ROOT, code_blocks
 from tests.support.runtime import config_map, deployment
 from tests.support.waiting import eventually
 
-PAGE = "docs/writing-a-controller.md"
+PAGE = "docs/authors/writing-a-controller.md"
 IMAGE_LISTER, REGISTRAR = code_blocks(PAGE, "python")
 
 
@@ -65,19 +65,19 @@ def test_second_example_waits_for_its_secret_and_cleans_up(example, client, conf
 
 def test_managers_example_reports_from_its_task(example, config_maps, capsys):
     config_maps.create(config_map("a"))
-    with example(*code_blocks("docs/manager.md", "python")) as names:
+    with example(*code_blocks("docs/authors/manager.md", "python")) as names:
         assert eventually(lambda: names.get("reported")).wait(60)
     assert "1 ConfigMaps" in capsys.readouterr().out
 
 
 def test_asyncio_example_greets(example, config_maps):
-    with example(*code_blocks("docs/asyncio.md", "python")):
+    with example(*code_blocks("docs/authors/asyncio.md", "python")):
         config_maps.create(config_map("a", labels={"greet": ""}))
         eventually(lambda: config_maps.get("a").get("data") == {"greeting": "hello"})
 
 
 def test_webhooks_example_sets_and_keeps_the_team(example, kube_sandbox, client, config_maps):
-    [code] = code_blocks("docs/webhooks.md", "python")
+    [code] = code_blocks("docs/authors/webhooks.md", "python")
     code = code.replace(":9443", "127.0.0.1:0").replace("/certs", str(kube_sandbox.cert_dir))
     warnings = []
     client.add_warning_handler(warnings.append)
@@ -99,7 +99,7 @@ def test_manual_lists_exactly_the_metrics_that_exist(kube_client):
         for family in manager.registry.collect()
         if not family.name.startswith("process_")
     }
-    pages = (ROOT / PAGE, ROOT / "docs/webhooks.md")
+    pages = (ROOT / PAGE, ROOT / "docs/authors/webhooks.md")
     section = "".join(page.read_text().partition("## Metrics")[2] for page in pages)
     first_cells = " ".join(re.findall(r"^\|([^|]+)", section, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == exported

@@ -86,7 +86,8 @@ def test_child_named_after_a_uid_is_found_again(kube_sandbox, tmp_path):
 
 def test_example_of_the_manual_fails_as_it_says(kube_sandbox, tmp_path):
     [script], [test], [shown] = (
-        code_blocks("docs/crash-tests.md", language) for language in ("sh", "python", "text")
+        code_blocks("docs/authors/crash-tests.md", language)
+        for language in ("sh", "python", "text")
     )
     (tmp_path / "operator.sh").write_text(script)
     exec(test, example := {})

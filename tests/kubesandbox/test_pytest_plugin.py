@@ -37,10 +37,10 @@ def test_plugin_imports_nothing_heavy_until_a_fixture_is_used(tmp_path):
 
 
 def test_examples_of_the_manual_pass(tmp_path):
-    blocks = code_blocks("docs/testing.md", "python")
+    blocks = code_blocks("docs/authors/testing.md", "python")
     for block in blocks:
         with (tmp_path / block.splitlines()[0].removeprefix("# ").partition(",")[0]).open("a") as f:
             f.write(block)
-    (tmp_path / "crd.yaml").write_text(code_blocks("docs/testing.md", "yaml")[0])
+    (tmp_path / "crd.yaml").write_text(code_blocks("docs/authors/testing.md", "yaml")[0])
 
     assert f"{''.join(blocks).count('def test_')} passed" in run_pytest(tmp_path)

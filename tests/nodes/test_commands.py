@@ -8,7 +8,7 @@ from tests.support.real_pods import busybox_named
 
 
 def test_example_of_the_manual_runs():
-    [program] = code_blocks("docs/testing.md", "py")
+    [program] = code_blocks("docs/authors/testing.md", "py")
     result = run("-c", program, command=sys.executable)
     assert result.returncode == 0, result.stderr
 

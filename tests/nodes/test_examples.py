@@ -117,7 +117,7 @@ def test_kernel_patch_installs_reboots_and_labels_as_the_manual_says(fleet, node
     fleet.wait("kernel-patch", phase="Complete", succeeded=1)
     assert b"install --yes linux-image-6.12" in fleet.nodes.read_file(node, "/stand-ins/installed")
     assert fleet.node_api.get(node).labels["example.com/kernel"] == "6.12"
-    shown, *_ = map(yaml.safe_load, code_blocks("docs/maintenance.md", "yaml"))
+    shown, *_ = map(yaml.safe_load, code_blocks("docs/operators/maintenance.md", "yaml"))
     assert shown["spec"].items() <= example("kernel-patch")["spec"].items()
 
 

@@ -44,7 +44,7 @@ def fetch(forward, path=""):
 def test_example_of_the_manual_prints_what_its_comments_say(client, kube_sandbox, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(kube_sandbox.write_kubeconfig(namespace="streams")))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    check_example(*code_blocks("docs/client.md", "py"))
+    check_example(*code_blocks("docs/authors/client.md", "py"))
 
 
 def test_exec_gives_both_outputs_and_the_exit_code(client):

@@ -38,7 +38,7 @@ def test_two_replicas_elect_a_leader_reconcile_deny_and_convert(tmp_path):
             f"KUBECONFIG={sandbox.kubeconfig}",
             f"IMAGE={IMAGE}",
         ]
-        commands = code_blocks("docs/tutorial.md", "sh")[-1]
+        commands = code_blocks("docs/authors/tutorial.md", "sh")[-1]
         output_of(
             "env", "-C", folder, *env, f"HOME={tmp_path}", "bash", "-eo", "pipefail", "-c", commands
         )

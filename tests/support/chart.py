@@ -52,11 +52,11 @@ def helm(*args, values=None, kubeconfig=None, check=True):
 
 
 def run_documented(sandbox, home, words, more=""):
-    """Runs the block of docs/operations.md that has these words."""
+    """Runs the block of docs/operators/operations.md that has these words."""
     folders = [str(sandbox.program(name).parent) for name in ("helm", "kubectl")]
     env = shell_environment(home, sandbox.kubeconfig)
     env["PATH"] = os.pathsep.join([*folders, env["PATH"]])
-    [block] = [each for each in code_blocks("docs/operations.md", "sh") if words in each]
+    [block] = [each for each in code_blocks("docs/operators/operations.md", "sh") if words in each]
     argv = ["bash", "-e", "-o", "pipefail", "-c", f"{block.strip()} {more}"]
     result = subprocess.run(argv, cwd=ROOT, env=env, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -22,7 +22,7 @@ def tutorial_files():
     """The text of each file that the tutorial has its reader write, by name."""
     files = {}
     for language in ("python", "dockerfile"):
-        for block in code_blocks("docs/tutorial.md", language):
+        for block in code_blocks("docs/authors/tutorial.md", language):
             heading, _, code = block.partition("\n")
             name = heading.removeprefix("# ").partition(",")[0]
             files[name] = f"{files[name]}\n\n{code}" if name in files else code
