@@ -10,7 +10,6 @@
 from kubeclient._access import can_i
 from kubeclient._cancel import Cancellation
 from kubeclient._client import Client
-from kubeclient._crd import Column, KindInfo, Scale, crd_for, custom_resource, kind_info
 from kubeclient._errors import (
     AlreadyExists,
     ApiError,
@@ -31,15 +30,16 @@ from kubeclient._errors import (
     Unauthorized,
     UnknownKind,
 )
-from kubeclient._object import Object, ObjectList, OwnerReference
-from kubeclient._resource import Resource
-from kubeclient._schema import Rule, schema
-from kubeclient._selector import Selector, field_equals
-from kubeclient._status import StatusEdits
-from kubeclient._typed import Condition, DecodeError, ObjectMeta, TypedObject
-from kubeclient._typed_resource import TypedResource
-from kubeclient._watch import Watch, WatchEvent
-from kubeclient._writes import Write
+from kubeclient._objects.object import Object, ObjectList, OwnerReference
+from kubeclient._objects.selector import Selector, field_equals
+from kubeclient._typed.crd import Column, KindInfo, Scale, crd_for, custom_resource, kind_info
+from kubeclient._typed.schema import Rule, schema
+from kubeclient._typed.typed_object import Condition, DecodeError, ObjectMeta, TypedObject
+from kubeclient._verbs.resource import Resource
+from kubeclient._verbs.status import StatusEdits
+from kubeclient._verbs.typed_resource import TypedResource
+from kubeclient._verbs.watch import Watch, WatchEvent
+from kubeclient._verbs.writes import Write
 
 __all__ = [
     "AlreadyExists",

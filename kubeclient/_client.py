@@ -8,20 +8,20 @@ from subprocess import CompletedProcess
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kubeclient._cancel import Cancellation
-from kubeclient._config import ConfigSource
-from kubeclient._discovery import Discovery
+from kubeclient._config.official import ApiClientSource
+from kubeclient._config.source import ConfigSource
 from kubeclient._errors import ApiError
-from kubeclient._object import Object, encode
-from kubeclient._official import ApiClientSource
-from kubeclient._resource import Resource
-from kubeclient._session import Request, Session, Source
-from kubeclient._transport import Transport, segment, target
-from kubeclient._typed import TypedObject, require_kind
-from kubeclient._typed_resource import TypedResource
-from kubeclient._writes import Write
+from kubeclient._http.session import Request, Session, Source
+from kubeclient._http.transport import Transport, segment, target
+from kubeclient._objects.object import Object, encode
+from kubeclient._typed.typed_object import TypedObject, require_kind
+from kubeclient._verbs.discovery import Discovery
+from kubeclient._verbs.resource import Resource
+from kubeclient._verbs.typed_resource import TypedResource
+from kubeclient._verbs.writes import Write
 
 if TYPE_CHECKING:
-    from kubeclient._port_forward import PortForward
+    from kubeclient._streams.port_forward import PortForward
 
 T = TypeVar("T", bound=TypedObject)
 
@@ -255,7 +255,7 @@ class Client:
 
         A timeout, which raises `TimedOut`, or a cancellation does not stop the command.
         """
-        from kubeclient._pod_exec import run
+        from kubeclient._streams.pod_exec import run
 
         stdin = input.encode() if isinstance(input, str) else input
         path = self._pod_path(name, namespace)
@@ -271,7 +271,7 @@ class Client:
         cancel: Cancellation | None = None,
     ) -> "PortForward":
         """Forwards a port of 127.0.0.1, by default a free one, to the Pod's `port`."""
-        from kubeclient._port_forward import PortForward
+        from kubeclient._streams.port_forward import PortForward
 
         if not (isinstance(port, int) and 0 < port < 65536 and 0 <= local_port < 65536):
             raise ValueError(f"ports are numbers up to 65535, got {port!r} and {local_port!r}")

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from typing import NoReturn
 
-from kubeclient._call import Call
 from kubeclient._cancel import Cancellation
-from kubeclient._config import Settings
-from kubeclient._discovery import Discovery, Served
-from kubeclient._endpoint import Endpoint
+from kubeclient._config.endpoint import Endpoint
+from kubeclient._config.source import Settings
 from kubeclient._errors import ConfigError
-from kubeclient._session import Request, Session
-from kubeclient._transport import Transport
+from kubeclient._http.call import Call
+from kubeclient._http.session import Request, Session
+from kubeclient._http.transport import Transport
+from kubeclient._verbs.discovery import Discovery, Served
 
 
 class OfflineSource:

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kubeclient import Client
-from kubeclient._call import Call
+from kubeclient._http.call import Call
 from tests.support.gadgets import install
 from tests.support.scripted import ScriptedServer
 from tests.support.side_by_side import SideBySide

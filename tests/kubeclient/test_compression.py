@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from kubeclient import Client, Forbidden, TransportError
-from kubeclient._pool import Pool
+from kubeclient._http.pool import Pool
 from tests.support.scripted import answer, write_kubeconfig
 
 # The server compresses nothing under 128 KiB.

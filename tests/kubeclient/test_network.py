@@ -6,7 +6,7 @@ import ssl
 import pytest
 
 from kubeclient import ConfigError, TransportError
-from kubeclient._endpoint import proxy_for
+from kubeclient._config.endpoint import proxy_for
 from tests.support.scripted import ScriptedServer, answer, status, tunnel, write_kubeconfig
 
 HOST = "cluster.test"

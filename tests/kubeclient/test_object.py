@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubeclient import Object, OwnerReference, UnknownKind
-from kubeclient._split import members
+from kubeclient._objects.split import members
 
 POD = {
     "apiVersion": "v1",

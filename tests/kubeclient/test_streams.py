@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubeclient import Cancellation, Cancelled, Gone, TransportError
-from kubeclient._stream import Dechunker
+from kubeclient._http.stream import Dechunker
 from tests.support.informing import sockets_to
 from tests.support.scripted import (
     answer,

@@ -19,7 +19,7 @@ from kubeclient import (
     TypedObject,
     custom_resource,
 )
-from kubeclient._status import merged
+from kubeclient._verbs.status import merged
 from tests.support.gadgets import (
     Finish,
     Gadget,

@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kubeclient import BadRequest, Cancellation, Cancelled, Client, NotFound, TimedOut, _wait
+from kubeclient import BadRequest, Cancellation, Cancelled, Client, NotFound, TimedOut
+from kubeclient._verbs import wait as _wait
 
 
 @pytest.fixture

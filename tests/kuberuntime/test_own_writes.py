@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from kubeclient import AlreadyExists, Client, Conflict, NotFound, TransportError
-from kubeclient._transport import Transport
+from kubeclient._http.transport import Transport
 from kuberuntime import LeaderElection, Manager, evict, owner_reference
 from kubetypes.core.v1 import Secret
 from tests.support.apps import App, app, reconciles

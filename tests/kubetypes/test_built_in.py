@@ -12,8 +12,8 @@ import msgspec
 import pytest
 
 from kubeclient import BadRequest, Invalid, Object, ObjectMeta, TypedObject, custom_resource
-from kubeclient._outline import MICRO_TIMES
-from kubeclient._overlay import as_json
+from kubeclient._typed.outline import MICRO_TIMES
+from kubeclient._typed.overlay import as_json
 from kubeinstall import read_manifests
 from kubesandbox import Sandbox
 from kubetypes import class_for

@@ -26,10 +26,10 @@ def main():
     sys.addaudithook(refuse_writes)
 
     from daemonsetjob.main import main as command
-    from kubeclient import _in_cluster
+    from kubeclient._config import in_cluster
     from workqueue import SystemClock
 
-    _in_cluster.FOLDER = FOLDER
+    in_cluster.FOLDER = FOLDER
 
     clock = os.open(FOLDER / "clock", os.O_RDONLY)
     SystemClock.monotonic = lambda _: time.monotonic() + os.fstat(clock).st_size

@@ -1,0 +1,1 @@
+"""Sending requests: connections, credentials, rate limits, retries. Start with `transport.py`."""

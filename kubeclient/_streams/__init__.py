@@ -1,0 +1,1 @@
+"""Exec and port forwarding, which reach into a Pod over a WebSocket."""

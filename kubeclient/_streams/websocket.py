@@ -1,0 +1,55 @@
+"""Opens the WebSockets on which the official package speaks Kubernetes' stream protocols.
+
+That package can connect by itself, but with no timeout and no way to cancel, and it leaves out
+every header but the token: an impersonating client would act with its own full rights.
+"""
+
+import base64
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kubernetes.stream import ws_client
+
+from kubeclient._cancel import Cancellation
+from kubeclient._errors import ConfigError, TransportError
+from kubeclient._http.call import Call
+from kubeclient._http.session import Request
+from kubeclient._http.transport import Transport
+
+
+@contextlib.contextmanager
+def websocket(
+    transport: Transport, target: str, protocols: Sequence[str], cancel: Cancellation | None
+) -> Iterator[Any]:
+    """Whatever breaks in the block is put down to the connection, or to its cancellation."""
+    session = transport.session
+    if (session.settings.endpoint.proxy or "").startswith("https:"):
+        raise ConfigError("exec and port forwarding do not work through an https proxy")
+    upgrade = (
+        ("Connection", "Upgrade"),
+        ("Upgrade", "websocket"),
+        ("Sec-WebSocket-Version", "13"),
+        ("Sec-WebSocket-Key", base64.b64encode(os.urandom(16)).decode()),
+        ("Sec-WebSocket-Protocol", ", ".join(protocols)),
+    )
+    request = Request(
+        "GET", target, "connect", transport.timeout, accept="*/*", streamed=True, upgrade=upgrade
+    )
+    call = Call(session.closed, cancel)
+    with contextlib.ExitStack() as stack:
+        stack.callback(call.end)
+        response = transport.upgrade(call, request)
+        stack.callback(response.close)
+        stack.callback(call.let_go)
+        if response.status != 101:
+            raise TransportError("the server, or a proxy before it, did not open a WebSocket")
+        connection = ws_client.WebSocket()
+        connection.sock, connection.connected = call.socket, True
+        try:
+            yield connection
+        except (OSError, ws_client.WebSocketConnectionClosedException) as error:
+            call.check()
+            raise session.explain(error, transport.timeout, sent=True) from None
+        call.check()
