@@ -4,54 +4,16 @@ import argparse
 import shutil
 import signal
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks import publish
-from benchmarks.groups import (
-    caching,
-    churn,
-    client_go,
-    commands,
-    compression,
-    crashes,
-    failover,
-    fan_out,
-    fleet,
-    latency,
-    maintenance,
-    queues,
-    reconciling,
-    scale,
-    settling,
-    types,
-    workloads,
-)
+from benchmarks.results import GROUPS
 from benchmarks.rig import BenchmarkError, Rig, say
 from benchmarks.sizes import SIZES
 from informers import NotSynced
 from kubeclient import KubeError
 from kubesandbox import SandboxError
-
-GROUPS: dict[str, Callable[[Rig], object]] = {
-    "client_go": client_go.measure,
-    "scale": scale.measure,
-    "compression": compression.measure,
-    "reconciling": reconciling.measure,
-    "caching": caching.measure,
-    "queues": queues.measure,
-    "fan_out": fan_out.measure,
-    "latency": latency.measure,
-    "fleet": fleet.measure,
-    "failover": failover.measure,
-    "churn": churn.measure,
-    "maintenance": maintenance.measure,
-    "workloads": workloads.measure,
-    "commands": commands.measure,
-    "crashes": crashes.measure,
-    "types": types.measure,
-    "settling": settling.measure,
-}
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -90,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
             for name in batch:
                 say(f"{name}: starting")
                 try:
-                    result = GROUPS[name](rig)
+                    result = import_module(f"benchmarks.groups.{name}").measure(rig)
                 except (BenchmarkError, KubeError, NotSynced, SandboxError) as error:
                     say(f"{name} failed: {error}")
                     failed.append(name)

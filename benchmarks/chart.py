@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from benchmarks.results import Caching, medians
+from benchmarks.groups.caching import Caching
+from benchmarks.section import medians
 
 _TEXT, _OURS, _PEER = "#767d86", "#2f81f7", "#9aa3ad"
 _WIDTH, _LABELS, _BARS, _ROW = 720, 210, 360, 24

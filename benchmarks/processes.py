@@ -18,8 +18,8 @@ from typing import IO, Any, Self, TypeVar, cast
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.results import Cost
 from benchmarks.rig import BenchmarkError, Rig
+from benchmarks.section import Cost
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ import msgspec
 from benchmarks import chart, page
 from benchmarks.results import Results
 from benchmarks.rig import BenchmarkError
-from benchmarks.targets import targets
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 README = DOCS.parent / "README.md"
@@ -39,7 +38,8 @@ def render(results: Results) -> dict[str, str]:
 
 
 def with_headline(readme: str, results: Results) -> str:
-    for begin, text in ((BEGIN, page.headline(results)), (TRAFFIC, page.traffic_headline(results))):
+    traffic = results.maintenance.traffic_table() if results.maintenance else ""
+    for begin, text in ((BEGIN, page.headline(results)), (TRAFFIC, traffic)):
         before, _, rest = readme.partition(begin)
         _, end, after = rest.partition(END)
         if not end:
@@ -67,8 +67,10 @@ def update(output: Path | None, **groups: object) -> None:
 
 def verdicts(output: Path | None) -> str:
     return "\n".join(
-        f"{'met   ' if each.met else 'MISSED'} {each.work}: {each.measured} (target: {each.goal})"
-        for each in targets(load(output or DOCS))
+        f"{'met   ' if each.met else 'MISSED'} {name}: "
+        f"{each.work}: {each.measured} (target: {each.goal})"
+        for name, section in load(output or DOCS).sections().items()
+        for each in section.targets()
     )
 
 

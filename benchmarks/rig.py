@@ -17,7 +17,7 @@ import psutil
 
 from api import API_VERSION, KIND
 from api.crd import definitions
-from benchmarks.results import Setting
+from benchmarks.section import Setting
 from benchmarks.sizes import SIZES
 from kubeclient import Client, Object
 from kubesandbox import Sandbox, SimulatedNodes

@@ -1,17 +1,19 @@
 """Caching Pods, following their changes, and looking them up."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
 import msgspec
+from msgspec import Struct
 
 from benchmarks import pods
 from benchmarks.processes import Contender
-from benchmarks.results import Caching, Events, Listing, Lookups
 from benchmarks.rig import BenchmarkError, Rig, say
+from benchmarks.section import Figure, Section, medians, table
+from benchmarks.targets import Target, at_least, at_most, ratio
 
 _CONTENDERS: dict[str, tuple[str, dict[str, object]]] = {
     "ours": ("ours:Informer", {}),
@@ -28,6 +30,136 @@ _LISTENERS = ["ours", "ours-ungathered", "official", "lightkube"]
 _WRITERS = 8
 # The writers wait for the slowest listener this often, or the server would cut its watch.
 _EVENTS_IN_A_STRETCH = 1000
+_NAMES = {
+    "ours": "This library",
+    "ours-ungathered": "This library, `gather=0`",
+    "ours-managed-fields": "This library, keeping `managedFields`",
+    "ours-indexed": "This library, with an index on `spec.nodeName`",
+    "ours-decoded": "This library, every Pod fully decoded",
+    "official": "`kubernetes.informer.SharedInformer`",
+    "lightkube": "lightkube",
+    "kopf": "kopf",
+}
+
+_LISTING = """\
+Each contender lists the same Pods in a new process, until a handler has seen them all. Memory is
+counted from the level after the imports, and held memory is read after a collection and
+`malloc_trim`. The official informer builds a model of every field, from one unpaged list.
+lightkube has no informer, so it fills a dict with its lazy models. kopf fills one index, with
+peering, Events and cluster scanning off."""
+
+_EVENTS = """\
+Every Pod's status is written once, while all contenders watch with a full cache and a handler
+that only counts. By default this library reads a busy stream at intervals, which delays an event
+by up to `gather` seconds. With `gather=0` it reads at once, as the others do."""
+
+_LOOKUPS = """\
+Both caches are asked for the same keys, in random order. `by_index` returns the 20 Pods of a
+node."""
+
+
+class Listing(Struct):
+    objects: int  # Short of all the Pods only if the time limit ended the run.
+    cpu: float
+    wall: float
+    held_mb: float
+    peak_mb: float
+    import_cpu: float
+    import_mb: float
+
+
+class Events(Struct):
+    events: int
+    cpu: float
+    wall: float
+
+    @property
+    def microseconds_each(self) -> float:
+        return self.cpu / self.events * 1e6
+
+
+class Lookups(Struct):
+    objects: int
+    get_ns: float
+    by_index_ns: float
+
+
+class Caching(Section):
+    pods: int
+    json_mb: float
+    kopf_limit: float
+    listings: dict[str, list[Listing]]
+    events: dict[str, list[Events]]
+    small_cache: list[Lookups]
+    large_cache: list[Lookups]
+
+    def title(self) -> str:
+        return "Against other Python clients"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield f"The {self.pods:,} Pods are {self.json_mb:,.1f} MB of JSON."
+        rows = []
+        for name, samples in self.listings.items():
+            each, title = medians(samples), _NAMES[name]
+            if each.objects < self.pods:
+                title += f", **stopped at {self.kopf_limit:g} s** with {each.objects:,.0f} Pods"
+            memory = f"{each.held_mb:,.0f} MB", f"{each.peak_mb:,.0f} MB"
+            imports = f"{each.import_cpu:.2f} s, {each.import_mb:.0f} MB"
+            rows.append((title, f"{each.cpu:.2f} s", f"{each.wall:.2f} s", *memory, imports))
+        yield table("Contender | CPU | Wall | Held | Peak | Imports", rows)
+        yield _LISTING
+
+        events = {name: medians(samples) for name, samples in self.events.items()}
+        rate = self.pods / events["ours"].wall
+        yield table(
+            f"Watching {rate:,.0f} events a second | CPU for one",
+            [(_NAMES[n], f"{e.microseconds_each:,.0f} µs") for n, e in events.items()],
+        )
+        yield _EVENTS
+
+        yield table(
+            "Objects in the cache | `get` | `by_index`",
+            [
+                (f"{each.objects:,.0f}", f"{each.get_ns:,.0f} ns", f"{each.by_index_ns:,.0f} ns")
+                for each in (medians(self.small_cache), medians(self.large_cache))
+            ],
+        )
+        yield _LOOKUPS
+
+    def targets(self) -> Iterator[Target]:
+        ours, indexed, official, lightkube = (
+            medians(self.listings[name])
+            for name in ("ours", "ours-indexed", "official", "lightkube")
+        )
+        yield at_least("The official informer's CPU over ours", 15, ratio(official.cpu, ours.cpu))
+        memory = ratio(official.held_mb, ours.held_mb)
+        yield at_least("Its memory over ours", 12, memory)
+        yield at_least("lightkube's CPU over ours", 3, ratio(lightkube.cpu, ours.cpu))
+        yield at_most("Our peak memory over held", 1.3, ratio(ours.peak_mb, ours.held_mb))
+        yield at_least(
+            "The official CPU over ours with an index", 8, ratio(official.cpu, indexed.cpu)
+        )
+        events = ratio(medians(self.events["official"]).cpu, medians(self.events["ours"]).cpu)
+        yield at_least("The official CPU for an event over ours", 10, events)
+        small, large = medians(self.small_cache), medians(self.large_cache)
+        sizes = "the large cache over the small"
+        yield at_most(f"`get`: {sizes}", 1.5, ratio(large.get_ns, small.get_ns))
+        yield at_most(f"`by_index`: {sizes}", 1.5, ratio(large.by_index_ns, small.by_index_ns))
+
+    def figures(self) -> Iterator[Figure]:
+        ours, official = (
+            f"{each.cpu:.1f} s, {each.held_mb:,.0f} MB"
+            for each in (medians(self.listings[name]) for name in ("ours", "official"))
+        )
+        work = f"Caching {self.pods:,} Pods: CPU and memory"
+        yield Figure(work, ours, f"The official Python client: {official}")
+
+    def headline(self) -> str:
+        ours, official = (medians(self.listings[name]) for name in ("ours", "official"))
+        return (
+            f"The official Python client's informer needs {ratio(official.cpu, ours.cpu):.0f} "
+            f"times our CPU and {ratio(official.held_mb, ours.held_mb):.0f} times our memory."
+        )
 
 
 def measure(rig: Rig) -> Caching:

@@ -2,18 +2,76 @@
 
 import itertools
 import time
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from api import API_VERSION, KIND
 from benchmarks.memory import resident_mb
 from benchmarks.processes import Controller, allocator_settings
-from benchmarks.results import Churn, Vitals
 from benchmarks.rig import Rig, say
+from benchmarks.section import Section, wrap
+from benchmarks.targets import Target, at_most, ratio
 from benchmarks.witness import Witness
 from kubesandbox import FaultProxy
 
 _OUTAGE_SECONDS = 2
 _FEWEST_ROUNDS = 2
+_WARM_UP = 0.2
+
+_METHOD = """\
+In each round a DaemonSetJob is created, completes and is deleted, and one node is replaced. A
+proxy drops, refuses or stalls the controller's connections. The first fifth of the rounds is a
+warm-up. Start and end are the lowest values in the first and last fifth of the rest, because
+pools swell and shrink, while a leak raises the floor. The controller has the `MALLOC_` variables
+of the [Dockerfile](../Dockerfile), without which glibc's heaps fragment and resident memory
+rises."""
+
+
+class Vitals(Struct, array_like=True):
+    seconds: float
+    memory_mb: float
+    threads: int
+    sockets: int
+
+
+class Trend(NamedTuple):
+    start: float
+    end: float
+
+
+class Churn(Section):
+    nodes: int
+    disconnects: int
+    series: list[Vitals]
+
+    def title(self) -> str:
+        return "Churn"
+
+    def paragraphs(self) -> Iterator[str]:
+        memory = self._trend("memory_mb")
+        yield wrap(
+            f"The controller runs {len(self.series)} rounds on {self.nodes} nodes in "
+            f"{self.series[-1].seconds / 60:.0f} minutes, with {self.disconnects} disconnects. "
+            f"Its memory goes from {memory.start:.1f} to {memory.end:.1f} MB."
+        )
+        yield _METHOD
+
+    def targets(self) -> Iterator[Target]:
+        start, end = self._trend("memory_mb")
+        yield at_most("Memory at the end over the start", 1.05, ratio(end, start))
+        for field in ("threads", "sockets"):
+            start, end = self._trend(field)
+            yield Target(field.title(), "at most 1 more", f"{start} to {end}", end <= start + 1)
+
+    def _trend(self, field: str) -> Trend:
+        """After the warm-up. Each end is the lowest of a fifth of the samples."""
+        series = self.series[int(len(self.series) * _WARM_UP) :]
+        values: list[float] = [getattr(each, field) for each in series]
+        fifth = max(1, len(values) // 5)
+        return Trend(min(values[:fifth]), min(values[-fifth:]))
 
 
 def measure(rig: Rig) -> Churn:

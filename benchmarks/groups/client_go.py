@@ -6,13 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from benchmarks import pods
 from benchmarks.memory import resident_mb
 from benchmarks.processes import Contender, Process
-from benchmarks.results import CLIENT_GO, ClientGo, Footprint, Watching
 from benchmarks.rig import Rig, say
+from benchmarks.section import Figure, Section, medians, table
 from benchmarks.seeding import SeededPods, seeded_pods
+from benchmarks.targets import Target, at_most, ratio
 
+CLIENT_GO = "client-go"
 _OURS: dict[str, dict[str, object]] = {
     "encoded": {},
     "indexed": {"index": True},
@@ -27,6 +32,124 @@ _PROGRAMS = {
     "manager": f"{_CLIENT}; import kuberuntime; kuberuntime.Manager(client)",
 }
 _WRITERS = 8
+_TITLES = {
+    CLIENT_GO: "client-go",
+    "encoded": "Left encoded",
+    "indexed": "Left encoded, with an index on `spec.nodeName`",
+    "typed": "A typed class",
+    "structs": "Held as structs",
+    "dicts": "Held as dicts",
+}
+_START_UPS = {
+    CLIENT_GO: "kube-controller-manager, until it has synced with an empty cluster",
+    "client": "Importing `kubeclient` and `informers`, and making a client",
+    "manager": "The same, then importing `kuberuntime` and making a `Manager`",
+}
+
+_METHOD = """\
+The client-go side is `kube-controller-manager --controllers=pod-garbage-collector-controller`,
+which is little more than a Pod informer. Each side is a whole process, less its own cost with no
+Pods. In brackets is the cost over client-go's in the same repeat. Memory is resident memory.
+
+All sides ask for gzip and drop `managedFields`. client-go decodes every field from protobuf, and
+has no handler. This library reads JSON, and calls a handler that only counts. Left encoded, it
+decodes only part of the metadata, which is how it saves CPU. With a typed class, it decodes
+every field into `kubetypes`' `Pod` for the handler, and still caches the encoded form. The last
+two rows cache the decoded form, through a `transform`."""
+
+_START_UP = """\
+Python's figures include the interpreter, with bytecode cached."""
+
+
+class Footprint(Struct):
+    """Of a whole process, since it began."""
+
+    cpu: float
+    memory_mb: float
+
+
+class Watching(Struct):
+    """Less the same process's cost with no Pods."""
+
+    list_cpu: float
+    listed_mb: float
+    event_cpu: float
+    watched_mb: float
+
+
+class ClientGo(Section):
+    """Each mapping has CLIENT_GO, and this library's sides."""
+
+    pods: int
+    events: int
+    start_ups: dict[str, list[Footprint]]
+    sides: dict[str, list[Watching]]
+
+    def title(self) -> str:
+        return "Against client-go"
+
+    def paragraphs(self) -> Iterator[str]:
+        rows = []
+        for name, samples in self.sides.items():
+            each = medians(samples)
+            cells = [
+                f"{each.list_cpu:.2f} s",
+                f"{each.listed_mb:,.0f} MB",
+                f"{each.event_cpu * 1e6:,.0f} µs",
+                f"{each.watched_mb:,.0f} MB",
+            ]
+            if name != CLIENT_GO:
+                pairs = zip(cells, astuple(self.shares(name)), strict=True)
+                cells = [f"{cell} ({share:.2f})" for cell, share in pairs]
+            rows.append((_TITLES[name], *cells))
+        events = f"CPU for an event | Memory after {self.events:,} events"
+        yield table(f"{self.pods:,} Pods | CPU for the list | Memory after it | {events}", rows)
+        yield _METHOD
+        start_ups = {_START_UPS[name]: medians(samples) for name, samples in self.start_ups.items()}
+        yield table(
+            "Start-up | CPU | Memory",
+            [(title, f"{e.cpu:.2f} s", f"{e.memory_mb:.0f} MB") for title, e in start_ups.items()],
+        )
+        yield _START_UP
+
+    def targets(self) -> Iterator[Target]:
+        ours, theirs = (medians(self.start_ups[name]) for name in ("client", CLIENT_GO))
+        encoded, typed, structs = map(self.shares, ("encoded", "typed", "structs"))
+        yield at_most("Left encoded: memory over client-go's", 0.12, encoded.listed_mb)
+        yield at_most("Left encoded: CPU for the list", 0.5, encoded.list_cpu)
+        yield at_most("Left encoded: CPU for an event", 0.35, encoded.event_cpu)
+        yield at_most("A typed class: CPU for the list", 0.7, typed.list_cpu)
+        yield at_most("A typed class: memory", 0.6, typed.listed_mb)
+        yield at_most("Held as structs: CPU for the list", 0.6, structs.list_cpu)
+        yield at_most("Held as structs: memory", 0.6, structs.listed_mb)
+        yield at_most("Making a client: CPU", 2.5, ratio(ours.cpu, theirs.cpu))
+        yield at_most("Making a client: memory", 35, ours.memory_mb, " MB")
+
+    def figures(self) -> Iterator[Figure]:
+        ours, typed, go = (medians(self.sides[name]) for name in ("encoded", "typed", CLIENT_GO))
+        work, go_cpu = f"Caching {self.pods:,} Pods", f"client-go: {go.list_cpu:.2f} s"
+        yield Figure(
+            f"{work}: memory", f"{ours.listed_mb:.0f} MB", f"client-go: {go.listed_mb:.0f} MB"
+        )
+        yield Figure(f"{work}: CPU", f"{ours.list_cpu:.2f} s", go_cpu)
+        yield Figure("The same, with every field decoded", f"{typed.list_cpu:.2f} s", go_cpu)
+        client, theirs = (medians(self.start_ups[name]).cpu for name in ("client", CLIENT_GO))
+        yield Figure("Start-up: CPU", f"{client:.2f} s", f"client-go: {theirs:.2f} s")
+
+    def headline(self) -> str:
+        encoded, typed = self.shares("encoded"), self.shares("typed")
+        return (
+            f"A cache of {self.pods:,} Pods takes {encoded.listed_mb:.0%} of client-go's memory. "
+            f"Filling it takes {encoded.list_cpu:.0%} of client-go's CPU, or {typed.list_cpu:.0%} "
+            "if every field is decoded."
+        )
+
+    def shares(self, side: str) -> Watching:
+        """Each cost over client-go's in the same repeat, and of those the median."""
+        pairs = zip(self.sides[side], self.sides[CLIENT_GO], strict=True)
+        return medians(
+            [Watching(*map(ratio, astuple(ours), astuple(theirs))) for ours, theirs in pairs]
+        )
 
 
 def measure(rig: Rig) -> ClientGo:

@@ -6,11 +6,16 @@ import subprocess
 import sys
 import time
 import zlib
+from collections.abc import Iterator
+from statistics import median
+
+from msgspec import Struct
 
 from api import API_VERSION, KIND
 from benchmarks.processes import Controller, environment
-from benchmarks.results import Commands, Invocation
 from benchmarks.rig import BenchmarkError, Rig, say
+from benchmarks.section import Cost, Section, medians, table
+from benchmarks.targets import Target, at_most, ratio, under
 from kubeclient import Object
 from kubesandbox import Outcome, SimulatedNodes
 
@@ -24,6 +29,40 @@ main()
 """
 _RUN = "run", "--host", "--selector=benchmark=commands"
 _NAME = "failures"
+
+_METHOD = """\
+Each command is a new process. `run` reads one line from every node. `status` and `history` read
+a run in which every node failed, each with 2 KiB of output of its own."""
+
+
+class Invocation(Struct):
+    wall: float
+    cpu: float
+    peak_mb: float
+
+
+class Commands(Section):
+    nodes: int
+    rollout_alone: list[float]
+    invocations: dict[str, list[Invocation]]
+
+    def title(self) -> str:
+        return f"Commands on {self.nodes:,} nodes"
+
+    def paragraphs(self) -> Iterator[str]:
+        alone = f"{median(self.rollout_alone):.2f} s"
+        rows: list[tuple[object, ...]] = [("The same rollout without `run`", alone, "")]
+        for name, samples in self.invocations.items():
+            each = medians(samples)
+            rows.append((f"`{name}`", Cost(each.wall, each.cpu), f"{each.peak_mb:.0f} MB"))
+        yield table("Command | Time | Peak memory", rows)
+        yield _METHOD
+
+    def targets(self) -> Iterator[Target]:
+        over = ratio(medians(self.invocations["run"]).wall, median(self.rollout_alone))
+        yield at_most("Time with `run` over that without", 1.3, over)
+        peak = max(medians(samples).peak_mb for samples in self.invocations.values())
+        yield under("The highest peak memory", 150, peak, " MB")
 
 
 def measure(rig: Rig) -> Commands:

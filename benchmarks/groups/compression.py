@@ -4,15 +4,61 @@ import contextlib
 import json
 import socket
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from benchmarks.processes import Contender
-from benchmarks.results import Compression, Transfer, Transfers
 from benchmarks.rig import Rig, say
+from benchmarks.section import Section, medians, table
 from benchmarks.seeding import seeded_pods
 from kubesandbox import FaultProxy, Sandbox
+
+_METHOD = """\
+The client lists pages of 500. The slow link is a proxy that limits the bandwidth. gzip costs
+little on loopback and saves much on a slow link, so it is the default. A list of more varied
+Pods shrinks less, and this server compresses no watch."""
+
+
+class Transfer(Struct):
+    wall: float
+    cpu: float
+    server_cpu: float
+
+
+class Transfers(Struct):
+    slow: bool
+    gzip: bool
+    samples: list[Transfer]
+
+
+class Compression(Section):
+    pods: int
+    megabits: float
+    plain_mb: float
+    gzip_mb: float
+    ways: list[Transfers]
+
+    def title(self) -> str:
+        return "Compression"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield f"{self.pods:,} Pods are {self.plain_mb:.1f} MB, or {self.gzip_mb:.1f} MB with gzip."
+        yield table(
+            "Link | gzip | Time | The client's CPU | The server's CPU",
+            [
+                (
+                    f"{self.megabits:g} Mbit/s" if way.slow else "Loopback",
+                    "yes" if way.gzip else "no",
+                    *(f"{seconds:.2f} s" for seconds in astuple(medians(way.samples))),
+                )
+                for way in self.ways
+            ],
+        )
+        yield _METHOD
 
 
 class _SlowLink(FaultProxy):

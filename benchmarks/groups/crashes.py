@@ -2,15 +2,37 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
-from benchmarks.results import Crashes
 from benchmarks.rig import BenchmarkError, Rig, say
+from benchmarks.section import Section, wrap
+from benchmarks.targets import Target, under
 from kubeclient import Client
 from kubesandbox import crash_test
 
 _COMMAND = [sys.executable, "-m", "benchmarks.contenders.secret_maker"]
 _ROOT = Path(__file__).resolve().parents[2]
+
+
+class Crashes(Section):
+    writes: int
+    faults: int
+    seconds: list[float]
+
+    def title(self) -> str:
+        return "A crash test"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield wrap(
+            f"The operator makes {self.writes} writes, which gives {self.faults} trials with a "
+            "fault. The time is that of one [`crash_test`](authors/crash-tests.md) with its "
+            "default options, on a sandbox that is already running."
+        )
+
+    def targets(self) -> Iterator[Target]:
+        yield under("Time", 90, median(self.seconds), " s")
 
 
 def measure(rig: Rig) -> Crashes:

@@ -2,12 +2,15 @@
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 
+from msgspec import Struct
+
 from benchmarks.processes import Controller
-from benchmarks.results import Failover, Takeover, Takeovers
 from benchmarks.rig import Rig, say
+from benchmarks.section import Figure, Section, medians, wrap
+from benchmarks.targets import Target, at_most
 from benchmarks.witness import Sighting, Witness, sighting
 from kubeclient import Object
 from kubesandbox import Outcome, SimulatedNodes
@@ -15,6 +18,53 @@ from kubesandbox import Outcome, SimulatedNodes
 _NAME = "rollout"
 _MAX_PARALLEL = "2%"
 _HEAD_START = 0.05  # The share of the nodes that is done before the first signal.
+_SIGTERM_SECONDS = 3
+
+
+class Takeover(Struct):
+    """Seconds from the signal."""
+
+    lease: float
+    first_write: float
+
+
+class Takeovers(Struct):
+    nodes: int
+    signal: str
+    samples: list[Takeover]
+
+
+class Failover(Section):
+    lease_duration: float
+    retry_period: float
+    takeovers: list[Takeovers]
+
+    def title(self) -> str:
+        return "Failover"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield wrap(
+            "Two replicas run a rollout with `maxParallel: 2%`, and the leader is signalled just "
+            "after it creates a Job. The time runs until the standby's first write is stored. "
+            f"The Lease lasts {self.lease_duration:g} s, with a retry every "
+            f"{self.retry_period:g} s. SIGKILL is sent only once."
+        )
+
+    def targets(self) -> Iterator[Target]:
+        expiry = self.lease_duration + self.retry_period
+        for each in self.takeovers:
+            work = f"{each.signal}, {each.nodes:,} nodes"
+            bound = _SIGTERM_SECONDS if each.signal == "SIGTERM" else expiry
+            yield at_most(work, bound, medians(each.samples).first_write, " s")
+
+    def figures(self) -> Iterator[Figure]:
+        most = max(each.nodes for each in self.takeovers)
+        times = (
+            f"{medians(each.samples).first_write:.1f} s after {each.signal}"
+            for each in self.takeovers
+            if each.nodes == most
+        )
+        yield Figure(f"A standby takes over {most:,} nodes", ", ".join(times))
 
 
 def measure(rig: Rig) -> Failover:

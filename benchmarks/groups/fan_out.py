@@ -3,18 +3,60 @@
 import json
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
 from benchmarks.processes import Contender, Controller
-from benchmarks.results import Cost, FanOut, FanOutRace
 from benchmarks.rig import Rig, say
+from benchmarks.section import Cost, Section, medians, table
+from benchmarks.targets import Target, at_most, ratio
 from benchmarks.witness import Witness
 from kubeclient import Object
 
 _LIMITS = [(100, 200), (0, 200)]  # The controller's default, and none.
 _NAME = "fan-out"
 _GENERATED_LABELS = ("controller-uid", "job-name")
+
+_METHOD = """\
+The time runs from creating the DaemonSetJob until a watch has shown every Job. The bare loop
+posts the same Jobs from 16 threads, with the same client and limit. No Pod runs."""
+
+
+class FanOutRace(Struct):
+    qps: float  # 0 is no limit.
+    burst: int
+    controller: list[Cost]
+    loop: list[Cost]
+
+
+class FanOut(Section):
+    nodes: int
+    races: list[FanOutRace]
+
+    def title(self) -> str:
+        return f"Creating Jobs for {self.nodes:,} nodes"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield table(
+            "Limit | Controller | Bare loop",
+            [
+                (
+                    f"{race.qps:g} requests a second, burst {race.burst}" if race.qps else "None",
+                    medians(race.controller),
+                    medians(race.loop),
+                )
+                for race in self.races
+            ],
+        )
+        yield _METHOD
+
+    def targets(self) -> Iterator[Target]:
+        for race in self.races:
+            work = f"{'With' if race.qps else 'Without'} the limit: time over the loop's"
+            yield at_most(work, 1.3, ratio(medians(race.controller).wall, medians(race.loop).wall))
 
 
 def measure(rig: Rig) -> FanOut:

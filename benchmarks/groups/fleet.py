@@ -1,11 +1,15 @@
 """Whole rollouts on a small and a large fleet, and what the controller does between them."""
 
 import time
+from collections.abc import Iterator
+
+from msgspec import Struct
 
 from benchmarks.memory import peak_mb, resident_mb
 from benchmarks.processes import Controller
-from benchmarks.results import Fleet, Heartbeats, Rollout, SmallObject
 from benchmarks.rig import Rig, say
+from benchmarks.section import Cost, Figure, Section, table, wrap
+from benchmarks.targets import Target, at_most, none, ratio, under
 from benchmarks.witness import Witness
 from kubesandbox import SimulatedNodes
 
@@ -13,6 +17,111 @@ _NAME = "rollout"
 # A small object is created when the large one has these shares of its Jobs.
 _INTERRUPTIONS = (0.1, 0.4, 0.7)
 _PROGRESS_SECONDS = 20
+
+_METHOD = """\
+Each row is one run of a new controller with default flags. Kubernetes' own Job controller and
+scheduler run the Pods on the same cores, so the wall time is mostly theirs. Nodes report 50
+images each, and Pods succeed at once. The object is measured at its largest, as JSON.
+
+The bytes are those of every version of the DaemonSetJob and its reports. They grow with the
+fleet, because each batch of starts [rewrites the
+record](reference/architecture.md#what-a-pass-costs) of all nodes. Three times in each unpaced
+run, a small DaemonSetJob for one node is created, to see how long it waits for its Job."""
+
+
+class SmallObject(Struct):
+    wait: float
+    jobs_before: int  # How many Jobs the large object had when the small one was created.
+
+
+class Rollout(Struct):
+    nodes: int
+    max_parallel: int | None
+    start_up: Cost
+    ready_mb: float
+    run: Cost
+    held_mb: float
+    peak_mb: float
+    largest_object_bytes: int
+    pods_started: int
+    small_objects: list[SmallObject]
+    status_bytes: int
+    report_bytes: int
+
+
+class Heartbeats(Struct):
+    nodes: int
+    finished_objects: int
+    syncs: int
+    writes: int
+    cost: Cost
+    restart: Cost
+    peak_mb: float
+
+
+class Fleet(Section):
+    rollouts: list[Rollout]
+    heartbeats: Heartbeats
+
+    def title(self) -> str:
+        return "Whole rollouts"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield table(
+            "Nodes | Pace | Start-up | Run | Memory: ready, peak | Object | "
+            "Bytes for each node: status, reports",
+            [
+                (
+                    f"{each.nodes:,}",
+                    _pace(each.max_parallel),
+                    each.start_up,
+                    each.run,
+                    f"{each.ready_mb:.0f}, {each.peak_mb:.0f} MB",
+                    f"{each.largest_object_bytes / 1024:.0f} KiB",
+                    f"{each.status_bytes / each.nodes:,.0f}, {each.report_bytes / each.nodes:,.0f}",
+                )
+                for each in self.rollouts
+            ],
+        )
+        yield _METHOD
+        beats = self.heartbeats
+        yield wrap(
+            f"A controller that restarts with the last rollout and {beats.finished_objects - 1} "
+            f"small finished objects is ready in {beats.restart}, and peaks at "
+            f"{beats.peak_mb:.0f} MB. One heartbeat from each of the {beats.nodes:,} nodes then "
+            f"costs it {beats.cost.cpu:.2f} s of CPU."
+        )
+
+    def targets(self) -> Iterator[Target]:
+        most = max(each.nodes for each in self.rollouts)
+        smaller = {each.max_parallel: each for each in self.rollouts if each.nodes < most}
+        for large in (each for each in self.rollouts if each.nodes == most):
+            work, small = "Paced" if large.max_parallel else "Unpaced", smaller[large.max_parallel]
+            yield under(f"{work}: peak memory", 250, large.peak_mb, " MB")
+            over = f"for each node, over that at {small.nodes:,}"
+            growth = ratio(large.run.cpu / large.nodes, small.run.cpu / small.nodes)
+            yield at_most(f"{work}: CPU {over}", 1.2, growth)
+            if large.max_parallel is None:  # A paced start must store the whole record.
+                written = [(e.status_bytes + e.report_bytes) / e.nodes for e in (large, small)]
+                yield at_most(f"{work}: bytes {over}", 1, ratio(*written))
+            yield under(
+                f"{work}: size of the object", 768, large.largest_object_bytes / 1024, " KiB"
+            )
+            if large.small_objects:
+                longest = max(each.wait for each in large.small_objects)
+                yield at_most(f"{work}: a small object's longest wait", 2, longest, " s")
+        beats = self.heartbeats
+        yield none("Syncs and writes that heartbeats cause", beats.syncs + beats.writes)
+
+    def figures(self) -> Iterator[Figure]:
+        nodes, peak = max((each.nodes, each.peak_mb) for each in self.rollouts)
+        yield Figure(
+            f"A rollout to {nodes:,} nodes: the controller's peak memory", f"{peak:.0f} MB"
+        )
+
+    def headline(self) -> str:
+        nodes, peak = max((each.nodes, each.peak_mb) for each in self.rollouts)
+        return f"The controller peaks at {peak:.0f} MB in a rollout to {nodes:,} simulated nodes."
 
 
 def measure(rig: Rig) -> Fleet:
@@ -129,3 +238,7 @@ def _measure_heartbeats(rig: Rig, nodes: SimulatedNodes, namespace: str) -> Hear
 
 def _one_of(nodes: SimulatedNodes) -> dict[str, str]:
     return {"kubernetes.io/hostname": nodes.names[0]}
+
+
+def _pace(max_parallel: int | None) -> str:
+    return f"`maxParallel: {max_parallel}`" if max_parallel else "unpaced"

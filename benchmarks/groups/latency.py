@@ -2,17 +2,22 @@
 
 import queue
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from statistics import median
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from api import API_VERSION, KIND
 from api.labels import NODE_ANNOTATION, OWNER_LABEL
 from benchmarks.groups.fan_out import as_posted
 from benchmarks.processes import Controller
-from benchmarks.results import Latency, LatencyRun
 from benchmarks.rig import BenchmarkError, Rig, say
+from benchmarks.section import Section, table
+from benchmarks.targets import Target, at_most, ratio
 from informers import InformerFactory
 from kubeclient import Object
 from kuberuntime import owner_reference
@@ -21,6 +26,55 @@ _NAME = "latency"
 # Far enough apart for each Job to get a pass of its own.
 _GAP_SECONDS = 0.02
 _BARE_SAMPLES = 20
+
+_METHOD = """\
+With `maxParallel: 1` and no rate limit, the time runs from one Job's completion until a watch
+shows the next Job. The controller must write the status and the Job in that time, and the bare
+writes are the same two. The last two columns are the controller's CPU for a Job that ends in a
+suspended run, and for one that lets the next start."""
+
+
+class LatencyRun(Struct):
+    delays: list[float]  # The median for each length of Job.
+    bare_writes: float
+    # The controller's, for one Job that ends: without a next start, and with one.
+    finish_cpu: float
+    start_cpu: float
+
+
+class Latency(Section):
+    job_seconds: list[float]
+    runs: dict[int, list[LatencyRun]]  # By the number of nodes.
+
+    def median_run(self, nodes: int) -> LatencyRun:
+        delays, *others = zip(*map(astuple, self.runs[nodes]), strict=True)
+        return LatencyRun(
+            [median(each) for each in zip(*delays, strict=True)], *map(median, others)
+        )
+
+    def title(self) -> str:
+        return "From one Job to the next"
+
+    def paragraphs(self) -> Iterator[str]:
+        delays = " | ".join(f"After a Job of {seconds:g} s" for seconds in self.job_seconds)
+        rows = []
+        for nodes in self.runs:
+            run = self.median_run(nodes)
+            times = *run.delays, run.bare_writes, run.finish_cpu, run.start_cpu
+            rows.append((f"{nodes:,}", *(f"{seconds * 1000:.1f} ms" for seconds in times)))
+        yield table(
+            f"Nodes | {delays} | Two bare writes | CPU for an end | With the next start", rows
+        )
+        yield _METHOD
+
+    def targets(self) -> Iterator[Target]:
+        least, *_, most = sizes = sorted(self.runs)
+        middle = sizes[len(sizes) // 2]
+        run = self.median_run(middle)
+        work = f"{middle:,} nodes: the longest time over two bare writes"
+        yield at_most(work, 4, ratio(max(run.delays), run.bare_writes))
+        growth = ratio(self.median_run(most).finish_cpu, self.median_run(least).finish_cpu)
+        yield at_most(f"CPU for an end: {most:,} nodes over {least:,}", 2, growth)
 
 
 def measure(rig: Rig) -> Latency:

@@ -8,15 +8,19 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 from typing import Any
+
+from msgspec import Struct
 
 from api import API_VERSION, KIND
 from api.crd import definitions
 from api.labels import STEP_ANNOTATION
 from benchmarks.applications import LABELS, PAIRS, SLOW, Application, broken_file, deploy, pod_spec
 from benchmarks.processes import Controller
-from benchmarks.results import BadPatch, Maintenance, Patch, Served
 from benchmarks.rig import BenchmarkError, Rig, say
+from benchmarks.section import Figure, Section, spread, table, wrap
+from benchmarks.targets import Target, at_most, none, ratio
 from informers import InformerFactory
 from kubeclient import Object
 from kubesandbox import Outcome, RealNodes, Sandbox, Traffic
@@ -25,6 +29,112 @@ _SCRIPT = Path(__file__).parents[1] / "contenders/maintain.sh"
 _COMMANDS = {"check": "true", "run": "true", "reboot": "reboot -f", "verify": "true"}
 # How long the bad patch is given to recover, in place of the ten minutes by default.
 _RECOVERY_SECONDS = 60
+_PATCHERS = {"script": "A `kubectl drain` script", "controller": "A DaemonSetJob"}
+
+_METHOD = """\
+Only this group uses [real nodes](authors/testing.md#real-nodes). One at a time, each is checked,
+drained, patched, rebooted, verified and uncordoned. The script does that with kubectl and the
+same four Jobs. The commands do no work and a node boots in seconds, so any delay of the
+controller's counts for more than it would on machines.
+
+Each application is a Deployment of HTTP servers that have a readiness probe, and go on serving
+for 2 s after SIGTERM. The slow one takes 15 s to start, and the budget has `minAvailable: 1`.
+Each Service gets a request 0.1 s after its last one has ended. A request fails if it is refused
+or has no answer after 2 s. A gap is the time between two served requests."""
+
+
+class Served(Struct):
+    served: int
+    failed: int
+    longest_gap: float
+
+
+class Patch(Struct):
+    seconds: float
+    #: By application.
+    requests: dict[str, Served]
+
+
+class BadPatch(Struct):
+    patched: int
+    #: The nodes whose script began after a Pod had crashed.
+    patched_after_crash: int
+    #: The Deployments that were at some time without a ready Pod.
+    outages: int
+    reason: str
+    requests: dict[str, Served]
+
+
+class Maintenance(Section):
+    nodes: int
+    # These two are by `script` and `controller`.
+    quick: dict[str, list[Patch]]
+    with_slow: dict[str, list[Patch]]
+    bad_patch: BadPatch | None = None
+
+    def title(self) -> str:
+        return f"Draining and rebooting {self.nodes} nodes"
+
+    def paragraphs(self) -> Iterator[str]:
+        if self.with_slow:
+            yield table(
+                "Application | By | Failed requests in each run | Served in all | Longest gap",
+                [
+                    (
+                        app.title,
+                        title,
+                        ", ".join(str(each.failed) for each in runs),
+                        f"{sum(each.served for each in runs):,}",
+                        f"{max(each.longest_gap for each in runs):.1f} s",
+                    )
+                    for app in (SLOW, *PAIRS)
+                    for by, title in _PATCHERS.items()
+                    if (runs := [patch.requests[app.name] for patch in self.with_slow[by]])
+                ],
+            )
+        trials = {"The pairs alone": self.quick, "All three": self.with_slow}
+        yield table(
+            "Applications | By | Time",
+            [
+                (apps, _PATCHERS[by], spread([each.seconds for each in runs]))
+                for apps, trial in trials.items()
+                for by, runs in trial.items()
+            ],
+        )
+        yield _METHOD
+        if bad := self.bad_patch:
+            yield wrap(
+                "Last comes a bad patch, which makes every server on that node crash. With "
+                f"timeouts of one minute, the run patched {bad.patched} of {self.nodes} nodes and "
+                f"ended in `{bad.reason}`. Failed requests: {_traffic([bad])[0]}."
+            )
+
+    def targets(self) -> Iterator[Target]:
+        ours, script = (
+            median(e.seconds for e in self.quick[by]) for by in ("controller", "script")
+        )
+        yield at_most("The pairs alone: time over the script's", 1.25, ratio(ours, script))
+        if self.with_slow:
+            runs = self.quick["controller"] + self.with_slow["controller"]
+            yield none(f"Failed requests in {len(runs)} runs", sum(map(_failed, runs)))
+        if bad := self.bad_patch:
+            yield none(
+                "A bad patch: nodes patched after a Pod has crashed", bad.patched_after_crash
+            )
+            yield none("A bad patch: Deployments ever without a ready Pod", bad.outages)
+
+    def figures(self) -> Iterator[Figure]:
+        if self.with_slow:
+            ours, script = (_traffic(self.with_slow[by])[0] for by in ("controller", "script"))
+            work = f"Rebooting {self.nodes} nodes under traffic: failed requests"
+            yield Figure(work, ours, f"`kubectl drain`: {script}")
+
+    def traffic_table(self) -> str:
+        """For the README."""
+        return table(
+            f"{self.nodes} nodes patched and rebooted by | Failed requests | Longest gap",
+            [(_PATCHERS[by], *_traffic(patches)) for by, patches in self.with_slow.items()],
+        )
 
 
 def measure(rig: Rig) -> Maintenance:
@@ -202,3 +312,14 @@ def _privileged(script: str) -> dict[str, Any]:
     pod = pod_spec(script)
     pod["containers"][0]["securityContext"] = {"privileged": True}
     return pod | {"hostPID": True}
+
+
+def _failed(patch: Patch | BadPatch) -> int:
+    return sum(each.failed for each in patch.requests.values())
+
+
+def _traffic(patches: Sequence[Patch | BadPatch]) -> tuple[str, str]:
+    """The failed requests and the longest gap, over all of these."""
+    runs = [each for patch in patches for each in patch.requests.values()]
+    failed, served = sum(each.failed for each in runs), sum(each.served for each in runs)
+    return f"{failed:,} of {failed + served:,}", f"{max(each.longest_gap for each in runs):.1f} s"

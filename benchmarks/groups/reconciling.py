@@ -2,14 +2,18 @@
 
 import signal
 import time
+from collections.abc import Iterator
 from statistics import median, quantiles
+
+from msgspec import Struct
 
 from benchmarks import pods
 from benchmarks.contenders.reconciler import SENT
 from benchmarks.processes import Contender
-from benchmarks.results import Reconciles, Reconciling
 from benchmarks.rig import Rig, say
+from benchmarks.section import Section, medians, table, wrap
 from benchmarks.seeding import SeededPods, seeded_pods
+from benchmarks.targets import Target, at_least, at_most, ratio
 
 _CONTENDERS: dict[str, tuple[str, dict[str, object]]] = {
     "threaded": ("managed:Controller", {"threaded": True}),
@@ -19,6 +23,66 @@ _CONTENDERS: dict[str, tuple[str, dict[str, object]]] = {
     "kopf-async": ("with_kopf:Operator", {"threaded": False}),
 }
 _CHANGES_A_SECOND = 100
+_TITLES = {
+    "threaded": "This library, `def`",
+    "async": "This library, `async def`",
+    "loop": "A bare watch loop",
+    "kopf-threaded": "kopf, `def`",
+    "kopf-async": "kopf, `async def`",
+}
+
+_METHOD = """\
+A reconcile reads one annotation. For the rate, the process is stopped while every Pod changes,
+and then continued. A delay runs from the sending of a patch until the reconcile. The bare loop
+has no cache or queue, so it shows about how fast the server sends. kopf has an `on.event`
+handler, its cheapest kind."""
+
+
+class Reconciles(Struct):
+    per_second: float
+    cpu_each: float
+    median_delay: float
+    p99_delay: float
+
+
+class Reconciling(Section):
+    pods: int
+    changes: int
+    changes_a_second: float
+    runs: dict[str, list[Reconciles]]
+
+    def title(self) -> str:
+        return "A controller that only reads"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield wrap(
+            f"The rate is for a backlog of {self.pods:,} changes. The delays are for "
+            f"{self.changes:,} changes, at up to {self.changes_a_second:g} a second."
+        )
+        runs = {_TITLES[name]: medians(samples) for name, samples in self.runs.items()}
+        yield table(
+            "Controller | Reconciles a second | CPU for one | Delay: median | 99th percentile",
+            [
+                (
+                    title,
+                    f"{each.per_second:,.0f}",
+                    f"{each.cpu_each * 1e6:,.0f} µs",
+                    f"{each.median_delay * 1000:.1f} ms",
+                    f"{each.p99_delay * 1000:.1f} ms",
+                )
+                for title, each in runs.items()
+            ],
+        )
+        yield _METHOD
+
+    def targets(self) -> Iterator[Target]:
+        threaded, kopf, loop = (
+            medians(self.runs[n]) for n in ("threaded", "kopf-threaded", "loop")
+        )
+        yield at_least("`def`: rate over kopf's", 10, ratio(threaded.per_second, kopf.per_second))
+        for style, name in (("def", "threaded"), ("async def", "async")):
+            delay = ratio(medians(self.runs[name]).p99_delay, loop.p99_delay)
+            yield at_most(f"`{style}`: 99th percentile over the loop's", 2, delay)
 
 
 def measure(rig: Rig) -> Reconciling:

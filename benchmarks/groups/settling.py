@@ -1,19 +1,58 @@
 """An operator that writes a lot, and then has nothing to do."""
 
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+
+from msgspec import Struct
 
 from benchmarks.contenders.three_children import Parent
 from benchmarks.memory import resident_mb
 from benchmarks.processes import Contender
-from benchmarks.results import Round, Settling
 from benchmarks.rig import Rig, say
+from benchmarks.section import Section, wrap
+from benchmarks.targets import Target, none
 from kubeclient import crd_for
 from kubeinstall import wait_for_crd
 
 _WRITERS = 4
 _RESOURCES = ("parents", "parents/status", "configmaps", "secrets", "serviceaccounts")
+
+
+class Round(Struct):
+    #: Since the operator's start.
+    writes: int
+    most_pending: int
+    left_pending: int
+    memory_mb: float
+
+
+class Settling(Section):
+    objects: int
+    rounds: list[Round]
+    #: Of the restart. The reads and the writes leave out lists, watches, discovery and the Lease.
+    reconciles: int
+    reads: int
+    writes: int
+    restart_cpu: float
+
+    def title(self) -> str:
+        return "An operator that keeps writing"
+
+    def paragraphs(self) -> Iterator[str]:
+        first, last = self.rounds[0], self.rounds[-1]
+        yield wrap(
+            f"An operator gives {self.objects:,} objects three children and a status each, and "
+            f"every object changes {len(self.rounds)} times. It holds {first.memory_mb:.0f} MB "
+            f"after {first.writes:,} writes, and {last.memory_mb:.0f} MB after {last.writes:,}. "
+            f"At most {max(each.most_pending for each in self.rounds)} writes are pending at "
+            "once, which means that a cache has yet to show them."
+        )
+
+    def targets(self) -> Iterator[Target]:
+        yield none("Writes still pending at the end", self.rounds[-1].left_pending)
+        yield none("Reads and writes after a restart", self.reads + self.writes)
 
 
 def measure(rig: Rig) -> Settling:

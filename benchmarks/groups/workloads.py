@@ -1,5 +1,6 @@
 """What the controller holds in memory while it drains nodes of a cluster that is full of Pods."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -7,13 +8,34 @@ from api import API_VERSION, KIND
 from benchmarks import pods
 from benchmarks.memory import peak_mb
 from benchmarks.processes import Controller
-from benchmarks.results import Workloads
 from benchmarks.rig import BenchmarkError, Rig, say
+from benchmarks.section import Section, wrap
 from benchmarks.seeding import SeededPods
+from benchmarks.targets import Target, under
 from kuberuntime import owner_reference
 from kubesandbox import Outcome, SimulatedNodes
 
 _PREFIX = "workloads"
+
+
+class Workloads(Section):
+    nodes: int
+    pods: int
+    drained: int
+    peak_mb: float
+
+    def title(self) -> str:
+        return f"Draining among {self.pods:,} Pods"
+
+    def paragraphs(self) -> Iterator[str]:
+        yield wrap(
+            f"{self.nodes:,} simulated nodes run the Pods of real Deployments. A run drains "
+            f"{self.drained} nodes at once, and waits until their workloads have recovered. "
+            "The controller lists a node's Pods when it needs them, and caches none."
+        )
+
+    def targets(self) -> Iterator[Target]:
+        yield under("Peak memory", 150, self.peak_mb, " MB")
 
 
 def measure(rig: Rig) -> Workloads:

@@ -3,24 +3,13 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks import publish
-from benchmarks.results import (
-    CLIENT_GO,
-    Caching,
-    Churn,
-    ClientGo,
-    Events,
-    Failover,
-    Listing,
-    Lookups,
-    Results,
-    Setting,
-    Takeover,
-    Takeovers,
-    Vitals,
-    Watching,
-)
+from benchmarks.groups.caching import Caching, Events, Listing, Lookups
+from benchmarks.groups.churn import Churn, Vitals
+from benchmarks.groups.client_go import CLIENT_GO, ClientGo, Watching
+from benchmarks.groups.failover import Failover, Takeover, Takeovers
+from benchmarks.results import GROUPS, Results
 from benchmarks.rig import BenchmarkError
-from benchmarks.targets import shares, targets
+from benchmarks.section import Setting
 
 SETTING = Setting("2026-01-01", "full", 3, "2 cores", "Python 3.11")
 
@@ -65,8 +54,7 @@ def test_the_committed_page_chart_and_headline_are_what_the_figures_render_to():
 
 
 def test_the_committed_figures_are_of_the_full_size():
-    results = publish.load(publish.DOCS)
-    groups = filter(None, (getattr(results, name) for name in results.__struct_fields__))
+    groups = publish.load(publish.DOCS).sections().values()
     assert {group.setting.size for group in groups} <= {"full"}
 
 
@@ -76,7 +64,7 @@ def test_a_group_replaces_its_own_figures_and_keeps_the_others(tmp_path):
     publish.update(tmp_path, failover=failover("SIGTERM", 1))
     assert publish.load(tmp_path) == Results(failover=failover("SIGTERM", 1), churn=churn(0))
     page = (tmp_path / "performance.md").read_text("utf-8")
-    others = [name for name in Results.__struct_fields__ if name not in ("failover", "churn")]
+    others = [name for name in GROUPS if name not in ("failover", "churn")]
     assert f"Not measured: `{'`, `'.join(others)}`." in page
     assert "performance.svg" not in page
 
@@ -92,10 +80,10 @@ def test_unreadable_figures_are_not_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("signal", "seconds", "verdict"),
     [
-        ("SIGTERM", (1, 2, 9), "met"),
-        ("SIGTERM", (1, 4, 4), "**missed**"),
-        ("SIGKILL", (16.9,), "met"),
-        ("SIGKILL", (17.1,), "**missed**"),
+        ("SIGTERM", (1, 2, 9), "2.00 s"),
+        ("SIGTERM", (1, 4, 4), "4.00 s, **missed**"),
+        ("SIGKILL", (16.9,), "16.90 s"),
+        ("SIGKILL", (17.1,), "17.10 s, **missed**"),
     ],
 )
 def test_the_median_decides_whether_a_target_is_met(signal, seconds, verdict):
@@ -105,7 +93,7 @@ def test_the_median_decides_whether_a_target_is_met(signal, seconds, verdict):
 
 @pytest.mark.parametrize("leak", [0, 1])
 def test_a_leak_misses_the_churn_targets_and_a_warm_up_does_not(leak):
-    assert [each.met for each in targets(Results(churn=churn(leak)))] == [not leak] * 3
+    assert [each.met for each in churn(leak).targets()] == [not leak] * 3
 
 
 def test_a_cost_is_compared_with_client_gos_in_the_same_repeat():
@@ -113,11 +101,11 @@ def test_a_cost_is_compared_with_client_gos_in_the_same_repeat():
         return [Watching(cost, cost, cost, cost) for cost in costs]
 
     data = ClientGo(SETTING, 100, 10, {}, {CLIENT_GO: runs(2, 4, 8), "typed": runs(3, 1, 4)})
-    assert shares(data, "typed") == Watching(0.5, 0.5, 0.5, 0.5)
+    assert data.shares("typed") == Watching(0.5, 0.5, 0.5, 0.5)
 
 
 def test_a_figure_too_small_to_measure_meets_no_target():
-    verdicts = [each.met for each in targets(Results(caching=caching(our_memory=0)))]
+    verdicts = [each.met for each in caching(our_memory=0).targets()]
     assert verdicts == [True, False, False, False, True, True, True, True]
 
 
@@ -137,6 +125,6 @@ def test_the_headline_replaces_only_what_is_between_its_markers():
     ).splitlines()
     assert (first, last) == ("above", "below")
     assert "stale" not in headline
-    assert "20.0 times less CPU and 20.0 times less memory" in " ".join(headline)
+    assert "20 times our CPU and 20 times our memory" in " ".join(headline)
     with pytest.raises(BenchmarkError, match="no place for a headline"):
         publish.with_headline("above\n", Results())

@@ -1,14 +1,15 @@
 """The benchmark at its tiny size. Shapes and counts are checked, and never a time."""
 
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
-from benchmarks import publish
-from benchmarks.__main__ import GROUPS, parse
+from benchmarks import groups, publish
+from benchmarks.__main__ import parse
 from benchmarks.processes import Contender
-from benchmarks.results import Results
+from benchmarks.results import GROUPS
 from benchmarks.rig import BenchmarkError, Rig
 from benchmarks.sizes import TINY
 
@@ -102,8 +103,8 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
     assert results.settling.reconciles >= TINY.settled_objects
 
 
-def test_every_kind_of_result_has_a_group():
-    assert tuple(GROUPS) == Results.__struct_fields__
+def test_every_group_is_registered():
+    assert {each.name for each in pkgutil.iter_modules(groups.__path__)} == set(GROUPS)
 
 
 def test_a_contender_that_crashes_is_reported_with_its_own_error():
