@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 export DAEMONSETJOB_SANDBOX_KUBERNETES := $(KUBERNETES)
 
-.PHONY: demo test test-e2e test-nodes test-builds test-benchmarks lint crds types bench clean
+.PHONY: demo test test-e2e test-nodes test-builds test-benchmarks lint docs crds types bench clean
 
 demo: $(VENV)/.sandbox
 	$(BIN)/daemonsetjob demo $(ARGS)
@@ -36,6 +36,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
 # Each file begins with `---`, because Helm 3's `show crds` puts nothing between them.
 crds: $(VENV)/.dev
 	{ echo ---; $(BIN)/daemonsetjob crd; } > charts/daemonsetjob/crds/daemonsetjobs.yaml
@@ -49,7 +52,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv-* .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf site .venv-* .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 # One stamp for each extra of pyproject.toml.
 $(VENV)/.sandbox $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml
