@@ -19,6 +19,7 @@ from benchmarks.groups.reconciling import Reconciling
 from benchmarks.groups.scale import Scale
 from benchmarks.groups.settling import Settling
 from benchmarks.groups.types import Types
+from benchmarks.groups.whole_operator import WholeOperator
 from benchmarks.groups.workloads import Workloads
 from benchmarks.section import Section
 
@@ -26,6 +27,7 @@ from benchmarks.section import Section
 class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     """A field for each module of `groups`, in the order of the page."""
 
+    whole_operator: WholeOperator | None = None
     client_go: ClientGo | None = None
     scale: Scale | None = None
     caching: Caching | None = None

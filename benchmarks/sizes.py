@@ -32,6 +32,7 @@ class Size:
     seconds_between_faults: float
     command_nodes: int
     crash_writes: int
+    operator_objects: int
     settled_objects: int
     settling_rounds: int
     maintenance_nodes: int
@@ -71,6 +72,7 @@ FULL = Size(
     seconds_between_faults=15,
     command_nodes=1000,
     crash_writes=10,
+    operator_objects=2000,
     settled_objects=5000,
     settling_rounds=5,
     maintenance_nodes=3,
@@ -110,6 +112,7 @@ TINY = Size(
     seconds_between_faults=60,
     command_nodes=2,
     crash_writes=1,
+    operator_objects=5,
     settled_objects=5,
     settling_rounds=2,
     maintenance_nodes=2,

@@ -4,8 +4,8 @@ import time
 
 import msgspec
 
-from kubeclient import Client, ObjectMeta, TypedObject, Write, custom_resource
-from kuberuntime import LeaderElection, Manager
+from kubeclient import Client, ObjectMeta, TypedObject, custom_resource
+from kuberuntime import Manager
 from kubetypes.core.v1 import ConfigMap, Secret, ServiceAccount
 
 _POLL_SECONDS = 0.1
@@ -15,8 +15,10 @@ class Spec(msgspec.Struct):
     round: int
 
 
-class Status(msgspec.Struct):
+class Status(msgspec.Struct, omit_defaults=True):
     round: int = 0
+    #: Only kopf uses it, for its record of what it has handled.
+    handled: str = ""
 
 
 @custom_resource("benchmarks.example.com/v1", plural="parents")
@@ -28,16 +30,17 @@ class Parent(TypedObject):
 class Operator:
     def __init__(self, kubeconfig: str, namespace: str) -> None:
         client = Client.from_config(kubeconfig, qps=None)
-        election = LeaderElection(namespace, "parents", lease_duration=120, renew_deadline=100)
-        self._manager = Manager(client, "parents", namespace=namespace, leader_election=election)
+        self._manager = Manager(client, "parents", namespace=namespace)
         self._manager.control(
             Parent, self._reconcile, owns=[ConfigMap, Secret, ServiceAccount], workers=8
         )
-        self._writes: list[None] = []
         #: By name, the round in which each object was last found with nothing to do.
         self._settled: dict[str, int] = {}
-        client.add_write_observer(self._note_write)
         self._manager.start()
+
+    def await_handled(self, objects: int) -> None:
+        while len(self._settled) < objects:
+            time.sleep(_POLL_SECONDS)
 
     def settle(self, objects: int, round: int) -> dict[str, float]:
         """Returns once every object has been found settled in this round."""
@@ -46,13 +49,7 @@ class Operator:
             most = max(most, self._pending())
             time.sleep(_POLL_SECONDS)
         time.sleep(2)  # What was shown last is forgotten within a second.
-        return {"writes": len(self._writes), "most_pending": most, "left_pending": self._pending()}
-
-    def reconciles(self) -> float:
-        return self._metric("controller_runtime_reconcile_time_seconds_count")
-
-    def stop(self) -> None:
-        self._manager.stop()
+        return {"most_pending": most, "left_pending": self._pending()}
 
     def _reconcile(self, parent: Parent) -> None:
         data = {"round": str(parent.spec.round)}
@@ -66,12 +63,6 @@ class Operator:
             self._settled[parent.name] = parent.spec.round
         parent.status = Status(parent.spec.round)
 
-    def _note_write(self, write: Write) -> None:
-        if write.kind != "Lease":
-            self._writes.append(None)
-
     def _pending(self) -> float:
-        return self._metric("controller_pending_writes")
-
-    def _metric(self, name: str) -> float:
-        return self._manager.registry.get_sample_value(name, {"controller": "parent"}) or 0
+        metric, labels = "controller_pending_writes", {"controller": "parent"}
+        return self._manager.registry.get_sample_value(metric, labels) or 0

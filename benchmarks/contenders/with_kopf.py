@@ -24,7 +24,7 @@ class Informer(Cache):
             self.on_add(body)
             return {name: body}
 
-        self._registry = _registry(kubeconfig)
+        self._registry = new_registry(kubeconfig)
         kopf.index("v1", "pods", registry=self._registry)(pods)
 
     def start(self) -> None:
@@ -35,7 +35,7 @@ class Informer(Cache):
 
     def _run(self) -> None:
         try:
-            _operate(self._registry, self._namespace)
+            operate(self._registry, self._namespace)
         except Exception as error:
             self.on_failure(error)
 
@@ -52,31 +52,32 @@ class Operator(Reconciler):
         async def handle_async(annotations: Mapping[str, str], **_: object) -> None:
             self.note(annotations)
 
-        registry = _registry(kubeconfig)
+        registry = new_registry(kubeconfig)
         kopf.on.event("v1", "pods", registry=registry)(handle if threaded else handle_async)
         threading.Thread(
-            target=_operate, args=[registry, namespace], name="kopf", daemon=True
+            target=operate, args=[registry, namespace], name="kopf", daemon=True
         ).start()
 
 
-def _registry(kubeconfig: str) -> Any:
+def connection(kubeconfig: str) -> Any:
     config = json.loads(Path(kubeconfig).read_text())
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+    return kopf.ConnectionInfo(
+        server=cluster["server"], ca_path=cluster["certificate-authority"], token=user["token"]
+    )
 
+
+def new_registry(kubeconfig: str) -> Any:
     async def log_in(**_: object) -> Any:
-        return kopf.ConnectionInfo(
-            server=cluster["server"],
-            ca_path=cluster["certificate-authority"],
-            token=user["token"],
-        )
+        return connection(kubeconfig)
 
     registry = kopf.OperatorRegistry()
     kopf.on.login(registry=registry)(log_in)
     return registry
 
 
-def _operate(registry: Any, namespace: str) -> None:
-    settings = kopf.OperatorSettings()
+def operate(registry: Any, namespace: str, settings: Any = None) -> None:
+    settings = settings or kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True
     asyncio.run(

@@ -1,23 +1,15 @@
-"""An operator that writes a lot, and then has nothing to do."""
+"""What an operator holds in memory while it keeps writing."""
 
-from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 from msgspec import Struct
 
-from benchmarks.contenders.three_children import Parent
+from benchmarks.groups.whole_operator import apply_parents, count_requests, install_parents
 from benchmarks.memory import resident_mb
 from benchmarks.processes import Contender
 from benchmarks.rig import Rig, say
 from benchmarks.section import Section, wrap
 from benchmarks.targets import Target, none
-from kubeclient import crd_for
-from kubeinstall import wait_for_crd
-
-_WRITERS = 4
-_RESOURCES = ("parents", "parents/status", "configmaps", "secrets", "serviceaccounts")
 
 
 class Round(Struct):
@@ -31,11 +23,6 @@ class Round(Struct):
 class Settling(Section):
     objects: int
     rounds: list[Round]
-    #: Of the restart. The reads and the writes leave out lists, watches, discovery and the Lease.
-    reconciles: int
-    reads: int
-    writes: int
-    restart_cpu: float
 
     def title(self) -> str:
         return "An operator that keeps writing"
@@ -52,40 +39,20 @@ class Settling(Section):
 
     def targets(self) -> Iterator[Target]:
         yield none("Writes still pending at the end", self.rounds[-1].left_pending)
-        yield none("Reads and writes after a restart", self.reads + self.writes)
 
 
 def measure(rig: Rig) -> Settling:
-    objects, client = rig.size.settled_objects, rig.client
-    rig.run_kubernetes_controllers(False)
-    crds = client.resource("apiextensions.k8s.io/v1", "CustomResourceDefinition")
-    wait_for_crd(client, crds.create(crd_for(Parent)))
-    parents, namespace = client.resource(Parent).untyped, rig.namespace()
+    install_parents(rig)
+    objects, namespace = rig.size.settled_objects, rig.namespace()
     where = {"kubeconfig": str(rig.sandbox.kubeconfig), "namespace": namespace}
-    start = partial(Contender, rig, "operator", "three_children:Operator", **where)
-
-    def change(round: int, number: int) -> None:
-        body = {"metadata": {"name": f"parent-{number}"}, "spec": {"round": round}}
-        parents.apply(body, namespace, field_manager="benchmark")
-
-    rounds = []
-    with start() as operator, ThreadPoolExecutor(_WRITERS) as pool:
+    rounds, before = [], count_requests(rig)
+    with Contender(rig, "operator", "three_children:Operator", **where) as operator:
         for round in range(1, rig.size.settling_rounds + 1):
             operator.send("settle", objects=objects, round=round)
-            list(pool.map(partial(change, round), range(objects)))
-            counts = {name: int(value) for name, value in operator.answer().items()}
-            rounds.append(Round(**counts, memory_mb=resident_mb(operator.pid)))
+            apply_parents(rig, namespace, objects, round)
+            pending = {name: int(value) for name, value in operator.answer().items()}
+            made = count_requests(rig) - before
+            writes = made["APPLY"] + made["PUT"] - objects * round  # Less the benchmark's own.
+            rounds.append(Round(writes, **pending, memory_mb=resident_mb(operator.pid)))
             say(str(rounds[-1]))
-        operator.call("stop")
-
-    before = rig.sandbox.request_counts()
-    with start() as operator:
-        operator.call("settle", objects=objects, round=len(rounds))
-        reconciles, cpu = int(operator.call("reconciles")), operator.cpu()
-    verbs: Counter[str] = Counter()
-    for request, count in (rig.sandbox.request_counts() - before).items():
-        if request.resource in _RESOURCES and request.verb not in ("LIST", "WATCH"):
-            verbs[request.verb] += count
-    reads = verbs.pop("GET", 0)
-    setting = rig.setting("msgspec", repeats=1)
-    return Settling(setting, objects, rounds, reconciles, reads, verbs.total(), cpu)
+    return Settling(rig.setting("msgspec", repeats=1), objects, rounds)

@@ -100,7 +100,14 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
 
     assert results.types.seconds[0] > 0
     assert [each.writes for each in results.settling.rounds] == [20, 40]
-    assert results.settling.reconciles >= TINY.settled_objects
+
+    operator, objects = results.whole_operator, TINY.operator_objects
+    for name, (first,) in operator.first_passes.items():
+        (restart,) = operator.restarts[name]
+        assert first.requests["APPLY"] == 3 * objects
+        assert first.requests["PUT" if name == "ours" else "PATCH"] == objects
+        assert restart.requests.get("APPLY", 0) == (0 if name == "ours" else 3 * objects)
+    assert [each.met for each in operator.targets() if "requests" in each.work] == [True, True]
 
 
 def test_every_group_is_registered():
