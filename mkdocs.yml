@@ -73,6 +73,10 @@ nav:
   - Reference:
       - reference/daemonsetjob.md
       - reference/commands.md
+      - reference/schemas.md
+      - reference/credentials.md
+      - reference/library-metrics.md
+      - reference/sandbox.md
       - reference/client-go.md
       - reference/architecture.md
       - reference/stored-formats.md

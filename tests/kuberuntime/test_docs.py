@@ -99,7 +99,6 @@ def test_manual_lists_exactly_the_metrics_that_exist(kube_client):
         for family in manager.registry.collect()
         if not family.name.startswith("process_")
     }
-    pages = (ROOT / PAGE, ROOT / "docs/authors/webhooks.md")
-    section = "".join(page.read_text().partition("## Metrics")[2] for page in pages)
-    first_cells = " ".join(re.findall(r"^\|([^|]+)", section, re.MULTILINE))
+    page = (ROOT / "docs/reference/library-metrics.md").read_text()
+    first_cells = " ".join(re.findall(r"^\|([^|]+)", page, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == exported
