@@ -121,16 +121,14 @@ def _credentials(found: Found, cluster: Cluster, endpoint: Endpoint) -> _Credent
         account = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
         return _Credentials(f"Basic {account}", certificate, key)
     if provider := user.auth_provider:
-        if provider.name == "oidc":
-            token, expiry = id_token(found, endpoint.strict_x509)
-        elif provider.name == "gcp":
-            from kubeclient._config.gcp import access_token  # It loads the official package.
-
-            token, expiry = access_token(found, provider)
-        else:
-            raise ConfigError(
-                f"the auth-provider {provider.name!r} is not supported; use an exec plugin"
+        if provider.name != "oidc":
+            plugin = (
+                "the exec plugin gke-gcloud-auth-plugin"
+                if provider.name == "gcp"
+                else "an exec plugin"
             )
+            raise ConfigError(f"the auth-provider {provider.name!r} is not supported; use {plugin}")
+        token, expiry = id_token(found, endpoint.strict_x509)
         lifetime = min(_lifetime(expiry), _REREAD_SECONDS)
         return _Credentials(f"Bearer {token}", certificate, key, lifetime)
     if user.exec and not certificate:

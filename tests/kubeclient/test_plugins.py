@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 import pytest
 import yaml
 
-from kubeclient import Client
+from kubeclient import Client, ConfigError
 from tests.support.scripted import ScriptedServer, answer, hang_up
 from tests.support.side_by_side import REFUSED, bearer
 
@@ -121,16 +121,11 @@ def test_private_key_is_left_in_no_file(both, plugin, tmp_path, monkeypatch, inl
     assert both.agree() == {"certificate": "alice"}
 
 
-def test_gcp_provider_that_kubectl_has_dropped_still_renews_its_token(both):
-    renewed = {"credential": {"access_token": "new", "token_expiry": "2099-01-01T00:00:00Z"}}
-    (both.home / "answer").write_text(json.dumps(renewed))
-    config = {"cmd-path": "cat", "cmd-args": str(both.home / "answer"), "access-token": "old"}
-    both.write({"auth-provider": {"name": "gcp", "config": config}})
-    assert (both.kubectl(), both.client()) == (REFUSED, bearer("old"))
-    expired = config | {"expiry": "2020-01-01T00:00:00Z"}
-    both.write({"auth-provider": {"name": "gcp", "config": expired}})
-    assert both.client() == bearer("new")
-    assert "access-token: new" in both.path.read_text()
+def test_gcp_provider_is_refused_with_the_name_of_its_plugin(both):
+    both.write({"auth-provider": {"name": "gcp", "config": {"access-token": "old"}}})
+    assert both.kubectl() == REFUSED
+    with pytest.raises(ConfigError, match="use the exec plugin gke-gcloud-auth-plugin"):
+        Client.from_config(both.path)
 
 
 def jwt(expiry):
