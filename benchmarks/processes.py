@@ -25,7 +25,6 @@ T = TypeVar("T")
 
 COMMAND = str(Path(sys.executable).with_name("daemonsetjob"))
 _ROOT = Path(__file__).resolve().parent.parent
-_READS = {"get", "list", "watch"}
 _serial = itertools.count(1)
 
 
@@ -187,7 +186,7 @@ class Controller(Process):
                 if sample.name == "controller_runtime_reconcile_total":
                     syncs += int(sample.value)
                 elif sample.name == "rest_client_requests_total":
-                    writes += 0 if sample.labels["verb"].lower() in _READS else int(sample.value)
+                    writes += 0 if sample.labels["method"] == "GET" else int(sample.value)
         return syncs, writes
 
     def _logged_port(self) -> int | None:

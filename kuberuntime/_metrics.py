@@ -1,6 +1,6 @@
 """Prometheus metrics, under the names that Go controllers use so that their dashboards work.
 
-Labels hold controller names, kinds, verbs, status codes and the host, never an object's name.
+Labels hold controller names, kinds, methods, status codes and the host, never an object's name.
 """
 
 from collections import Counter as Tally
@@ -16,8 +16,18 @@ from informers import InformerFactory
 from workqueue import Queue
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+# client-go's own, so that a quantile can be taken over Go and Python controllers together.
+_REQUEST_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
 # Any other verb is its method's name.
-_METHODS = {"list": "GET", "watch": "GET", "create": "POST", "update": "PUT", "apply": "PATCH"}
+_METHODS = {
+    "list": "GET",
+    "watch": "GET",
+    "connect": "GET",
+    "create": "POST",
+    "update": "PUT",
+    "apply": "PATCH",
+    "deletecollection": "DELETE",
+}
 # controller-runtime gives a queue both, with one value.
 _QUEUE = ("name", "controller")
 
@@ -75,26 +85,25 @@ class Metrics:
             "controller_runtime_max_concurrent_reconciles", "All workers.", "controller"
         )
         self._requests = counter(
-            "rest_client_requests_total",
-            "API requests. Code 0 means no answer.",
-            "verb",
-            "code",
-            "method",
-            "host",
+            "rest_client_requests_total", "API requests.", "code", "method", "host"
         )
-        self._request_time = histogram(
+        self._request_time = Histogram(
             "rest_client_request_duration_seconds",
             "Time until the API server answered.",
-            "verb",
-            "host",
+            ("verb", "host"),
+            registry=registry,
+            buckets=_REQUEST_SECONDS,
         )
         self.leader = gauge(
             "leader_election_master_status", "1 while the Lease is held, else 0.", "name"
         )
 
     def observe_request(self, verb: str, code: int, seconds: float) -> None:
-        self._requests.labels(verb, str(code), _METHODS.get(verb, verb.upper()), self._host).inc()
-        self._request_time.labels(verb, self._host).observe(seconds)
+        """client-go's `verb` label holds the HTTP method too, and it times no stream."""
+        method = _METHODS.get(verb, verb.upper())
+        self._requests.labels(code or "<error>", method, self._host).inc()
+        if verb not in ("watch", "connect"):
+            self._request_time.labels(method, self._host).observe(seconds)
 
     def add_gauges(self, queue: Queue[Any], workers: int) -> None:
         name = queue.name

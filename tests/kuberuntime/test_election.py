@@ -77,20 +77,14 @@ def write(manager, name):
     manager.client.resource("v1", "ConfigMap").create(config_map(name), manager.namespace)
 
 
-def reads(manager):
-    """How many single objects the manager has asked for. Discovery aside, that is the Lease."""
-    metrics = scrape(manager)
-    return sum(
-        metrics.get(("rest_client_requests_total", c, "GET", "get"), 0) for c in ("200", "404")
-    )
-
-
 def run_for(clock, manager, seconds):
     """Moves time on, and waits until the manager has looked at the Lease and gone back to sleep."""
     clock.wait_for_waiters()
-    before = reads(manager)
+    verbs = []
+    stop_observing = manager.client.add_observer(lambda verb, *_: verbs.append(verb))
     clock.advance(seconds)
-    eventually(lambda: reads(manager) > before)
+    eventually(lambda: "get" in verbs)  # Discovery aside, it gets only the Lease.
+    stop_observing()
     clock.wait_for_waiters()
 
 
@@ -169,7 +163,7 @@ def test_deleting_the_lease_does_not_make_a_second_leader(logs, candidate, lease
     manager = candidate("me", clock=clock)
     wait_for_log(logs, "another process leads")
     leases.delete("lock")
-    eventually(lambda: ("rest_client_requests_total", "404", "GET", "get") in scrape(manager))
+    eventually(lambda: ("rest_client_requests_total", "404", "GET") in scrape(manager))
     run_for(clock, manager, 999)
     assert not manager.is_leader
     clock.advance(1)

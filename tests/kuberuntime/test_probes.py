@@ -4,10 +4,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from kubeclient import Client
+from kubeclient import Client, TransportError
 from kuberuntime import Manager, ManagerError
 from tests.support.runtime import OURS, Calls, config_map, fetch, scrape
-from tests.support.scripted import ScriptedServer, answer, item
+from tests.support.scripted import ScriptedServer, answer, hang_up, item
 from tests.support.waiting import eventually
 from workqueue import FakeClock
 
@@ -92,7 +92,7 @@ def test_metrics_cover_queue_reconciles_requests_and_caches(client, config_maps)
             ("workqueue_work_duration_seconds_count", "configmap"): 0,
             ("workqueue_unfinished_work_seconds", "configmap"): 7,
             ("workqueue_longest_running_processor_seconds", "configmap"): 7,
-            ("rest_client_requests_total", "201", "POST", "create"): 2,
+            ("rest_client_requests_total", "201", "POST"): 2,
             ("controller_runtime_active_workers", "configmap"): 1,
             ("controller_runtime_max_concurrent_reconciles", "configmap"): 1,
             ("controller_runtime_reconcile_errors_total", "configmap"): 0,
@@ -113,7 +113,7 @@ def test_metrics_cover_queue_reconciles_requests_and_caches(client, config_maps)
     )
 
 
-def test_each_request_is_counted_under_the_method_and_host_that_it_was_sent_with(tmp_path):
+def test_requests_are_counted_and_timed_under_the_labels_of_client_go(tmp_path):
     with ScriptedServer(tmp_path) as server, Manager(client := server.client()) as manager:
         server.default = answer({"items": [], **item("a")})
         maps, body = client.resource("v1", "ConfigMap"), {"metadata": {"name": "a"}}
@@ -124,13 +124,25 @@ def test_each_request_is_counted_under_the_method_and_host_that_it_was_sent_with
         maps.apply(body, field_manager="test")
         maps.patch("a", {})
         maps.delete("a")
+        maps.delete_collection(everything=True)
         client.request("PUT", "/other")
-    verbs = ["list", "watch", "create", "update", "apply", "patch", "delete", "put"]
-    sample = manager.registry.get_sample_value
-    for verb, seen in zip(verbs, server.requests, strict=True):
-        labels = {"verb": verb, "host": seen.headers["Host"]}
-        assert sample("rest_client_request_duration_seconds_count", labels) == 1
-        assert sample("rest_client_requests_total", labels | {"method": seen.method, "code": "200"})
+        server.default = hang_up
+        with pytest.raises(TransportError):
+            maps.create(body)
+    host = server.requests[0].headers["Host"]
+    samples = [each for family in manager.registry.collect() for each in family.samples]
+
+    def values(name, *labels):
+        found = [each for each in samples if each.name == name]
+        assert all(each.labels.keys() == {*labels, "host"} for each in found)
+        assert all(each.labels["host"] == host for each in found)
+        return {" ".join(map(each.labels.get, labels)): each.value for each in found}
+
+    # The first GET is discovery's, and the watch is counted but not timed.
+    answered = {"200 GET": 3, "200 POST": 1, "200 PUT": 2, "200 PATCH": 2, "200 DELETE": 2}
+    assert values("rest_client_requests_total", "code", "method") == answered | {"<error> POST": 1}
+    timed = dict.fromkeys(["GET", "POST", "PUT", "PATCH", "DELETE"], 2)
+    assert values("rest_client_request_duration_seconds_count", "verb") == timed
 
 
 def test_idle_connections_neither_block_probes_nor_outlive_the_manager(client):
