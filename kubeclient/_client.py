@@ -143,12 +143,13 @@ class Client:
 
         Looks the kind up in discovery. A miss is never cached, and raises `UnknownKind`.
         """
-        if not isinstance(api_version, str):
-            shape = api_version
-            require_kind(shape)
-            return TypedResource(shape, self.resource(shape.api_version, shape.kind, cancel=cancel))
-        served = self._discovery.find(self._transport, api_version, kind, cancel)
-        return Resource(self._transport, api_version, served)
+        if isinstance(api_version, str):
+            served = self._discovery.find(self._transport, api_version, kind, cancel)
+            return Resource(self._transport, api_version, served)
+        shape = api_version
+        require_kind(shape)
+        served = self._discovery.find(self._transport, shape.api_version, shape.kind, cancel)
+        return TypedResource(self._transport, shape, served)
 
     def refresh_discovery(self) -> None:
         self._discovery.clear()
@@ -207,7 +208,7 @@ class Client:
             method.upper(),
             target(path, query),
             method.lower(),
-            self._transport.timeout if timeout is None else timeout,
+            self._transport.timeout_for(timeout),
             None if body is None else encode(body),
             accept="application/json, */*",
         )

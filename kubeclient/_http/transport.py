@@ -51,6 +51,9 @@ class Transport:
         self._bucket = None if qps is None else BucketLimiter(qps, burst)
         self._guarded = guarded
 
+    def timeout_for(self, given: float | None) -> float:
+        return self.timeout if given is None else given
+
     def send(self, request: Request, cancel: Cancellation | None = None) -> bytes:
         call = Call(self.session.closed, cancel)
         try:

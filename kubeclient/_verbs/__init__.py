@@ -1,1 +1,1 @@
-"""What can be done with a kind: get, list, watch, write and wait. Start with `resource.py`."""
+"""What can be done with a kind: get, list, watch, write and wait. Start with `verbs.py`."""

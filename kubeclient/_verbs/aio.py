@@ -1,33 +1,30 @@
 """The verbs as awaitables. Each runs the blocking verb on a thread, over the same connections."""
 
-import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 from kubeclient._cancel import Cancellation
 from kubeclient._http.call import Background
-from kubeclient._typed.typed_object import TypedObject
-
-if TYPE_CHECKING:
-    from kubeclient._verbs.resource import Resource
-    from kubeclient._verbs.typed_resource import TypedResource
+from kubeclient._verbs.reader import ListT, ObjectT, SubresourceT
+from kubeclient._verbs.verbs import BodyT, Verbs
 
 P = ParamSpec("P")
 R = TypeVar("R")
-T = TypeVar("T", bound=TypedObject)
+EventT = TypeVar("EventT")
 
 Submit = Callable[[Callable[[], Any]], Future[Any]]
 
 
-class AsyncResource:
-    """`Resource`'s verbs. Cancelling the task that awaits one cancels its request."""
+class AsyncVerbs(Generic[ObjectT, ListT, EventT, BodyT, SubresourceT]):
+    """A resource's `aio`. Cancelling the task that awaits a verb cancels its request."""
 
-    def __init__(self, resource: "Resource", submit: Submit) -> None:
-        self._submit = submit
+    def __init__(
+        self, resource: Verbs[ObjectT, ListT, Iterable[EventT], BodyT, SubresourceT], submit: Submit
+    ) -> None:
         self.get = _awaitable(resource.get, submit)
         self.list = _awaitable(resource.list, submit)
         self.create = _awaitable(resource.create, submit)
@@ -39,27 +36,6 @@ class AsyncResource:
         self.delete_collection = _awaitable(resource.delete_collection, submit)
         self.wait_for = _awaitable(resource.wait_for, _on_own_thread)
         self.wait_for_deletion = _awaitable(resource.wait_for_deletion, _on_own_thread)
-        self.pages = _iterable(resource.pages)
-        self.watch = _iterable(resource.watch)
-
-
-class AsyncTypedResource(Generic[T]):
-    """The same, for a `TypedResource`."""
-
-    def __init__(self, resource: "TypedResource[T]") -> None:
-        untyped = resource.untyped.aio
-        submit = untyped._submit
-        self.get = _awaitable(resource.get, submit)
-        self.list = _awaitable(resource.list, submit)
-        self.create = _awaitable(resource.create, submit)
-        self.update = _awaitable(resource.update, submit)
-        self.apply = _awaitable(resource.apply, submit)
-        self.patch = _awaitable(resource.patch, submit)
-        self.patch_status = _awaitable(resource.patch_status, submit)
-        self.delete = untyped.delete
-        self.delete_collection = untyped.delete_collection
-        self.wait_for = _awaitable(resource.wait_for, _on_own_thread)
-        self.wait_for_deletion = untyped.wait_for_deletion
         self.pages = _iterable(resource.pages)
         self.watch = _iterable(resource.watch)
 
@@ -121,8 +97,10 @@ def _cancelled_on_exit(options: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def _run(work: Callable[[], R], submit: Submit) -> asyncio.Future[R]:
+def _run(work: Callable[[], R], submit: Submit) -> Awaitable[R]:
     """Hooks and logs see the caller's context variables, as they do in a blocking call."""
+    import asyncio  # It is slow to import, and whoever awaits has done so already.
+
     return asyncio.wrap_future(submit(partial(contextvars.copy_context().run, work)))
 
 

@@ -1,6 +1,9 @@
 """The verbs that read, for one kind."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Generic, TypeVar
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import Gone
@@ -8,7 +11,7 @@ from kubeclient._http.session import Request
 from kubeclient._http.transport import Transport, segment, target
 from kubeclient._objects.decode import decode_object, decode_page
 from kubeclient._objects.object import Object, ObjectList, ObjectReader
-from kubeclient._objects.selector import Selector
+from kubeclient._objects.selector import Selector, field_equals
 from kubeclient._verbs.discovery import Served, group_path
 from kubeclient._verbs.wait import Waiter
 from kubeclient._verbs.watch import Watch
@@ -16,31 +19,55 @@ from kubeclient._verbs.watch import Watch
 _JSON = "application/json"
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
+ObjectT = TypeVar("ObjectT")
+ListT = TypeVar("ListT")
+WatchT = TypeVar("WatchT", covariant=True)
+SubresourceT = TypeVar("SubresourceT", bound=str)
 
-class Reader:
-    """The half of `Resource` that changes nothing."""
+
+class Reader(ABC, Generic[ObjectT, ListT, WatchT, SubresourceT]):
+    """The half of `Verbs` that changes nothing."""
 
     def __init__(self, transport: Transport, api_version: str, served: Served) -> None:
         self._transport = transport
+        self._served = served
         self._root = group_path(api_version)
         self.api_version = api_version
         self.kind = served.kind
         self.plural = served.name
         self.namespaced = served.namespaced
         self.verbs = served.verbs
+        self.subresources = frozenset(served.subresources)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.api_version} {self.kind}>"
+
+    @property
+    @abstractmethod
+    def untyped(self) -> "Reader[Object, ObjectList, Watch, str]": ...
+
+    @abstractmethod
+    def _as_object(self, obj: Object) -> ObjectT: ...
+
+    @abstractmethod
+    def _as_list(self, objects: ObjectList) -> ListT: ...
+
+    @abstractmethod
+    def _as_watch(self, watch: Watch, resource_version: str) -> WatchT: ...
 
     def get(
         self,
         name: str,
         namespace: str | None = None,
         *,
-        subresource: str | None = None,
+        subresource: SubresourceT | None = None,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
-    ) -> Object:
+    ) -> ObjectT:
+        """Reads one object from the server, or raises `NotFound`."""
         path = self._path(namespace, name, subresource)
-        request = Request("GET", path, "get", self._timeout(timeout))
-        return decode_object(self._transport.send(request, cancel))
+        request = Request("GET", path, "get", self._transport.timeout_for(timeout))
+        return self._as_object(decode_object(self._transport.send(request, cancel)))
 
     def pages(
         self,
@@ -53,7 +80,7 @@ class Reader:
         page_size: int = 500,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
-    ) -> Iterator[ObjectList]:
+    ) -> Iterator[ListT]:
         """One consistent list, a page at a time. Raises `Gone` if it is read too slowly."""
         reader = self._reader(metadata_only, managed_fields)
         query = {"labelSelector": label_selector, "fieldSelector": field_selector}
@@ -65,11 +92,11 @@ class Reader:
                     self._collection(namespace), query | {"limit": page_size, "continue": token}
                 ),
                 "list",
-                self._timeout(timeout),
+                self._transport.timeout_for(timeout),
                 accept=_METADATA.format("List") if metadata_only else _JSON,
             )
             objects, token = decode_page(self._transport.send(request, cancel), reader)
-            yield objects
+            yield self._as_list(objects)
 
     def list(
         self,
@@ -82,12 +109,12 @@ class Reader:
         page_size: int = 500,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
-    ) -> ObjectList:
+    ) -> ListT:
         """One consistent list. If a continue token expires it starts over, unpaged."""
 
         def collect(limit: int) -> ObjectList:
             whole = ObjectList()
-            for page in self.pages(
+            for page in self.untyped.pages(
                 namespace,
                 label_selector=label_selector,
                 field_selector=field_selector,
@@ -102,9 +129,9 @@ class Reader:
             return whole
 
         try:
-            return collect(page_size)
+            return self._as_list(collect(page_size))
         except Gone:
-            return collect(0)
+            return self._as_list(collect(0))
 
     def watch(
         self,
@@ -119,7 +146,7 @@ class Reader:
         timeout_seconds: int = 300,
         idle_timeout: float | None = None,
         cancel: Cancellation | None = None,
-    ) -> Watch:
+    ) -> WatchT:
         """Opens one stream, with bookmarks. Informers are the ones that reconnect.
 
         Silence for `idle_timeout` seconds breaks it: by default, a little past `timeout_seconds`.
@@ -145,22 +172,25 @@ class Reader:
             streamed=True,
         )
         reader = self._reader(metadata_only, managed_fields)
-        return Watch(self._transport.open(request, idle_timeout, cancel), reader)
+        watch = Watch(self._transport.open(request, idle_timeout, cancel), reader)
+        return self._as_watch(watch, resource_version or "")
 
     def wait_for(
         self,
         name: str,
-        condition: str | Callable[[Object], object],
+        condition: str | Callable[[ObjectT], object],
         namespace: str | None = None,
         *,
         timeout: float | None = 300.0,
         cancel: Cancellation | None = None,
-    ) -> Object:
+    ) -> ObjectT:
         """Returns the object once the condition of that type is True, or the function's result is.
 
         The object need not exist yet. Raises `NotFound` if it is deleted, or `TimedOut`.
         """
-        return self._waiter(name, namespace).until(condition, timeout, cancel)
+        read = self._as_object
+        test = condition if isinstance(condition, str) else lambda obj: condition(read(obj))
+        return read(self._waiter(name, namespace).until(test, timeout, cancel))
 
     def wait_for_deletion(
         self,
@@ -176,15 +206,17 @@ class Reader:
 
     def _waiter(self, name: str, namespace: str | None) -> Waiter:
         segment(name)  # A list would find nothing by a bad name, and never say why.
-        return Waiter(self, name, self._home(namespace))
+        home, only = self._home(namespace), field_equals("metadata.name", name)
+        return Waiter(
+            f"{self.kind} {home}/{name}" if self.namespaced else f"{self.kind} {name}",
+            partial(self.untyped.list, home, field_selector=only),
+            partial(self.untyped.watch, home, field_selector=only),
+        )
 
     def _reader(self, metadata_only: bool, managed_fields: bool | str) -> ObjectReader:
         if metadata_only:
             self._transport.session.read_in_part.add((self.api_version, self.kind))
         return ObjectReader(self.api_version, self.kind, managed_fields, metadata_only)
-
-    def _timeout(self, timeout: float | None) -> float:
-        return self._transport.timeout if timeout is None else timeout
 
     def _home(self, namespace: str | None) -> str:
         return namespace or self._transport.session.namespace

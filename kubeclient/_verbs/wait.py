@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import (
@@ -16,11 +16,8 @@ from kubeclient._errors import (
     TooManyRequests,
     TransportError,
 )
-from kubeclient._objects.object import Object
-from kubeclient._objects.selector import field_equals
-
-if TYPE_CHECKING:
-    from kubeclient._verbs.reader import Reader
+from kubeclient._objects.object import Object, ObjectList
+from kubeclient._verbs.watch import Watch
 
 _RELIST_SECONDS = 1.0
 _States = Generator[Object | None, None, None]
@@ -51,13 +48,14 @@ def deadline(
 
 
 class Waiter:
-    """For one wait."""
+    """For one wait. Both functions select the one object, which `subject` names in errors."""
 
-    def __init__(self, reader: "Reader", name: str, namespace: str) -> None:
-        self._reader = reader
-        self._name = name
-        self._namespace = namespace
-        self._subject = f"{reader.kind} {f'{namespace}/' if reader.namespaced else ''}{name}"
+    def __init__(
+        self, subject: str, list: Callable[..., ObjectList], watch: Callable[..., Watch]
+    ) -> None:
+        self._subject = subject
+        self._list = list
+        self._watch = watch
         self._latest: Object | None = None
         self._failure: KubeError | None = None
 
@@ -109,18 +107,12 @@ class Waiter:
 
     def _follow(self, cancel: Cancellation) -> _States:
         """Yields each state of the object, and None for its absence, through any outage."""
-        only = field_equals("metadata.name", self._name)
         while True:
             try:
-                found = self._reader.list(self._namespace, field_selector=only, cancel=cancel)
+                found = self._list(cancel=cancel)
                 self._latest, self._failure = next(iter(found), None), None
                 yield self._latest
-                with self._reader.watch(
-                    self._namespace,
-                    resource_version=found.resource_version,
-                    field_selector=only,
-                    cancel=cancel,
-                ) as watch:
+                with self._watch(resource_version=found.resource_version, cancel=cancel) as watch:
                     for event in watch:
                         if event.type != "BOOKMARK":
                             self._latest = None if event.type == "DELETED" else event.object

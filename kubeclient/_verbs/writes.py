@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import ApiError, Cancelled, KubeError, ServerError, TransportError
 from kubeclient._http.session import Request
-from kubeclient._http.transport import Query, Transport, target
+from kubeclient._http.transport import Transport, target
 from kubeclient._objects.decode import decode_object
 from kubeclient._objects.object import Object, encode
+from kubeclient._verbs.options import FieldValidation
 
 APPLY = "application/apply-patch+yaml"
 JSON = "application/json"
@@ -43,17 +44,29 @@ def send_object(
     transport: Transport,
     write: Write,
     path: str,
-    query: Query,
     media: str,
-    timeout: float,
-    cancel: Cancellation | None,
+    force: bool,
+    *,
+    dry_run: bool = False,
+    field_validation: FieldValidation | None = None,
+    field_manager: str | None = None,
+    timeout: float | None = None,
+    cancel: Cancellation | None = None,
 ) -> Object:
+    """Names each of the `WriteOptions`, so that a misspelt one raises before anything is sent."""
     body, data = write.body, encode(write.body)
     if media == APPLY:
         data = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
-    request = Request(_METHODS[write.verb], target(path, query), write.verb, timeout, data, media)
+    query = {
+        "dryRun": "All" if dry_run else None,
+        "fieldManager": field_manager,
+        "fieldValidation": field_validation,
+        "force": force,
+    }
+    seconds = transport.timeout_for(timeout)
+    request = Request(_METHODS[write.verb], target(path, query), write.verb, seconds, data, media)
     try:
-        with observed(transport, write, bool(query["dryRun"])) as results:
+        with observed(transport, write, dry_run) as results:
             results.append(result := decode_object(transport.send(request, cancel)))
     except KubeError as error:
         subject = f"{write.kind} {write.name!r}" if write.name else f"the new {write.kind}"
@@ -62,7 +75,7 @@ def send_object(
         raise
     # An Object that is sent back and changes nothing was most likely edited in vain.
     version = body.resource_version if isinstance(body, Object) else ""
-    if version and version == result.resource_version and not query["dryRun"]:
+    if version and version == result.resource_version and not dry_run:
         warnings.warn(
             f"a {write.kind} was written back unchanged. An Object is read-only, and "
             'obj["spec"] is a copy: edit body = obj.to_dict() and send that, or use patch()',
@@ -86,14 +99,6 @@ def observed(transport: Transport, write: Write, dry_run: bool) -> Iterator[list
     finally:
         for ending in endings:
             ending(results[0] if results else None)
-
-
-def write_options(dry_run: bool, manager: str | None, validation: str | None) -> Query:
-    return {
-        "dryRun": "All" if dry_run else None,
-        "fieldManager": manager,
-        "fieldValidation": validation,
-    }
 
 
 def _too_large(error: KubeError, subject: str, size: int) -> KubeError | None:

@@ -185,3 +185,20 @@ def test_rejected_token_is_not_quoted(kube_sandbox):
     ):
         client.resource("v1", "Pod")
     assert "s3cret" not in repr(raised.value)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda maps, body, **options: maps.create(body, **options),
+        lambda maps, body, **options: maps.update(body, **options),
+        lambda maps, body, **options: maps.apply(body, field_manager="me", **options),
+        lambda maps, body, **options: maps.patch("a", body, **options),
+        lambda maps, body, **options: maps.patch_status("a", body, **options),
+    ],
+    ids=["create", "update", "apply", "patch", "patch_status"],
+)
+def test_misspelt_option_raises_before_anything_is_sent(server, write):
+    with server.client() as client, pytest.raises(TypeError, match="dryrun"):
+        write(client.resource("v1", "ConfigMap"), {"metadata": {"name": "a"}}, dryrun=True)
+    assert server.requests == []

@@ -58,6 +58,11 @@ async def awaited(widgets: TypedResource[Widget], pods: Resource) -> None:
     assert_type(await pods.aio.get("p", subresource="status"), Object)
     async for event in widgets.aio.watch():
         assert_type(event.object, Widget)
+    async for page in widgets.aio.pages():
+        assert_type(await widgets.aio.update(page[0], dry_run=True), Widget)
+    async for pod_event in pods.aio.watch():
+        assert_type(pod_event.object, Object)
+    await widgets.aio.create({"spec": {}})  # type: ignore[arg-type]
     await widgets.aio.get("w", timeuot=1)  # type: ignore[call-arg]
 
 
@@ -84,5 +89,7 @@ def mistakes(widgets: TypedResource[Widget]) -> None:
     WidgetSpec(sise=2)  # type: ignore[call-arg]
     Widget(metadata=ObjectMeta(name="w"))  # type: ignore[call-arg]
     widgets.create({"spec": {}})  # type: ignore[arg-type]
+    widgets.get("w", subresource="scale")  # type: ignore[arg-type]
+    widgets.untyped.create({}, dryrun=True)  # type: ignore[call-arg]
     widgets.list(lable_selector="a")  # type: ignore[call-arg]
     widgets.wait_for("w", lambda each: each.spek)  # type: ignore[attr-defined]
