@@ -159,6 +159,6 @@ def _exempts(entry: str, host: str, port: int) -> bool:
 
 def root_cause(error: BaseException) -> BaseException:
     """urllib3 wraps the operating system's error, sometimes twice."""
-    while inner := next((each for each in error.args if isinstance(each, BaseException)), None):
-        error = inner
-    return error
+    wrapped = next((each for each in error.args if isinstance(each, BaseException)), None)
+    inner = wrapped or error.__cause__
+    return root_cause(inner) if inner else error

@@ -75,7 +75,7 @@ def _refresh(config: dict[str, str], strict_x509: bool) -> tuple[str, str]:
                     method, url, timeout=_TIMEOUT_SECONDS, retries=retries, **options
                 )
         except urllib3.exceptions.HTTPError as error:
-            cause = root_cause(error.__cause__ or error)
+            cause = root_cause(error)
             raise ConfigError(f"{failure}: {getattr(cause, 'strerror', None) or cause}") from None
         try:
             return response.status, msgspec.json.decode(response.data, type=_Answer)

@@ -3,9 +3,8 @@
 import contextlib
 import socket
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from http.client import HTTPResponse
 from typing import Any, Generic, TypeVar
 
@@ -13,8 +12,6 @@ from kubeclient._cancel import Cancellation, covering
 from kubeclient._errors import Cancelled
 
 T = TypeVar("T")
-
-_POLL_SECONDS = 0.1
 
 
 class Background(threading.Thread, Generic[T]):
@@ -44,6 +41,7 @@ class Call:
     def __init__(self, *cancellations: Cancellation | None) -> None:
         self._lock = threading.Lock()
         self._aborted = threading.Event()
+        self._interruption: Future[Any] | None = None
         self.socket: Any = None
         self.response: HTTPResponse | None = None
         self.sent = False
@@ -64,6 +62,8 @@ class Call:
     def abort(self) -> None:
         with self._lock:
             self._aborted.set()
+            if self._interruption is not None and not self._interruption.done():
+                self._interruption.set_result(None)
             if self.socket is not None:
                 # TLS inside a TLS proxy wraps the socket. SSLSocket's own shutdown would take the
                 # TLS state away from under the thread that is reading.
@@ -82,14 +82,13 @@ class Call:
 
     def wait_for(self, work: Background[T], timeout: float) -> T:
         """Raises TimeoutError or Cancelled, and leaves the work to end by itself."""
-        deadline = time.monotonic() + timeout
-        while True:
-            work.join(_POLL_SECONDS)
-            if not work.is_alive():
-                return work.outcome.result()
+        with self._lock:
             self.check()
-            if time.monotonic() >= deadline:
-                raise TimeoutError
+            self._interruption = Future()
+        either = (work.outcome, self._interruption)
+        wait(either, min(timeout, threading.TIMEOUT_MAX), FIRST_COMPLETED)
+        self.check()
+        return work.outcome.result(timeout=0)
 
     def end(self) -> None:
         self.let_go()

@@ -3,13 +3,11 @@
 import contextlib
 import http.client
 import io
-import math
 import queue
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,7 +19,13 @@ from kubeclient._http.call import Background, Call
 
 _IDLE_CONNECTIONS = 64
 # The kernel gives up on a silent peer after 30 + 3 * 5 seconds.
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
+_TCP_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3, "TCP_NODELAY": 1}
+_SOCKET_OPTIONS = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in _TCP_OPTIONS.items()
+    if hasattr(socket, name)
+]
+_CONNECT_SECONDS = 10.0
 
 
 class _Current(threading.local):
@@ -29,6 +33,7 @@ class _Current(threading.local):
 
     call: Call
     before_send: Callable[[], None]
+    timeout: float
 
 
 _current = _Current()
@@ -55,57 +60,51 @@ class _Response(http.client.HTTPResponse):
 
 
 class _Connection(HTTPConnection):
+    """Connects on a thread of its own, since nothing can interrupt a name lookup or urllib3's dial.
+
+    A call that gives up leaves those two to end by themselves, and nothing is sent on the socket
+    that they may yet make. It ends the handshakes that follow, with a proxy and of TLS, at once.
+    """
+
     response_class = _Response
-    _twin: socket.socket | None = None
+    _handshake: Call
+    #: The TLS handshake detaches the plain socket, so `_handshake` holds this duplicate of it.
+    _twin: socket.socket | None
 
     def connect(self) -> None:
+        self._handshake, self._twin = Call(), None
+        connecting = Background("connect", self._connect)
+        try:
+            _current.call.wait_for(connecting, _current.timeout)
+        except BaseException:
+            self._handshake.abort()
+            if self._twin is not None:
+                connecting.join()
+            raise
+
+    def _connect(self) -> None:
         try:
             super().connect()
         finally:
-            self._drop_twin()
+            self._handshake.end()
+            if self._twin is not None:
+                self._twin.close()
 
-    def _new_conn(self) -> socket.socket:
-        """Connects like urllib3, but lets the call hold the socket before it blocks."""
-        failure = OSError(f"{self.host} has no address")
-        for family, kind, protocol, _, address in self._addresses():
+    @property
+    def sock(self) -> Any:
+        return self._socket
+
+    @sock.setter
+    def sock(self, sock: Any) -> None:
+        """The first socket of a `connect` is the plain one, before any handshake."""
+        if sock is not None and self._twin is None:
             try:
-                return self._connect_to(socket.socket(family, kind, protocol), address)
-            except OSError as error:
-                failure = error
-        raise failure
-
-    def _addresses(self) -> Sequence[tuple[Any, ...]]:
-        look_up = partial(
-            socket.getaddrinfo, self.host.strip("[]"), self.port, type=socket.SOCK_STREAM
-        )
-        try:
-            return look_up(flags=socket.AI_NUMERICHOST)
-        except socket.gaierror:
-            return _current.call.wait_for(Background("lookup", look_up), self.timeout or math.inf)
-
-    def _connect_to(self, sock: socket.socket, address: Any) -> socket.socket:
-        try:
-            self._drop_twin()
-            # The TLS handshake detaches `sock`, so the call holds a duplicate until it is over.
-            self._twin = sock.dup()
-            _current.call.hold(self._twin)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for name, value in _KEEPALIVE.items():
-                if hasattr(socket, name):
-                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-            sock.settimeout(self.timeout)
-            sock.connect(address)
-            _current.call.check()  # A shutdown before the connect began had no effect.
-        except BaseException:
-            sock.close()
-            raise
-        return sock
-
-    def _drop_twin(self) -> None:
-        if self._twin is not None:
-            _current.call.let_go()
-            self._twin.close()
-            self._twin = None
+                self._twin = sock.dup()
+                self._handshake.hold(self._twin)
+            except BaseException:
+                sock.close()
+                raise
+        self._socket = sock
 
     def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
@@ -130,7 +129,9 @@ class Pool:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self._manager = endpoint.pool_manager(maxsize=_IDLE_CONNECTIONS)
+        self._manager = endpoint.pool_manager(
+            maxsize=_IDLE_CONNECTIONS, socket_options=_SOCKET_OPTIONS
+        )
         self._pool = self._manager.connection_from_url(endpoint.server)
         self._pool.ConnectionCls = _TlsConnection if self._pool.scheme == "https" else _Connection
         # Plain HTTP through a proxy has no tunnel: the request names the whole address.
@@ -138,16 +139,23 @@ class Pool:
         self._prefix = endpoint.server if forwarded else urlsplit(endpoint.server).path
 
     def send(
-        self, call: Call, before_send: Callable[[], None], method: str, target: str, **options: Any
+        self,
+        call: Call,
+        before_send: Callable[[], None],
+        method: str,
+        target: str,
+        timeout: float,
+        **options: Any,
     ) -> urllib3.BaseHTTPResponse:
         """The caller gives the connection back, after `call.let_go()`."""
         outer = dict(vars(_current))  # A write guard may make a request of its own.
-        _current.call, _current.before_send = call, before_send
+        _current.call, _current.before_send, _current.timeout = call, before_send, timeout
         call.sent = False
         try:
             return self._pool.urlopen(
                 method,
                 self._prefix + target,
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, timeout), read=timeout),
                 retries=False,
                 redirect=False,
                 assert_same_host=False,

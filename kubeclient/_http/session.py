@@ -32,7 +32,6 @@ from kubeclient._log import logger
 T = TypeVar("T")
 
 _RELOAD_RETRY_SECONDS = 10.0
-_CONNECT_SECONDS = 10.0
 _AWAITED_AT_ONCE = 64
 # OpenSSL's codes for the checks that only X509_V_FLAG_X509_STRICT makes.
 _STRICT_X509_CODES = range(78, 95)
@@ -147,7 +146,7 @@ class Session:
         with self._lock:
             if self.settings is not seen:
                 return self.settings
-            if self._loading is None or not self._loading.is_alive():
+            if self._loading is None or self._loading.outcome.done():
                 self._loading = Background("credentials", self._load)
             loading = self._loading
         try:
@@ -197,9 +196,7 @@ class Session:
                 request.target,
                 body=request.body,
                 headers=headers,
-                timeout=urllib3.Timeout(
-                    connect=min(_CONNECT_SECONDS, request.timeout), read=request.timeout
-                ),
+                timeout=request.timeout,
                 preload_content=not request.streamed,
                 decode_content=not compressed,
             )
