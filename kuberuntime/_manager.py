@@ -22,7 +22,7 @@ from kuberuntime._loop import EventLoop
 from kuberuntime._metrics import WebhookMetrics
 from kuberuntime._operator.names import Names
 from kuberuntime._probes import Checks, ProbeServer, cache_checks, user_checks
-from kuberuntime._reconciling.children import Child, Owner
+from kuberuntime._reconciling.wanted import Child, Owner
 from kuberuntime._runtime import Runtime
 from kuberuntime._server import parse_address
 from kuberuntime._threads import POLL_SECONDS, join_all, spawn

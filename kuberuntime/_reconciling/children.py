@@ -1,14 +1,9 @@
 """`apply_children`: makes an owner's children be exactly the given ones."""
 
-import base64
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
-
-import msgspec
+from typing import Any, TypeVar
 
 from informers import Informer
 from kubeclient import (
@@ -23,31 +18,25 @@ from kubeclient import (
 )
 from kuberuntime._errors import OwnerGone
 from kuberuntime._events import EventRecorder
-from kuberuntime._ownership import controller_of, owner_reference
+from kuberuntime._ownership import controller_of
 from kuberuntime._reconciling.drift import still_owns
 from kuberuntime._reconciling.turn import current_turn
+from kuberuntime._reconciling.wanted import (
+    ANNOTATION,
+    CREATE_ONLY,
+    Child,
+    Owner,
+    Wanted,
+    is_secret,
+    read_child,
+)
 from kuberuntime._retry import retry_on_conflict
 
 T = TypeVar("T")
-Owner: TypeAlias = Object | TypedObject
-Child: TypeAlias = TypedObject | Mapping[str, Any]
 
-#: `MANAGER/CONTROLLER DIGEST`: who made a child, and from what. It is stored on users' objects.
-ANNOTATION = "kuberuntime/applied"
-_CREATE_ONLY = "create-only"
 _INDEX = "kuberuntime/controller"
-_OWN_METADATA = ("name", "namespace", "labels", "annotations", "finalizers", "ownerReferences")
 # With a version that no object can have, an apply creates its object or conflicts.
 _NO_SUCH_VERSION = "1"
-
-
-@dataclass(frozen=True)
-class _Wanted:
-    cache: Informer[Object]
-    key: str
-    body: dict[str, Any]
-    shape: type[TypedObject] | None
-    create_only: bool
 
 
 class Children:
@@ -95,7 +84,7 @@ class Children:
 
     def _read_all(
         self, owner: Owner, children: Iterable[Child], create_only: Iterable[Child]
-    ) -> list[_Wanted]:
+    ) -> list[Wanted]:
         subject = f"{owner.kind} {owner.key}"
         if any(isinstance(each, Mapping | TypedObject) for each in (children, create_only)):
             raise TypeError("apply_children takes lists of children, not one child")
@@ -107,8 +96,9 @@ class Children:
                 f"apply_children was called twice for {subject}. Each call deletes the children "
                 "that it is not given, so give one call all of them"
             )
-        wanted = [self._read(owner, each, create_only=False) for each in children]
-        wanted += [self._read(owner, each, create_only=True) for each in create_only]
+        read = partial(read_child, owner=owner, caches=self._caches, maker=self._maker)
+        wanted = [read(each, create_only=False) for each in children]
+        wanted += [read(each, create_only=True) for each in create_only]
         names = [f"{each.cache.kind}.{each.cache.api_version} {each.key}" for each in wanted]
         if len(set(names)) < len(names):
             raise ValueError(f"the child {max(names, key=names.count)} is given twice")
@@ -117,60 +107,21 @@ class Children:
             raise OwnerGone(f"{subject} is being deleted")
         return wanted
 
-    def _read(self, owner: Owner, child: Child, *, create_only: bool) -> _Wanted:
-        shape = type(child) if isinstance(child, TypedObject) else None
-        body = Object.from_dict(
-            child.to_dict() if isinstance(child, TypedObject) else child
-        ).to_dict()
-        api_version, kind = body.get("apiVersion"), body.get("kind")
-        given = body.get("metadata") or {}
-        if not (api_version and kind and given.get("name")):
-            raise ValueError("each child needs an apiVersion, a kind and a metadata.name")
-        caches = [
-            each for each in self._caches if (each.api_version, each.kind) == (api_version, kind)
-        ]
-        if not caches:
-            raise ValueError(
-                f"{kind} in {api_version} must be in this controller's owns=, with no transform "
-                "and not metadata_only, for apply_children to keep such a child"
-            )
-        metadata = {name: given[name] for name in _OWN_METADATA if given.get(name)}
-        namespace = _namespace_for(owner, caches[0], metadata)
-        metadata = {name: value for name, value in metadata.items() if name != "namespace"}
-        metadata |= {"namespace": namespace} if namespace else {}
-        others = [r for r in metadata.get("ownerReferences", ()) if r.get("uid") != owner.uid]
-        metadata["ownerReferences"] = [*others, owner_reference(owner)]
-        metadata.setdefault("annotations", {}).pop(ANNOTATION, None)
-        body.pop("status", None)
-        body["metadata"] = metadata
-        child_object = Object.from_dict(body)
-        if (cache := next((each for each in caches if each.selects(child_object)), None)) is None:
-            raise ValueError(
-                f"the {kind} {given['name']} does not match the selector of its informer"
-            )
-        if _is_secret(body):
-            _encode_string_data(body)
-        digest = _CREATE_ONLY if create_only else _digest(body)
-        metadata["annotations"][ANNOTATION] = f"{self._maker} {digest}"
-        key = f"{namespace}/{metadata['name']}" if namespace else metadata["name"]
-        return _Wanted(cache, key, body, shape, create_only)
-
     def _settle(self, cache: Informer[Object], key: str, change: Callable[[Object | None], T]) -> T:
         """Calls `change` with the cached object, and after a conflict with the server's."""
-        cached = [cache.get(key)]
+        try:
+            return change(cache.get(key))
+        except Conflict:
+            return retry_on_conflict(lambda: change(self._read_from_server(cache, key)))
 
-        def attempt() -> T:
-            if cached:
-                return change(cached.pop())
-            namespace, _, name = key.rpartition("/")
-            live = None
-            with suppress(NotFound):
-                live = self._resource(cache).get(name, namespace)
-            return change(live)
+    def _read_from_server(self, cache: Informer[Object], key: str) -> Object | None:
+        namespace, _, name = key.rpartition("/")
+        try:
+            return self._resource(cache).get(name, namespace)
+        except NotFound:
+            return None
 
-        return retry_on_conflict(attempt)
-
-    def _apply(self, owner: Owner, wanted: _Wanted, live: Object | None) -> Object:
+    def _apply(self, owner: Owner, wanted: Wanted, live: Object | None) -> Object:
         """The version in the body keeps a write from an object that is not the one seen."""
         precondition = {"resourceVersion": _NO_SUCH_VERSION}
         if live is not None:
@@ -181,21 +132,14 @@ class Children:
                 )
                 message = f"it exists already, and {whose}, so it is left alone"
                 raise AlreadyExists(message, code=409, reason="AlreadyExists")
-            if wanted.create_only or live.deletion_timestamp or self._is_current(wanted.body, live):
+            is_kept = wanted.create_only or live.deletion_timestamp
+            if is_kept or _is_current(wanted.body, live, self._manager):
                 return live
             precondition = {"resourceVersion": live.resource_version, "uid": live.uid}
         body = wanted.body | {"metadata": wanted.body["metadata"] | precondition}
         return self._resource(wanted.cache).apply(body, field_manager=self._manager, force=True)
 
-    def _is_current(self, body: dict[str, Any], live: Object) -> bool:
-        whole, fields = live.to_dict(), live.applied_fields(self._manager)
-        if live.annotations.get(ANNOTATION) != body["metadata"]["annotations"][ANNOTATION]:
-            return False
-        data = (body.get("data") or {}) if _is_secret(body) else {}
-        has_data = all(whole.get("data", {}).get(name) == value for name, value in data.items())
-        return has_data and bool(fields) and still_owns(fields, body, whole)
-
-    def _left_out(self, owner: Owner, wanted: list[_Wanted]) -> list[tuple[Informer[Object], str]]:
+    def _left_out(self, owner: Owner, wanted: list[Wanted]) -> list[tuple[Informer[Object], str]]:
         if not self._is_indexed:  # Only now, so that a controller that never asks does not pay.
             for cache in self._caches:
                 cache.add_index(_INDEX, _controller_uid)
@@ -214,7 +158,7 @@ class Children:
             return
         maker, _, digest = live.annotations.get(ANNOTATION, "").rpartition(" ")
         # One that was only created cannot be made again as it was.
-        if maker == self._maker and digest != _CREATE_ONLY:
+        if maker == self._maker and digest != CREATE_ONLY:
             with suppress(NotFound):
                 self._resource(cache).delete(
                     live.name, live.namespace, uid=live.uid, resource_version=live.resource_version
@@ -235,38 +179,15 @@ class Children:
         return self._client.resource(cache.api_version, cache.kind)
 
 
-def _namespace_for(owner: Owner, cache: Informer[Object], metadata: dict[str, Any]) -> str:
-    child, namespace = f"{cache.kind} {metadata['name']}", metadata.get("namespace")
-    namespace = (namespace or owner.namespace) if cache.namespaced else ""
-    if owner.namespace and namespace != owner.namespace:
-        where = f"in {namespace}" if namespace else "which is cluster-scoped"
-        raise ValueError(f"{owner.kind} {owner.key} cannot own the {child}, {where}")
-    if cache.namespaced and not namespace:
-        raise ValueError(f"the {child} needs a namespace, since its owner {owner.key} has none")
-    if namespace and cache.namespaces and namespace not in cache.namespaces:
-        raise ValueError(f"the {child} is in {namespace}, which the manager does not watch")
-    return str(namespace)
-
-
-def _digest(body: dict[str, Any]) -> str:
-    """Of a Secret's data it covers the keys alone: a password can be guessed from its hash."""
-    if _is_secret(body):
-        body = body | {"data": sorted(body.get("data") or ())}
-    return hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest()[:20]
-
-
-def _encode_string_data(secret: dict[str, Any]) -> None:
-    """The server stores `stringData` as `data`, so only `data` can be owned."""
-    for name, text in (secret.pop("stringData", None) or {}).items():
-        if not isinstance(text, str):
-            raise TypeError(f"stringData[{name!r}] must be a string, not {type(text).__name__}")
-        secret["data"] = (secret.get("data") or {}) | {
-            name: base64.b64encode(text.encode()).decode()
-        }
-
-
-def _is_secret(body: dict[str, Any]) -> bool:
-    return (body["apiVersion"], body["kind"]) == ("v1", "Secret")
+def _is_current(body: dict[str, Any], live: Object, manager: str) -> bool:
+    """Whether `live` was applied from this body, and nobody has changed those fields since."""
+    if live.annotations.get(ANNOTATION) != body["metadata"]["annotations"][ANNOTATION]:
+        return False
+    whole, fields = live.to_dict(), live.applied_fields(manager)
+    # The annotation's digest leaves out a Secret's values.
+    data = (body.get("data") or {}) if is_secret(body) else {}
+    has_data = all(whole.get("data", {}).get(name) == value for name, value in data.items())
+    return has_data and bool(fields) and still_owns(fields, body, whole)
 
 
 def _is_child(obj: Object, owner: Owner) -> bool:

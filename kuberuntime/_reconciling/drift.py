@@ -18,18 +18,27 @@ def still_owns(fields: dict[str, Any], wanted: Any, live: Any, path: str = "") -
         # Owned as a whole. But a free-form map whose members were all taken looks the same.
         return not isinstance(wanted, dict) or _includes(live, wanted)
     if isinstance(wanted, dict):
-        return isinstance(live, dict) and all(
-            f"f:{name}" in fields
-            and still_owns(fields[f"f:{name}"], value, live.get(name), f"{path}.{name}")
-            for name, value in wanted.items()
-            if name not in _NOT_OWNED.get(path, ()) and value is not None
-            if not (_is_empty(value) and _is_empty(live.get(name)))
-        )
+        return isinstance(live, dict) and _owns_members(fields, wanted, live, path)
     if isinstance(wanted, list):
         return isinstance(live, list) and all(
             any(_item_matches(fields, item, live, path)) for item in wanted
         )
     return False
+
+
+def _owns_members(
+    fields: dict[str, Any], wanted: dict[str, Any], live: dict[str, Any], path: str
+) -> bool:
+    not_owned = _NOT_OWNED.get(path, ())
+    for name, value in wanted.items():
+        if value is None or name in not_owned:
+            continue
+        inner, stored = fields.get(f"f:{name}"), live.get(name)
+        if inner is not None and still_owns(inner, value, stored, f"{path}.{name}"):
+            continue
+        if not (_is_empty(value) and _is_empty(stored)):
+            return False
+    return True
 
 
 def _item_matches(fields: dict[str, Any], item: Any, live: list[Any], path: str) -> Iterator[bool]:
@@ -45,12 +54,14 @@ def _item_matches(fields: dict[str, Any], item: Any, live: list[Any], path: str)
 
 
 def _includes(live: Any, wanted: Any) -> bool:
+    if live == wanted:
+        return True
     if isinstance(wanted, dict) and isinstance(live, dict | None):
         return all(_includes((live or {}).get(name), value) for name, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
         return len(live) == len(wanted) and all(map(_includes, live, wanted))
     # The server leaves zero values out.
-    return live == wanted or wanted is None or (live is None and not wanted)
+    return wanted is None or (live is None and not wanted)
 
 
 def _is_empty(value: Any) -> bool:
