@@ -47,6 +47,7 @@ plugins:
 nav:
   - index.md
   - Operator's guide:
+      - operators/running.md
       - operators/operations.md
       - operators/maintenance.md
       - operators/applications.md
@@ -72,7 +73,9 @@ nav:
       - authors/official-client.md
   - Reference:
       - reference/daemonsetjob.md
+      - reference/maintenance.md
       - reference/commands.md
+      - reference/controller.md
       - reference/schemas.md
       - reference/credentials.md
       - reference/library-metrics.md

@@ -25,7 +25,7 @@ def links(page):
     return re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in links(page):
         target = page.parent / path if path else page
@@ -68,10 +68,8 @@ def test_readme_controller_reports_and_stops(kube_sandbox, kube_client, kube_nam
         assert process.wait(60) == 0
 
 
-def test_reference_example_runs(fleet):
+def test_guides_first_manifest_runs(fleet):
     fleet.nodes.add(1)
     fleet.start_controller()
-    fleet.kubectl(
-        "apply", "-f", "-", input=code_blocks("docs/reference/daemonsetjob.md", "yaml")[0]
-    )
+    fleet.kubectl("apply", "-f", "-", input=code_blocks("docs/operators/running.md", "yaml")[0])
     fleet.wait("raise-map-count", phase="Complete", succeeded=1)

@@ -118,7 +118,7 @@ def assert_probes_and_metrics_are_served(chart, replica):
     queries = " ".join(rule["expr"] for rule in alerts["spec"]["groups"][0]["rules"])
     assert set() < set(re.findall(r"(\w+)\{", queries)) <= served
     section = (
-        (ROOT / "docs/operators/operations.md").read_text().split("## Metrics")[1].split("\n## ")[0]
+        (ROOT / "docs/reference/controller.md").read_text().split("## Metrics")[1].split("\n## ")[0]
     )
     assert set() < set(re.findall(r"^\| `([a-z_]+)`", section, re.MULTILINE)) <= served
 

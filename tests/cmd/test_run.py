@@ -50,7 +50,7 @@ def test_the_manuals_examples_run(dsj, tmp_path, monkeypatch):
     dsj.fleet.start_controller()
     monkeypatch.chdir(tmp_path)
     (tmp_path / "check.sh").write_text("true\n")
-    for example in code_blocks("docs/reference/commands.md", "sh")[1].splitlines():
+    for example in code_blocks("docs/operators/running.md", "sh")[0].splitlines():
         assert dsj(*shlex.split(example)[1:]).stdout.startswith(f"1 node: {node}\n")
     assert (tmp_path / "disks" / node).exists()
 

@@ -14,7 +14,7 @@ def test_the_manuals_rollout_stops_explains_and_reruns_only_the_failures(dsj):
     nodes = fleet.nodes.add(4)
     fleet.fail_on(*nodes[:3])
     fleet.start_controller()
-    block, _ = code_blocks("docs/reference/commands.md", "sh")
+    _, block = code_blocks("docs/operators/running.md", "sh")
     create, wait, status, logs, rerun = (shlex.split(line)[1:] for line in block.splitlines())
 
     dsj(*create[:2], "-l", dsj.selector, *create[2:])
