@@ -33,6 +33,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [scripts/site_options.py]
             filters: ["!^_"]
             inherited_members: true
             members_order: alphabetical
