@@ -246,7 +246,7 @@ def _footprint(process: Process) -> Footprint:
 def _nodes(rig: Rig) -> Iterator[None]:
     """Without them, the Pod garbage collector would delete the Pods."""
     nodes = rig.client.resource("v1", "Node")
-    for number in range(0, rig.size.client_go_pods, pods.PODS_ON_A_NODE):
+    for number in range(pods.NODES):
         nodes.create({"metadata": {"name": pods.node(number), "labels": {"benchmark": "pods"}}})
     yield
     nodes.delete_collection(label_selector="benchmark=pods")
