@@ -5,6 +5,7 @@
 - Each handler sees the changes to one object in order, on a thread of its own. A slow or failing
   handler holds up nothing else, and its backlog is bounded.
 - An `async def` handler runs on an event loop, with the same order.
+- A large cache compresses its objects, and readers see no difference.
 - Users of the same kind and options share one watch and one cache.
 - Stopping the factory ends every thread and every watch.
 """
@@ -12,7 +13,8 @@
 from informers._delivery import Registration
 from informers._factory import InformerFactory
 from informers._follow import follow
-from informers._informer import Informer, InformerHealth, NotSynced, UnreadableObject
+from informers._health import InformerHealth, NotSynced
+from informers._informer import Informer, UnreadableObject
 from informers._pending import PendingWrite
 
 __all__ = [

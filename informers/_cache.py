@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
 
 from informers._backlog import Added, Change, Deleted, Updated
+from informers._converter import Converter
 from informers._delivery import Listener
 from informers._faults import FaultLog
-from informers._store import NO_VALUE, Entry, Store, Terminating, Unreadable
-from kubeclient import DecodeError, Object, WatchEvent
+from informers._store import NO_VALUE, Entry, Store, Unreadable
+from kubeclient import Object, WatchEvent
 
 T = TypeVar("T")
 
@@ -46,11 +47,11 @@ class Cache(Generic[T]):
     controllers clean up after something that exists.
     """
 
-    def __init__(self, transform: Callable[[Object], T], faults: FaultLog) -> None:
+    def __init__(self, converter: Converter[T]) -> None:
         self.store: Store[T] = Store()
         self.synced = threading.Event()
-        self.transform = transform
-        self.faults = faults
+        self.converter = converter
+        self._convert = converter.convert
         # Held from changing the store until the listeners are told, so that a late handler, a late
         # index and a resync each fall between two batches and neither miss nor repeat a change.
         self._writing = threading.Lock()
@@ -99,14 +100,14 @@ class Cache(Generic[T]):
     def fill(self, entries: Mapping[str, Entry[T]]) -> None:
         """Stores the first list."""
         with self._writing:
-            self.store.commit(entries)
+            self._store(entries)
             self.synced.set()
             self._begin(self._listeners)
 
     def commit(self, writes: Mapping[str, Entry[T] | None], changes: list[Change[T]]) -> None:
         if writes:
             with self._writing:
-                self.store.commit(writes)
+                self._store(writes)
                 self._publish(changes)
 
     def resync(self) -> None:
@@ -136,16 +137,9 @@ class Cache(Generic[T]):
             if listener in self._listeners:
                 self._listeners.remove(listener)
 
-    def _convert(self, obj: Object) -> Entry[T]:
-        entry = Terminating if obj.deletion_timestamp else Entry
-        try:
-            return entry(self.transform(obj), obj.uid, obj.resource_version, obj.labels)
-        except BaseException as error:
-            self.faults.record(obj.key)
-            # Only our own text: another error's may quote a Secret.
-            is_ours = isinstance(error, DecodeError)
-            problem = str(error) if is_ours else f"the transform raised {type(error).__name__}"
-            return Unreadable(NO_VALUE, obj.uid, obj.resource_version, obj.labels, problem)
+    def _store(self, writes: Mapping[str, Entry[T] | None]) -> None:
+        self.store.commit(writes)
+        self.converter.size = len(self.store.current)
 
     def _begin(self, listeners: Sequence[Listener[T]]) -> None:
         current = self.store.current

@@ -10,7 +10,8 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from informers._coroutines import RunAsync, refuse_async, running_loop
 from informers._delivery import CALLBACK_GRACE_SECONDS
 from informers._faults import logger
-from informers._informer import Informer, NotSynced
+from informers._health import NotSynced
+from informers._informer import Informer
 from informers._runner import POLL_SECONDS, Runner
 from informers._source import Query, Source
 from informers._typed import Decoding, Fitting, TypedInformer

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from informers._cache import Cache, Draft
+from informers._converter import Converter
 from informers._faults import FaultLog
 from informers._reflector import Reflector, oldest, precedes
 from informers._source import Query, Source
@@ -107,11 +108,12 @@ class _Followed(Cache[Object]):
 
     def __init__(
         self,
-        objects: Iterable[Object],
+        objects: Sequence[Object],
         on_update: Callable[[Object], object],
         on_delete: Callable[[Object, bool], object],
     ) -> None:
-        super().__init__(lambda obj: obj, FaultLog(SystemClock(), "cannot read an object"))
+        faults = FaultLog(SystemClock(), "cannot read an object")
+        super().__init__(Converter(objects[0].kind, lambda obj: obj, faults))
         self.synced.set()
         self.latest = {obj.uid: obj for obj in objects}
         self._on_update, self._on_delete = on_update, on_delete

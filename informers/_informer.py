@@ -2,47 +2,21 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from informers._coroutines import NO_LOOP, is_async, refuse_async
 from informers._delivery import Callbacks, Registration
 from informers._faults import FaultLog
+from informers._health import InformerHealth
 from informers._pending import PendingWrite, is_selected_by
+from informers._runner import Runner
 from informers._store import Store
 from kubeclient import Object, Selector, TypedObject, Write
-
-if TYPE_CHECKING:
-    from informers._runner import Runner
 
 T = TypeVar("T")
 
 # Inside `Informer`, `list` is the method.
 _List = list
-
-
-class NotSynced(TimeoutError):
-    """A wait for the first list gave up. The message names each informer that lacks it, and why."""
-
-
-@dataclass(frozen=True)
-class InformerHealth:
-    """What probes and metrics need to know."""
-
-    synced: bool
-    """The cache has held a whole list."""
-    alive: bool
-    """None of the informer's threads has died. An unreachable server does not change it."""
-    failing_for: float
-    """Seconds since the informer began to fail, or 0 while it works."""
-    last_error: str | None
-    """Why it is failing, or None while it works."""
-    relists: int
-    """Lists after the first."""
-    unreadable: int = 0
-    """Objects that readers do not see, because the transform fails on them."""
-    no_such_kind: bool = False
-    """The kind is missing from a built-in API group, so no CRD can bring it."""
 
 
 class UnreadableObject(NamedTuple):
@@ -72,7 +46,7 @@ class Informer(Generic[T]):
     def __init__(
         self,
         name: str,
-        runner: "Runner[T]",
+        runner: Runner[T],
         shape: type[TypedObject] | None = None,
         *,
         holds_objects: bool = False,

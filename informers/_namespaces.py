@@ -117,7 +117,7 @@ class _Part(Cache[T]):
     """
 
     def __init__(self, whole: Cache[T], lock: threading.Lock, listed: Callable[[], None]) -> None:
-        super().__init__(whole.transform, whole.faults)
+        super().__init__(whole.converter)
         self._whole, self._lock, self._listed = whole, lock, listed
 
     def fill(self, entries: Mapping[str, Entry[T]]) -> None:
@@ -130,3 +130,6 @@ class _Part(Cache[T]):
             super().commit(writes, changes)
             if self._whole.synced.is_set():
                 self._whole.commit(writes, changes)
+
+    def _store(self, writes: Mapping[str, Entry[T] | None]) -> None:
+        self.store.commit(writes)  # It is the whole that says how large the cache is.

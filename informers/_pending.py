@@ -3,15 +3,13 @@
 import re
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from informers._reflector import precedes
+from informers._runner import Runner
 from informers._source import Query
 from informers._store import Entry, Terminating
 from kubeclient import Object, Selector, Write
-
-if TYPE_CHECKING:
-    from informers._runner import Runner
 
 _FIELD_TERM = re.compile(r"([^=!,]+)(!=|==|=)((?:\\.|[^,\\])*)")
 
@@ -27,7 +25,7 @@ class PendingWrite:
 
     def __init__(
         self,
-        runner: "Runner[Any]",
+        runner: Runner[Any],
         query: Query,
         write: Write,
         result: Object | None,

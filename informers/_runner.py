@@ -7,10 +7,11 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from informers._cache import Cache
+from informers._converter import Converter
 from informers._coroutines import RunAsync, on_callers_loop
 from informers._delivery import EXIT_SECONDS, Callbacks, Listener
 from informers._faults import FaultLog, OwnedThread, logger
-from informers._informer import InformerHealth, NotSynced
+from informers._health import InformerHealth, NotSynced
 from informers._namespaces import Reflectors
 from informers._reflector import Reflector
 from informers._source import Source
@@ -42,7 +43,8 @@ class Runner(Generic[T]):
     ) -> None:
         self.clock = clock
         self.sources = sources
-        self.cache = Cache(transform, FaultLog(clock, "transform failed", informer=name))
+        faults = FaultLog(clock, "transform failed", informer=name)
+        self.cache = Cache(Converter(name, transform, faults))
         self.reflectors = Reflectors(name, sources, self.cache, clock, gather, self._own)
         self._name = name
         self._on_silence = on_silence

@@ -6,17 +6,15 @@ the class, and every read and every handler gets an instance of its own.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from informers._coroutines import refuse_async
 from informers._delivery import Callbacks, Registration
 from informers._informer import Informer
+from informers._runner import Runner
 from kubeclient import Object, Selector, TypedObject
-
-if TYPE_CHECKING:
-    from informers._runner import Runner
 
 # Inside `TypedInformer`, `list` is the method.
 _List = list
@@ -51,7 +49,7 @@ class Decoding:
 class TypedInformer(Informer[Any]):
     """To its users, an `Informer` of `shape`."""
 
-    def __init__(self, name: str, runner: "Runner[Object]", shape: type[TypedObject]) -> None:
+    def __init__(self, name: str, runner: Runner[Object], shape: type[TypedObject]) -> None:
         super().__init__(name, runner, shape)
         self.untyped = Informer(name, runner, holds_objects=True)
         self._shape = shape

@@ -30,6 +30,7 @@ from kubeclient._errors import (
     Unauthorized,
     UnknownKind,
 )
+from kubeclient._objects.compression import Compressor
 from kubeclient._objects.object import Object, ObjectList, OwnerReference
 from kubeclient._objects.selector import Selector, field_equals
 from kubeclient._typed.crd import Column, KindInfo, Scale, crd_for, custom_resource, kind_info
@@ -49,6 +50,7 @@ __all__ = [
     "Cancelled",
     "Client",
     "Column",
+    "Compressor",
     "Condition",
     "ConfigError",
     "Conflict",

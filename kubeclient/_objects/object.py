@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 from msgspec import Raw
 
+from kubeclient._objects.dictionary import Dictionary
 from kubeclient._objects.lenient import decode_as
 from kubeclient._objects.models import as_mapping, to_model
 from kubeclient._objects.partial import note_copy
@@ -101,8 +102,9 @@ class Object(Mapping[str, Any]):
 
     __slots__ = (
         "_applied",
+        "_data",
         "_deletion_timestamp",
-        "_json",
+        "_dictionary",
         "_labels",
         "_name",
         "_namespace",
@@ -135,7 +137,9 @@ class Object(Mapping[str, Any]):
         if "metadata" in fields:
             fields["metadata"] = Raw(encoded)
         # The encoder's result keeps the spare room that it grew; a copy has the exact size.
-        self._json = bytes(memoryview(encode(fields)))
+        self._data = bytes(memoryview(encode(fields)))
+        #: With one, `_data` is compressed. Without, it is the JSON.
+        self._dictionary: Dictionary | None = None
 
     @classmethod
     def from_dict(cls, body: Mapping[str, Any]) -> "Object":
@@ -201,7 +205,7 @@ class Object(Mapping[str, Any]):
         """
         manager, applied = self._applied or ("", None)
         if manager != field_manager:
-            entries = split(split(self._json).get("metadata", b"{}")).get("managedFields", b"")
+            entries = split(split(self.to_json()).get("metadata", b"{}")).get("managedFields", b"")
             applied = _applied_by(field_manager, bytes(entries))
         return msgspec.json.decode(applied or b"{}", type=dict[str, Any])
 
@@ -210,25 +214,35 @@ class Object(Mapping[str, Any]):
 
         Names must match the JSON's, so a struct in snake_case needs `rename="camel"`.
         """
-        warn_of_missed_fields(struct, self._json)
-        return decode_as(struct, self._json)
+        json = self.to_json()
+        warn_of_missed_fields(struct, json)
+        return decode_as(struct, json)
 
     def to_json(self) -> bytes:
-        return self._json
+        return self._dictionary.decompress(self._data) if self._dictionary else self._data
 
     def to_dict(self) -> dict[str, Any]:
         note_copy(self._uid, self._resource_version, in_part=self._is_partial)
-        return msgspec.json.decode(self._json, type=dict[str, Any])
+        return msgspec.json.decode(self.to_json(), type=dict[str, Any])
 
     def to_model(self) -> Any:
         """The official client's class for this kind, such as `V1Pod`."""
         return to_model(self.api_version, self.kind, self.to_dict())
 
+    def _compressed(self, data: bytes, dictionary: Dictionary) -> "Object":
+        """A copy, since another thread may be reading this one."""
+        twin = object.__new__(type(self))
+        twin._data, twin._dictionary = data, dictionary
+        twin._name, twin._namespace, twin._uid = self._name, self._namespace, self._uid
+        twin._resource_version, twin._labels = self._resource_version, self._labels
+        twin._deletion_timestamp, twin._applied = self._deletion_timestamp, self._applied
+        return twin
+
     def _head(self) -> _Head:
         try:
-            return _decode_head(self._json)
+            return _decode_head(self.to_json())
         except RecursionError:
-            fields = split(self._json)
+            fields = split(self.to_json())
             head = {name: raw for name, raw in fields.items() if name in ("apiVersion", "kind")}
             head["metadata"] = _without_managed_fields(fields.get("metadata", b"{}"))
             return _decode_head(encode(head))
@@ -236,23 +250,23 @@ class Object(Mapping[str, Any]):
     def __getitem__(self, field: str) -> Any:
         if field == "metadata":
             note_copy(self._uid, self._resource_version, in_part=self._is_partial)
-        return msgspec.json.decode(split(self._json)[field])
+        return msgspec.json.decode(split(self.to_json())[field])
 
     def __contains__(self, field: object) -> bool:
-        return field in split(self._json)
+        return field in split(self.to_json())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(split(self._json))
+        return iter(split(self.to_json()))
 
     def __len__(self) -> int:
-        return len(split(self._json))
+        return len(split(self.to_json()))
 
     def __bool__(self) -> bool:
         return True
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Object):
-            return self._json == other._json or self.to_dict() == other.to_dict()
+            return self.to_json() == other.to_json() or self.to_dict() == other.to_dict()
         return self.to_dict() == dict(other) if isinstance(other, Mapping) else NotImplemented
 
     def __hash__(self) -> int:
