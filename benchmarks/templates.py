@@ -87,7 +87,7 @@ def _variable(random: Random, word: str) -> dict[str, Any]:
 
 
 def _volume(random: Random, name: str) -> dict[str, Any]:
-    sources = (
+    sources: tuple[dict[str, Any], ...] = (
         {"configMap": {"name": f"{name}-{letters(random, 10)}"}},
         {"secret": {"secretName": _phrase(random)}},
         {"emptyDir": {}},

@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from informers._coroutines import refuse_async
 from informers._delivery import Callbacks, Registration
 from informers._informer import Informer
 from informers._runner import Runner
-from kubeclient import Object, Selector, TypedObject
+from kubeclient import Object, Selector, TypedObject, check_fit
 
 # Inside `TypedInformer`, `list` is the method.
 _List = list
@@ -27,11 +25,7 @@ class Fitting:
     shape: type[TypedObject]
 
     def __call__(self, obj: Object) -> Object:
-        try:
-            obj.view(self.shape)  # Cheaper than an instance that can be written back.
-        except msgspec.ValidationError:
-            self.shape.from_object(obj)  # Its error names the object and the class.
-            raise
+        check_fit(self.shape, obj)
         return obj
 
 

@@ -35,7 +35,13 @@ from kubeclient._objects.object import Object, ObjectList, OwnerReference
 from kubeclient._objects.selector import Selector, field_equals
 from kubeclient._typed.crd import Column, KindInfo, Scale, crd_for, custom_resource, kind_info
 from kubeclient._typed.schema import Rule, schema
-from kubeclient._typed.typed_object import Condition, DecodeError, ObjectMeta, TypedObject
+from kubeclient._typed.typed_object import (
+    Condition,
+    DecodeError,
+    ObjectMeta,
+    TypedObject,
+    check_fit,
+)
 from kubeclient._verbs.resource import Resource
 from kubeclient._verbs.status import StatusEdits
 from kubeclient._verbs.typed_resource import TypedResource
@@ -83,6 +89,7 @@ __all__ = [
     "WatchEvent",
     "Write",
     "can_i",
+    "check_fit",
     "crd_for",
     "custom_resource",
     "field_equals",

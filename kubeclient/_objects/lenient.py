@@ -1,14 +1,14 @@
 """Reads the JSON that the API server accepts and msgspec does not."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import inspect
+from msgspec import inspect, structs
 
 T = TypeVar("T")
 
@@ -26,6 +26,20 @@ def decode_as(shape: type[T], json: bytes) -> T:
     except msgspec.ValidationError:
         plain = _respelt(type_info(shape), msgspec.json.decode(json))
     return msgspec.json.decode(msgspec.json.encode(plain), type=shape)
+
+
+def type_nodes(shape: Any) -> Iterator[inspect.Type | inspect.Field]:
+    """Each type and field within `shape`, at any depth, once."""
+    seen = set()
+    pending: list[Any] = [inspect.type_info(shape)]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, tuple):
+            pending += node
+        elif isinstance(node, inspect.Type | inspect.Field) and id(node) not in seen:
+            seen.add(id(node))
+            pending += structs.astuple(node)
+            yield node
 
 
 def takes_none(node: inspect.Type) -> bool:

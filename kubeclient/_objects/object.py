@@ -105,6 +105,7 @@ class Object(Mapping[str, Any]):
         "_data",
         "_deletion_timestamp",
         "_dictionary",
+        "_fits_exactly",
         "_labels",
         "_name",
         "_namespace",
@@ -140,6 +141,8 @@ class Object(Mapping[str, Any]):
         self._data = bytes(memoryview(encode(fields)))
         #: With one, `_data` is compressed. Without, it is the JSON.
         self._dictionary: Dictionary | None = None
+        #: A typed class that is known to fit this object and to declare all its fields.
+        self._fits_exactly: type | None = None
 
     @classmethod
     def from_dict(cls, body: Mapping[str, Any]) -> "Object":
@@ -236,6 +239,7 @@ class Object(Mapping[str, Any]):
         twin._name, twin._namespace, twin._uid = self._name, self._namespace, self._uid
         twin._resource_version, twin._labels = self._resource_version, self._labels
         twin._deletion_timestamp, twin._applied = self._deletion_timestamp, self._applied
+        twin._fits_exactly = self._fits_exactly
         return twin
 
     def _head(self) -> _Head:

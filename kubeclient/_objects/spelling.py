@@ -5,7 +5,9 @@ import warnings
 from functools import lru_cache
 from typing import Any
 
-from msgspec import inspect, structs
+from msgspec import inspect
+
+from kubeclient._objects.lenient import type_nodes
 
 
 def warn_of_missed_fields(shape: Any, json: bytes) -> None:
@@ -21,17 +23,8 @@ def warn_of_missed_fields(shape: Any, json: bytes) -> None:
 @lru_cache(maxsize=256)
 def _snake_case_fields(shape: Any) -> list[tuple[str, re.Pattern[bytes]]]:
     """At any depth, each with a pattern for its other spelling: `podIP` for `pod_ip`."""
-    names, seen = set(), set()
-    pending: list[Any] = [inspect.type_info(shape)]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, tuple):
-            pending += node
-        elif isinstance(node, inspect.Type | inspect.Field) and id(node) not in seen:
-            seen.add(id(node))
-            pending += structs.astuple(node)
-            if isinstance(node, inspect.Field) and "_" in node.encode_name.strip("_"):
-                names.add(node.encode_name)
+    fields = (node for node in type_nodes(shape) if isinstance(node, inspect.Field))
+    names = {field.encode_name for field in fields if "_" in field.encode_name.strip("_")}
     return [
         (name, re.compile(f'"({re.escape(name.replace("_", ""))})":'.encode(), re.IGNORECASE))
         for name in sorted(names)

@@ -73,6 +73,8 @@ def _own_json(stored: Any, before: Any, after: PartialOutline, path: str) -> tup
     if after.target and version[0] == after.target[0] != "":
         return here, before  # The same object has moved on, and what it has now counts.
     own = msgspec.json.decode(json)
+    if isinstance(before, dict):  # Within a generic struct, it was decoded with all its fields.
+        before = {name: old for name, old in before.items() if name not in after.undeclared}
     return here | {name: own[name] for name in after.undeclared}, before
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -11,7 +11,10 @@ from kubeclient._objects.object import Object, OwnerReference
 from kubeclient._objects.split import split
 from kubeclient._typed.outline import outline
 from kubeclient._typed.overlay import overlay
+from kubeclient._typed.strict import fits_exactly, has_own_checks
 from kubeclient._typed.undeclared import Remembers, remember_undeclared
+
+T = TypeVar("T", bound="TypedObject")
 
 _ORIGIN = "_origin"
 
@@ -76,16 +79,12 @@ class TypedObject(_Remembering, kw_only=True):
     @classmethod
     def from_object(cls, obj: Object) -> Self:
         """Decodes `obj`, or raises `DecodeError`."""
-        require_kind(cls)
-        try:
-            typed = obj.view(cls)
-        except (msgspec.ValidationError, RecursionError) as error:
-            message = f"{cls.kind} {obj.key} does not fit the class {cls.__name__}: {error}"
-            raise DecodeError(message, obj) from None
-        parts = split(obj.to_json())
-        # The object's own metadata is often given to a new object, which must not get the rest.
-        parts.pop("metadata", None)
-        remember_undeclared(typed, parts, (obj.uid, obj.resource_version))
+        typed = _decode(cls, obj)
+        if not _shows_all(cls, obj):
+            parts = split(obj.to_json())
+            # An object's metadata is often given to a new object, which must not get the rest.
+            parts.pop("metadata", None)
+            remember_undeclared(typed, parts, (obj.uid, obj.resource_version))
         # On both, so that it outlives a `msgspec.structs.replace` of either.
         vars(typed)[_ORIGIN] = vars(typed.metadata)[_ORIGIN] = _Origin(cls, obj)
         return typed
@@ -145,6 +144,28 @@ class TypedObject(_Remembering, kw_only=True):
     @property
     def owner_references(self) -> tuple[OwnerReference, ...]:
         return tuple(self.metadata.owner_references)
+
+
+def check_fit(shape: type[TypedObject], obj: Object) -> None:
+    """Raises what `shape.from_object(obj)` would, and does half of the work for later calls."""
+    if not _shows_all(shape, obj) or has_own_checks(shape):
+        _decode(shape, obj)
+
+
+def _decode(shape: type[T], obj: Object) -> T:
+    require_kind(shape)
+    try:
+        return obj.view(shape)
+    except (msgspec.ValidationError, RecursionError) as error:
+        message = f"{shape.kind} {obj.key} does not fit the class {shape.__name__}: {error}"
+        raise DecodeError(message, obj) from None
+
+
+def _shows_all(shape: type[TypedObject], obj: Object) -> bool:
+    """Whether an instance has all of the object, so that nothing must be noted for a write."""
+    if obj._fits_exactly is not shape and fits_exactly(shape, obj.to_json(), is_object=True):
+        obj._fits_exactly = shape
+    return obj._fits_exactly is shape
 
 
 def origin_of(obj: TypedObject) -> Object | None:

@@ -6,19 +6,18 @@ at any depth, is replaced by an instance of a subclass that remembers that JSON.
 
 import copy
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
-from msgspec import Raw, Struct, inspect, structs
+from msgspec import Raw, Struct, structs
 
-from kubeclient._objects.lenient import type_info
 from kubeclient._objects.split import Fields, split
+from kubeclient._typed.strict import fits_exactly
 
 _READ_FROM = "_read_from"
 _EQUALITY, _ORDER = ("__eq__", "__ne__"), ("__lt__", "__le__", "__gt__", "__ge__")
 _split_items = msgspec.json.Decoder(list[Raw]).decode
-_skeletons: dict[object, Any] = {}
 
 #: The uid and the resourceVersion of an object.
 Version = tuple[str, str]
@@ -88,7 +87,7 @@ def _partial(value: Any, json: Raw, version: Version) -> Any:
     """`value` itself if it shows all of `json`."""
     if _is_record(value):
         # A generic struct's class does not say what its members are.
-        if not getattr(value, "__parameters__", ()) and _declares_all(type(value), json):
+        if not getattr(value, "__parameters__", ()) and fits_exactly(type(value), json):
             return value
         undeclared = remember_undeclared(value, split(json), version)
         return _remembering(value, undeclared, json, version)
@@ -152,53 +151,3 @@ def _subclass(declared: type[Struct], undeclared: frozenset[str]) -> Any:
     namespace |= {"__module__": declared.__module__, "__qualname__": declared.__qualname__}
     meta: Any = type(declared)
     return meta(declared.__name__, (Partial, declared), namespace, dict=True, gc=True)
-
-
-def _declares_all(shape: type, json: Raw) -> bool:
-    try:
-        _strict_decoder(shape).decode(json)
-    except msgspec.ValidationError:
-        return False
-    return True
-
-
-@cache
-def _strict_decoder(shape: type) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(_skeleton(type_info(shape), ()))
-
-
-class _Empty(Struct, forbid_unknown_fields=True):
-    """Fails the check, where that cannot follow the class, so that the walk goes on there."""
-
-
-def _skeleton(node: inspect.Type, enclosing: tuple[object, ...]) -> Any:
-    """A type with the same structs, which refuse unknown fields and decode no value."""
-    match node:
-        case inspect.Metadata():
-            return _skeleton(node.type, enclosing)
-        case inspect.UnionType():
-            nested = {_skeleton(each, enclosing) for each in node.types} - {Raw}
-            return _Empty if len(nested) > 1 else next(iter(nested), Raw)
-        case inspect.ListType() | inspect.VarTupleType():
-            item = _skeleton(node.item_type, enclosing)
-            return Raw if item is Raw else list[item] | None  # type: ignore[valid-type]
-        case inspect.DictType():
-            item = _skeleton(node.value_type, enclosing)
-            return Raw if item is Raw else dict[str, item] | None  # type: ignore[valid-type]
-        case inspect.StructType(array_like=False):
-            if node.cls in enclosing:
-                return _Empty | None
-            if node.cls not in _skeletons:
-                _skeletons[node.cls] = _strict_struct(node, (*enclosing, node.cls))
-            return _skeletons[node.cls] | None
-    return Raw
-
-
-def _strict_struct(node: inspect.StructType, enclosing: tuple[object, ...]) -> type:
-    types = {field.encode_name: _skeleton(field.type, enclosing) for field in node.fields}
-    types |= {node.tag_field: Raw} if node.tag_field else {}
-    fields = [
-        (f"field_{index}", type, msgspec.field(default=None, name=name))
-        for index, (name, type) in enumerate(types.items())
-    ]
-    return msgspec.defstruct("Skeleton", fields, forbid_unknown_fields=True, gc=False)

@@ -1,17 +1,29 @@
 """Whatever class `crd_for` accepts, the real server accepts its CRD and gives its values back."""
 
 import enum
+import functools
 import itertools
+import operator
 import uuid
 from datetime import UTC, date, datetime, timedelta, timezone
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypeVar
 
 import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubeclient import Invalid, Object, ObjectMeta, TypedObject, crd_for, custom_resource, schema
+from kubeclient import (
+    DecodeError,
+    Invalid,
+    Object,
+    ObjectMeta,
+    TypedObject,
+    check_fit,
+    crd_for,
+    custom_resource,
+    schema,
+)
 from kubeinstall import wait_for_crd
 from kubetypes.meta.v1 import LabelSelector
 
@@ -207,3 +219,85 @@ def test_number_that_json_lacks_is_refused_with_its_path():
     with pytest.raises(ValueError, match=r"spec\[1\]: JSON has no nan"):
         shape(spec=[1.0, float("nan")]).to_dict()
     assert shape.from_object(Object.from_dict({"spec": [1]})).spec == [1.0]
+
+
+def disturbed(data, value):
+    """`value` with one part of it added, removed or replaced."""
+    members = list(value) if isinstance(value, dict) else []
+    places = range(len(value)) if isinstance(value, list) else members
+    if places and data.draw(st.integers(0, 3)):
+        place = data.draw(st.sampled_from(places))
+        value[place] = disturbed(data, value[place])
+        return value
+    choices = [FREE]
+    if isinstance(value, dict):
+        choices.append(st.just(value | {"unknown": 1}))
+        choices.append(st.just({name: value[name] for name in members[1:]}))
+    return data.draw(st.one_of(choices))
+
+
+def fits(check):
+    try:
+        check()
+    except (DecodeError, msgspec.ValidationError):
+        return False
+    return True
+
+
+@given(structs(TYPES), st.data())
+def test_check_fit_refuses_exactly_what_cannot_be_read(part, data):
+    shape = kind_with([("spec", part.annotation)])
+    spec = disturbed(data, msgspec.json.decode(msgspec.json.encode(data.draw(part.values))))
+    obj = Object.from_dict({"metadata": {"name": "a"}, "spec": spec})
+    assert fits(lambda: check_fit(shape, obj)) == fits(lambda: obj.view(shape))
+
+
+class Even(msgspec.Struct):
+    x: int
+
+    def __post_init__(self):
+        if self.x % 2:
+            raise ValueError("odd")
+
+
+class Chain(msgspec.Struct):
+    x: int = 0
+    next: "Chain | None" = None
+
+
+class Cat(msgspec.Struct, tag=True):
+    x: int
+
+
+class Dog(msgspec.Struct, tag=True):
+    x: str
+
+
+T = TypeVar("T")
+
+
+class Box(msgspec.Struct, Generic[T]):
+    item: T
+
+
+@pytest.mark.parametrize(
+    ("annotation", "good", "bad", "path"),
+    [
+        (Even, {"x": 2}, {"x": 1}, []),
+        (Chain, {"next": {"x": 1}}, {"next": {"x": "one"}}, ["next"]),
+        (Cat | Dog, {"type": "Cat", "x": 1}, {"type": "Dog", "x": 1}, []),
+        (Box[Point], {"item": {"x": 1}}, {"item": {}}, ["item"]),
+        (NewType("Place", Point), {"x": 1}, {}, []),
+        (Annotated[list[Point], msgspec.Meta(min_length=1)], [{"x": 1}], [], [0]),
+        (Box[msgspec.Raw] | None, {"item": 1}, {}, []),
+    ],
+)
+def test_checked_object_still_keeps_undeclared_fields(annotation, good, bad, path):
+    shape = kind_with([("spec", annotation)])
+    with pytest.raises(DecodeError):
+        check_fit(shape, Object.from_dict({"spec": bad}))
+    check_fit(shape, Object.from_dict({"spec": good}))
+
+    functools.reduce(operator.getitem, path, good)["unknown"] = 1
+    check_fit(shape, obj := Object.from_dict({"spec": good}))
+    assert shape(spec=shape.from_object(obj).spec).to_dict()["spec"] == good
