@@ -9,7 +9,12 @@ from benchmarks.section import Section, table, wrap
 _INTRODUCTION = """\
 `make bench` measures on the [sandbox](authors/testing.md), a real control plane with simulated
 nodes, and writes this page. The figures are medians, and [performance.json](performance.json) has
-every sample. A MB is a million bytes."""
+every sample. A MB is a million bytes.
+
+The Pods are those of a mixed cluster. Each workload has 50 replicas, so 10,000 Pods belong to 200
+workloads, which differ in their containers, images, environments, volumes and annotations. Each
+Pod has its own name, ids, node, addresses and times. To save time, most groups have the API server
+store one Pod of each workload, and write the others to etcd."""
 
 _RUNNING = """\
 ```sh

@@ -7,6 +7,7 @@ from benchmarks.groups.caching import Caching
 from benchmarks.groups.churn import Churn
 from benchmarks.groups.client_go import ClientGo
 from benchmarks.groups.commands import Commands
+from benchmarks.groups.compressed_cache import CompressedCache
 from benchmarks.groups.compression import Compression
 from benchmarks.groups.crashes import Crashes
 from benchmarks.groups.failover import Failover
@@ -30,6 +31,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     whole_operator: WholeOperator | None = None
     client_go: ClientGo | None = None
     scale: Scale | None = None
+    compressed_cache: CompressedCache | None = None
     caching: Caching | None = None
     reconciling: Reconciling | None = None
     settling: Settling | None = None

@@ -24,7 +24,7 @@ class _Pod(Struct):
     spec: _Spec
 
 
-def _node_of(pod: Object) -> list[str]:
+def node_of(pod: Object) -> list[str]:
     return [pod.view(_Pod).spec.node_name]
 
 
@@ -67,7 +67,7 @@ class Informer(Cache):
             case "dicts":
                 self._pods = informer("v1", "Pod", transform=Object.to_dict)
         if index:
-            self._pods.add_index("node", _node_of)
+            self._pods.add_index("node", node_of)
         self._handler = self._pods.add_handler(on_add=self.on_add, on_update=self.on_update)
 
     def sync(self, pods: int) -> None:
@@ -111,7 +111,7 @@ class Lookups:
                 for selector in (sample, None)
             ]
             for cache in self._caches:
-                cache.add_index("node", _node_of)
+                cache.add_index("node", node_of)
             factory.start()
             factory.wait_for_sync()
 
@@ -119,7 +119,7 @@ class Lookups:
         pods = self._caches[0].list()
         random.Random(0).shuffle(pods)
         keys = [f"{pod.namespace}/{pod.name}" for pod in pods]
-        nodes = [_node_of(pod)[0] for pod in pods]
+        nodes = [node_of(pod)[0] for pod in pods]
         times: list[tuple[list[int], list[int]]] = [([], []) for _ in self._caches]
         for _ in range(_LOOKUP_ROUNDS):
             for cache, (gets, by_indexes) in zip(self._caches, times, strict=True):

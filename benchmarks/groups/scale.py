@@ -17,11 +17,7 @@ _METHOD = """\
 One informer with an index caches the Pods, in a process that also holds a Lease. Memory is
 counted from the level after the imports. The informer is then cut off, a tenth of the Pods
 change, and it lists again while a thread reads the cache every 5 ms. A relist holds both
-versions of each changed Pod until it ends, so it peaks at twice the cache if all have changed.
-
-Here and in the groups `client_go`, `compression` and `reconciling`, the API server stores one
-Pod of each 50, and the benchmark copies it in etcd with another name, UID, node and container
-ID."""
+versions of each changed Pod until it ends, so it peaks at twice the cache if all have changed."""
 
 
 class Relist(Struct):
@@ -100,7 +96,7 @@ def measure(rig: Rig) -> Scale:
                 listings.setdefault(count, []).append(listing)
                 relists.setdefault(count, []).append(relist)
                 say(f"{listing}, {relist}")
-    return Scale(rig.setting("msgspec"), rig.size.lease[2], listings, relists)
+    return Scale(rig.setting("msgspec", "lz4"), rig.size.lease[2], listings, relists)
 
 
 def _run(rig: Rig, seeded: SeededPods) -> tuple[Listing, Relist]:

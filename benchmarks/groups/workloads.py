@@ -53,7 +53,8 @@ def measure(rig: Rig) -> Workloads:
         drained = min(size.drained_nodes, len(names) - 1)
         # The run is for every node, and waits for an approval after the first few.
         stages = [{"name": "first", "nodes": drained}, {"name": "rest", "approval": True}]
-        spec = {"maintenance": {"drain": {}, "lock": namespace}, "stages": stages}
+        maintenance = {"drain": {"deleteEmptyDirData": True}, "lock": namespace}
+        spec = {"maintenance": maintenance, "stages": stages}
         owners = rig.client.resource(API_VERSION, KIND)
 
         def is_done() -> bool:
@@ -94,8 +95,10 @@ def _await_ready(rig: Rig, nodes: SimulatedNodes, namespace: str) -> None:
 
 def _give_owners(rig: Rig, pod: dict[str, Any], namespace: str) -> None:
     """Creates the Deployment and the ReplicaSet that would have made this Pod."""
-    metadata, [container] = pod["metadata"], pod["spec"]["containers"]
-    container["resources"]["requests"] = {"cpu": "10m", "memory": "16Mi"}
+    metadata = pod["metadata"]
+    small = {"resources": {"requests": {"cpu": "5m", "memory": "8Mi"}}}
+    pod["spec"]["containers"] = [each | small for each in pod["spec"]["containers"]]
+    spec = {name: pod["spec"][name] for name in ("containers", "volumes")}
     hashed = metadata["labels"]
     plain = {key: value for key, value in hashed.items() if key != "pod-template-hash"}
     owners: list[dict[str, Any]] = []
@@ -105,7 +108,7 @@ def _give_owners(rig: Rig, pod: dict[str, Any], namespace: str) -> None:
     ):
         template = {
             "metadata": {"labels": labels},
-            "spec": {"containers": [container], "nodeSelector": {"benchmark": _PREFIX}},
+            "spec": spec | {"nodeSelector": {"benchmark": _PREFIX}},
         }
         body = {
             "metadata": {"name": name, "labels": labels, "ownerReferences": owners},

@@ -43,6 +43,9 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
         pods: pods // 10 for pods in TINY.scale_pods
     }
 
+    (mixed,), (noise,) = (results.compressed_cache.cases[name] for name in ("mixed", "random"))
+    assert 2 * mixed.compressed_bytes < mixed.plain_bytes < 2 * noise.compressed_bytes
+
     assert 0 < results.compression.gzip_mb < results.compression.plain_mb / 2
 
     for (each,) in results.reconciling.runs.values():

@@ -101,6 +101,8 @@ def test_real_objects_of_every_kind_make_the_round_trip(client, kube_nodes, tmp_
     kinds = set()
     for api_version, served in served_kinds(client):
         shape = class_for(api_version, served["kind"])
+        if not shape and "beta" in api_version:  # An older server still has some.
+            continue
         assert shape, served
         is_listed = "list" in served["verbs"] and served["kind"] != "ComponentStatus"
         for obj in client.resource(api_version, served["kind"]).list()[-40:] if is_listed else ():
