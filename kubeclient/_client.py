@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from subprocess import CompletedProcess
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from kubeclient._cancel import Cancellation
@@ -21,6 +20,8 @@ from kubeclient._verbs.typed_resource import TypedResource
 from kubeclient._verbs.writes import Write
 
 if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
     from kubeclient._streams.port_forward import PortForward
 
 T = TypeVar("T", bound=TypedObject)
@@ -251,7 +252,7 @@ class Client:
         input: bytes | str | None = None,
         timeout: float | None = None,
         cancel: Cancellation | None = None,
-    ) -> CompletedProcess[bytes]:
+    ) -> "CompletedProcess[bytes]":
         """Runs a command in a container, with no shell, and returns its exit code and output.
 
         A timeout, which raises `TimedOut`, or a cancellation does not stop the command.

@@ -1,13 +1,11 @@
 """The kubeconfig format: finding the files, reading them and merging them, as kubectl does."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-import yaml
 from msgspec import Struct, field
 
 from kubeclient._config import in_cluster
@@ -142,43 +140,23 @@ def find_files(kubeconfig: str | os.PathLike[str] | None, context: str | None) -
 
 
 def save_auth_provider(user: Found, changes: dict[str, str]) -> None:
-    """Writes in place, as kubectl does, which keeps the file's mode, links and mounts."""
-    document = _read(user.path)
+    """Changes the provider's settings in the file that holds the user."""
+    from kubeclient._config import yaml_file
+
+    document = yaml_file.read(user.path)
     for entry in document.get("users") or ():
         if entry.get("name") == user.entry.name and (
             provider := entry["user"].get("auth-provider")
         ):
             provider["config"] = (provider.get("config") or {}) | changes
-    user.path.write_bytes(yaml.dump(document, Dumper=_Dumper, sort_keys=False, encoding="utf-8"))
-
-
-class _Dumper(yaml.SafeDumper):
-    """Also quotes the strings that only kubectl would misread, such as `n` and `1e3`."""
-
-
-_Dumper.add_implicit_resolver("!ambiguous", re.compile(r"[yYnN]$|[-+.0-9]"), None)
-
-
-class _Loader(yaml.CSafeLoader):
-    """libyaml takes tabs wherever kubectl does. For kubectl, a date is a string."""
-
-
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
-
-
-def _read(path: Path) -> Any:
-    try:
-        return next(yaml.load_all(path.read_bytes(), _Loader), None) or {}
-    except (yaml.YAMLError, ValueError) as error:
-        # The error's own text can quote the line, which may hold a token.
-        mark = getattr(error, "problem_mark", None)
-        where = f"line {mark.line + 1} of {path.name}" if mark else path.name
-        raise ConfigError(f"{where} is not valid YAML") from None
+    yaml_file.write(user.path, document)
 
 
 def _parse(path: Path) -> File:
+    from kubeclient._config import yaml_file  # PyYAML is slow to import, and a Pod needs none.
+
     try:
-        return msgspec.convert(_without_nulls(_read(path)), File)
+        return msgspec.convert(_without_nulls(yaml_file.read(path)), File)
     except (msgspec.ValidationError, RecursionError) as error:
         raise ConfigError(f"{path.name} does not have the form of a kubeconfig: {error}") from None
 

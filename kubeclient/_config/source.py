@@ -10,9 +10,7 @@ from urllib.parse import quote
 
 from kubeclient._config import in_cluster
 from kubeclient._config.endpoint import Endpoint, Pem, proxy_for
-from kubeclient._config.exec_plugin import run_plugin
 from kubeclient._config.kubeconfig import Cluster, Found, Kubeconfig, User, find_files
-from kubeclient._config.oidc import id_token
 from kubeclient._errors import ConfigError
 from kubeclient._log import logger
 
@@ -111,7 +109,7 @@ class ConfigSource:
 
 
 def _credentials(found: Found, cluster: Cluster, endpoint: Endpoint) -> _Credentials:
-    """What is written in the kubeconfig wins over a provider or a plugin."""
+    """What is written in the kubeconfig wins over a provider or a plugin, loaded only if used."""
     user = found.entry.user
     certificate = _pem(found, user.client_certificate_data, user.client_certificate)
     key = certificate and _pem(found, user.client_key_data, user.client_key)
@@ -128,10 +126,14 @@ def _credentials(found: Found, cluster: Cluster, endpoint: Endpoint) -> _Credent
                 else "an exec plugin"
             )
             raise ConfigError(f"the auth-provider {provider.name!r} is not supported; use {plugin}")
+        from kubeclient._config.oidc import id_token
+
         token, expiry = id_token(found, endpoint.strict_x509)
         lifetime = min(_lifetime(expiry), _REREAD_SECONDS)
         return _Credentials(f"Bearer {token}", certificate, key, lifetime)
     if user.exec and not certificate:
+        from kubeclient._config.exec_plugin import run_plugin
+
         status = run_plugin(user.exec, found, cluster, endpoint.ca)
         expires = status.expiration_timestamp
         return _Credentials(

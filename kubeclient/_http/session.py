@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any, Generic, Protocol, TypeVar
 
+import msgspec
 import urllib3
 
 from kubeclient._cancel import Cancellation
@@ -38,8 +38,7 @@ _STRICT_X509_CODES = range(78, 95)
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError)
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     method: str
     target: str
     verb: str

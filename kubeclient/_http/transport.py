@@ -1,11 +1,11 @@
 """A client's policy for sending: its rate limit, its write guards and its retries."""
 
 import random
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from urllib.parse import quote, urlencode
 
-import tenacity
 import urllib3
 
 from kubeclient._cancel import Cancellation
@@ -56,15 +56,18 @@ class Transport:
 
     def send(self, request: Request, cancel: Cancellation | None = None) -> bytes:
         call = Call(self.session.closed, cancel)
+        give_up_at, attempts = time.monotonic() + request.timeout, 0
         try:
-            retrying = tenacity.Retrying(
-                retry=tenacity.retry_if_exception(lambda error: _may_retry(request, error)),
-                stop=lambda state: _should_stop(state, request.timeout),
-                wait=_pause,
-                sleep=call.sleep,
-                reraise=True,
-            )
-            return retrying(self._attempt, call, request)
+            while True:
+                attempts += 1
+                try:
+                    return self._attempt(call, request)
+                except (ApiError, TransportError) as error:
+                    pause = _pause(error, attempts) if _may_retry(request, error) else None
+                    # No retry begins later than the request's timeout after the first attempt did.
+                    if pause is None or time.monotonic() + pause >= give_up_at:
+                        raise
+                call.sleep(pause)
         finally:
             call.end()
 
@@ -100,30 +103,18 @@ def _no_guard() -> None:
     pass
 
 
-def _may_retry(request: Request, error: BaseException) -> bool:
+def _may_retry(request: Request, error: ApiError | TransportError) -> bool:
     if isinstance(error, TransportError):
         return not (request.is_write and error.sent)
-    if isinstance(error, ApiError):
-        if any(cause.reason == "DisruptionBudget" for cause in error.causes):
-            return False  # This 429 is the answer to an eviction, and no sign of overload.
-        # A 429 was not processed. After a 5xx, even one with Retry-After, a write may have been.
-        return error.code == 429 or (not request.is_write and error.code in (500, 502, 503, 504))
-    return False
+    if any(cause.reason == "DisruptionBudget" for cause in error.causes):
+        return False  # This 429 is the answer to an eviction, and no sign of overload.
+    # A 429 was not processed. After a 5xx, even one with Retry-After, a write may have been.
+    return error.code == 429 or (not request.is_write and error.code in (500, 502, 503, 504))
 
 
-def _retry_after(state: tenacity.RetryCallState) -> float | None:
-    error = state.outcome.exception() if state.outcome else None
-    return error.retry_after if isinstance(error, ApiError) else None
-
-
-def _pause(state: tenacity.RetryCallState) -> float:
-    if (asked := _retry_after(state)) is not None:
-        return min(asked, _LONGEST_RETRY_AFTER)
-    return 0.1 * 2.0**state.attempt_number * random.uniform(0.5, 1)
-
-
-def _should_stop(state: tenacity.RetryCallState, timeout: float) -> bool:
-    """No retry begins later than the request's timeout after the first attempt did."""
-    attempts = _TRANSIENT_ATTEMPTS if _retry_after(state) is None else _THROTTLED_ATTEMPTS
-    elapsed = (state.seconds_since_start or 0) + state.upcoming_sleep
-    return state.attempt_number >= attempts or elapsed >= timeout
+def _pause(error: ApiError | TransportError, attempts: int) -> float | None:
+    """How long to wait for the next attempt. None if there have been enough."""
+    if isinstance(error, ApiError) and error.retry_after is not None:
+        asked = min(error.retry_after, _LONGEST_RETRY_AFTER)
+        return asked if attempts < _THROTTLED_ATTEMPTS else None
+    return 0.1 * 2.0**attempts * random.uniform(0.5, 1) if attempts < _TRANSIENT_ATTEMPTS else None

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -10,22 +9,20 @@ import msgspec
 from kubeclient._errors import SelectorError
 from kubeclient._objects.object import encode
 
+# These are left for `re` to compile at their first use, which keeps the import cheap.
 _NAME = r"[A-Za-z0-9](?:[-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}")
-_VALUE = re.compile(rf"(?:{_NAME})?")
-_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+_KEY = rf"(?:(?=[^/]{{1,253}}/){_DNS_LABEL}(?:\.{_DNS_LABEL})*/)?{_NAME}"
+_VALUE = rf"(?:{_NAME})?"
+_INTEGER = r"[-+]?[0-9]{1,19}"
 _WORD = r"[^\s,()=!<>]"
-_TERM = re.compile(
-    rf"""\s*(?:
-        !\s*(?P<absent>{_WORD}+)
-      | (?P<key>{_WORD}+)(?:
-            \s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_WORD}*)
-          | \s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\)
-        )?
-    )\s*(?:,(?!\s*\Z)|\Z)""",
-    re.VERBOSE,
-)
+_TERM = rf"""(?x)\s*(?:
+    !\s*(?P<absent>{_WORD}+)
+  | (?P<key>{_WORD}+)(?:
+        \s*(?P<sign>==|!=|=|<|>)\s*(?P<value>{_WORD}*)
+      | \s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\)
+    )?
+)\s*(?:,(?!\s*\Z)|\Z)"""
 _OPERATORS = {
     "=": "In",
     "==": "In",
@@ -49,24 +46,23 @@ class _Spec(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     match_expressions: list[_Term] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class _Requirement:
+class _Requirement(msgspec.Struct, frozen=True):
     key: str
     operator: str
     values: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        if not _KEY.fullmatch(self.key):
+        if not re.fullmatch(_KEY, self.key):
             raise SelectorError(f"{self.key!r} is not a valid label key")
         for value in self.values:
-            if not _VALUE.fullmatch(value):
+            if not re.fullmatch(_VALUE, value):
                 raise SelectorError(f"{value!r} is not a valid label value")
         if self.operator in ("In", "NotIn"):
             valid, needs = bool(self.values), "at least one value"
         elif self.operator in ("Exists", "DoesNotExist"):
             valid, needs = not self.values, "no values"
         elif self.operator in ("Gt", "Lt"):
-            valid = len(self.values) == 1 and bool(_INTEGER.fullmatch(min(self.values)))
+            valid = len(self.values) == 1 and bool(re.fullmatch(_INTEGER, min(self.values)))
             needs = "one integer"
         else:
             raise SelectorError(f"{self.operator!r} is not a selector operator")
@@ -84,7 +80,7 @@ class _Requirement:
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        if value is None or not _INTEGER.fullmatch(value):
+        if value is None or not re.fullmatch(_INTEGER, value):
             return False
         bound = int(min(self.values))
         return int(value) > bound if self.operator == "Gt" else int(value) < bound
@@ -121,7 +117,7 @@ class Selector:
         requirements = []
         position = 0
         while text[position:].strip():
-            term = _TERM.match(text, position)
+            term = re.compile(_TERM).match(text, position)
             if term is None:
                 raise SelectorError(f"cannot read the selector {text!r} at {text[position:]!r}")
             requirements.append(_requirement(term))

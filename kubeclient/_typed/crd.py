@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
+import msgspec
+
 from kubeclient._typed.schema import Rule, root_schema
 from kubeclient._typed.typed_object import TypedObject, require_kind
 
@@ -44,8 +46,7 @@ class Scale:
     label_selector_path: str = ""
 
 
-@dataclass(frozen=True)
-class _Definition:
+class _Definition(msgspec.Struct, frozen=True):
     names: dict[str, Any]
     scope: str
     annotations: Mapping[str, str]

@@ -97,8 +97,7 @@ def root_schema(shape: type, rules: Sequence[Rule]) -> Schema:
     return root | _given({_VALIDATIONS: _validations(rules) or None})
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(msgspec.Struct, frozen=True):
     path: str
     enclosing: tuple[type, ...]
     defaults: bool

@@ -1,11 +1,11 @@
 """The verbs, for one class. A write must also keep what the class does not declare."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, TypeVar, Unpack
 
 import msgspec
-import tenacity
 
 from kubeclient._errors import Conflict
 from kubeclient._http.transport import Transport
@@ -156,12 +156,11 @@ class TypedResource(Verbs[T, TypedList[T], TypedWatch[T], T, Literal["status"]])
                 patch["metadata"] = {"resourceVersion": resource_version}
             return self.patch(name, patch, namespace, subresource="status", **options)
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Conflict),
-            stop=tenacity.stop_after_attempt(1 if resource_version else ATTEMPTS),
-            reraise=True,
-        )
-        return retrying(replace)
+        if not resource_version:
+            for _ in range(ATTEMPTS - 1):
+                with suppress(Conflict):
+                    return replace()
+        return replace()
 
     def _as_object(self, obj: Object) -> T:
         return self._shape.from_object(obj)

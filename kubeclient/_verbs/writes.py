@@ -17,7 +17,7 @@ from kubeclient._verbs.options import FieldValidation
 APPLY = "application/apply-patch+yaml"
 JSON = "application/json"
 # The server reads an apply as YAML, which refuses these characters or takes them for line breaks.
-_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_NOT_YAML = "[\x7f-\x9f\u2028\u2029\ufffe\uffff]"
 _METHODS = {"create": "POST", "update": "PUT", "apply": "PATCH", "patch": "PATCH"}
 _MIB = 1024 * 1024
 _REQUEST_LIMIT = 3 * _MIB
@@ -56,7 +56,7 @@ def send_object(
     """Names each of the `WriteOptions`, so that a misspelt one raises before anything is sent."""
     body, data = write.body, encode(write.body)
     if media == APPLY:
-        data = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
+        data = re.sub(_NOT_YAML, lambda found: f"\\u{ord(found[0]):04x}", data.decode()).encode()
     query = {
         "dryRun": "All" if dry_run else None,
         "fieldManager": field_manager,
