@@ -13,9 +13,8 @@ from kubeclient import (
     Client,
     ConfigError,
     Unauthorized,
-    _config,
-    _in_cluster,
 )
+from kubeclient._config import in_cluster, source
 from tests.support.scripted import ScriptedServer, answer, status, write_kubeconfig
 
 PLUGIN_API = "client.authentication.k8s.io/v1"
@@ -88,7 +87,7 @@ def test_unchanged_token_is_not_sent_twice(server, set_token):
 
 
 def test_kubeconfig_is_read_again_for_its_credentials_alone(server, monkeypatch):
-    monkeypatch.setattr(_config, "_REREAD_SECONDS", 0)
+    monkeypatch.setattr(source, "_REREAD_SECONDS", 0)
     server.default = answer({})
     client = server.client()
     write_kubeconfig(server.kubeconfig, server.url, user={"token": "new"}, namespace="elsewhere")
@@ -134,7 +133,7 @@ def test_in_a_pod_the_service_account_is_used_and_followed(
     token.write_text("expired")
     (tmp_path / "namespace").write_text(kube_namespace)
     (tmp_path / "ca.crt").symlink_to(kube_sandbox.ca_file)
-    monkeypatch.setattr(_in_cluster, "FOLDER", tmp_path)
+    monkeypatch.setattr(in_cluster, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", kube_sandbox.server.rpartition(":")[2])
     with Client.from_config() as client:
@@ -146,7 +145,7 @@ def test_in_a_pod_the_service_account_is_used_and_followed(
 def mounted(tmp_path, monkeypatch, pki):
     (tmp_path / "token").write_text("token")
     (tmp_path / "ca.crt").write_bytes((pki / "ca.crt").read_bytes())
-    monkeypatch.setattr(_in_cluster, "FOLDER", tmp_path)
+    monkeypatch.setattr(in_cluster, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
     return tmp_path
@@ -165,7 +164,7 @@ def test_empty_file_of_the_service_account_is_refused(mounted, file):
 
 
 def test_pod_with_no_token_uses_the_default_kubeconfig_if_it_has_one(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(_in_cluster, "FOLDER", tmp_path)
+    monkeypatch.setattr(in_cluster, "FOLDER", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
     with pytest.raises(ConfigError, match=r"service account: .*token file does not exist"):

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kubeclient import BadRequest, Cancellation, Cancelled, Client, NotFound, TimedOut
-from kubeclient._verbs import wait as _wait
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def expire(monkeypatch):
         def start(self):
             timers.append(self)
 
-    monkeypatch.setattr(_wait.threading, "Timer", Recorded)
+    monkeypatch.setattr(threading, "Timer", Recorded)
     return lambda: timers[-1].function()
 
 
@@ -83,7 +82,7 @@ def test_deletion_ends_both_waits(client, maps, start):
 
 
 def test_wait_outlasts_a_broken_connection(kube_proxy, client, maps, start, monkeypatch):
-    monkeypatch.setattr(_wait, "_RELIST_SECONDS", 0)
+    monkeypatch.setattr("kubeclient._verbs.wait._RELIST_SECONDS", 0)
     with Client.from_config(kube_proxy.kubeconfig) as proxied:
         through = proxied.resource("v1", "ConfigMap")
         waiting = start(proxied, lambda: through.wait_for("late", bool, client.namespace))
