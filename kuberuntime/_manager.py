@@ -101,18 +101,6 @@ class Manager(WebhookWiring):
         self._shutdown_timeout = shutdown_timeout
         self._stop_called = threading.Event()
 
-    @property
-    def namespace(self) -> str | None:
-        """The one namespace, or None for all. With several it raises: see `namespaces`."""
-        if self.namespaces is None:
-            return None
-        if len(self.namespaces) > 1:
-            raise ManagerError(
-                f"the manager has several namespaces ({', '.join(sorted(self.namespaces))}), "
-                "but this code handles one or all; use manager.namespaces"
-            )
-        return min(self.namespaces)
-
     def apply_children(
         self, owner: Owner, children: Iterable[Child], create_only: Iterable[Child] = ()
     ) -> list[Any]:

@@ -61,7 +61,7 @@ def test_reconcile_sees_each_state_and_on_gone_sees_the_end(manager, config_maps
         config_maps.patch("a", {"data": {"n": "2"}})
         assert seen.next()["data"] == {"n": "2"}
         config_maps.delete("a")
-        assert gone.next() == f"{manager.namespace}/a"
+        assert gone.next() == f"{manager.client.namespace}/a"
     assert seen.none_waiting()
 
 

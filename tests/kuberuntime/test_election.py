@@ -74,7 +74,8 @@ def wait_for_log(logs, event, **fields):
 
 
 def write(manager, name):
-    manager.client.resource("v1", "ConfigMap").create(config_map(name), manager.namespace)
+    [namespace] = manager.namespaces
+    manager.client.resource("v1", "ConfigMap").create(config_map(name), namespace)
 
 
 def run_for(clock, manager, seconds):
@@ -180,7 +181,7 @@ def test_leader_renews_with_its_rate_limit_used_up_and_restores_a_deleted_lease(
 
     def renewed():
         now = f"{clock.now():%Y-%m-%dT%H:%M:%S.%fZ}"
-        return [lease["spec"]["renewTime"] for lease in leases.list(manager.namespace)] == [now]
+        return [lease["spec"]["renewTime"] for lease in leases.list(*manager.namespaces)] == [now]
 
     for _ in range(12):  # past the Lease's duration, and past the client's burst
         clock.wait_for_waiters()
@@ -204,7 +205,7 @@ def test_leader_frozen_past_its_deadline_begins_no_write(logs, candidate, config
     assert "lost the Lease" in text
     with pytest.raises(LeadershipLost):
         write(manager, "after-the-halt")
-    assert list(config_maps.list(manager.namespace, label_selector=OURS)) == []
+    assert list(config_maps.list(*manager.namespaces, label_selector=OURS)) == []
 
 
 def test_leader_halts_at_its_deadline_while_a_renewal_hangs(logs, candidate, kube_proxy):

@@ -45,15 +45,13 @@ def test_roles_in_each_namespace_are_enough_for_a_set_of_them(kube_sandbox, clie
     kube_sandbox.delete_namespace(other)
 
 
-def test_namespace_is_for_one_or_all_and_refuses_to_stand_for_several(kube_client):
+def test_namespace_argument_names_all_one_or_several(kube_client):
     def scope(namespace):
-        manager = Manager(kube_client, namespace=namespace)
-        return manager.namespace, manager.namespaces
+        return Manager(kube_client, namespace=namespace).namespaces
 
-    assert scope(None) == (None, None)
-    assert scope("a") == scope(["a", "a"]) == ("a", {"a"})
-    with pytest.raises(ManagerError, match=r"several namespaces \(a, b\)"):
-        scope(["b", "a"])
+    assert scope(None) is None
+    assert scope("a") == scope(["a", "a"]) == {"a"}
+    assert scope(["b", "a"]) == {"a", "b"}
     with pytest.raises(ValueError, match="a name, several names, or None"):
         scope([])
 
