@@ -1,46 +1,21 @@
 """Runs a command in a container."""
 
 import io
-import selectors
-import ssl
+from collections import defaultdict
 from collections.abc import Sequence
 from subprocess import CompletedProcess
 from typing import Any
 from urllib.parse import urlencode
 
-from kubernetes.stream import ws_client
-
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import TransportError, error_from
 from kubeclient._http.transport import Transport, target
 from kubeclient._objects.decode import decode
+from kubeclient._streams.channels import CHUNK_BYTES, V4, V5, Channels
 from kubeclient._streams.websocket import websocket
 from kubeclient._verbs.wait import deadline
 
-# Small enough for any socket that is ready for writing to take at once.
-_CHUNK_BYTES = 8 * 1024
-
-
-class _Channels(ws_client.WSClient):  # type: ignore[misc]
-    """The official client of the exec protocol, on a WebSocket that is already open."""
-
-    def __init__(self, connection: Any) -> None:
-        self.sock = connection
-        self.subprotocol = ws_client.V5_CHANNEL_PROTOCOL
-        self.binary = True
-        self._connected = True
-        self._channels: dict[int, bytes] = {}
-        self._closed_channels: set[int] = set()
-        self._all = ws_client._IgnoredIO()
-
-    def _frames_immediately_available(self) -> bool:
-        """One frame at a time. Gathering them would copy a large output over and over."""
-        return False
-
-    def take(self) -> dict[int, bytes]:
-        self.update()
-        taken, self._channels = self._channels, {}
-        return taken
+_STDIN, _STDOUT, _STDERR, _STATUS = range(4)
 
 
 def run(
@@ -54,51 +29,37 @@ def run(
 ) -> CompletedProcess[bytes]:
     if isinstance(command, str | bytes) or not command:
         raise ValueError('command must be a list of arguments, such as ["sh", "-c", "date"]')
-    query = {"container": container, "stdin": stdin is not None, "stdout": True, "stderr": True}
+    query = {"container": container, "stdin": bool(stdin), "stdout": True, "stderr": True}
     arguments = urlencode([("command", argument) for argument in command])
     address = f"{target(f'{pod_path}/exec', query)}&{arguments}"
-    # Only version 5 can end the input.
-    protocols = [ws_client.V5_CHANNEL_PROTOCOL] + [ws_client.V4_CHANNEL_PROTOCOL] * (stdin is None)
+    # Only version 5 can end the input. But the API server translates that version, and reports a
+    # success if it loses the node. With version 4, the status is the node's own.
+    protocol = V5 if stdin else V4
     with (
         deadline(timeout, cancel, lambda: f"{command[0]!r}, which may still run") as either,
-        websocket(transport, address, protocols, either) as connection,
+        websocket(transport, address, protocol, either) as channels,
     ):
-        output = _communicate(_Channels(connection), stdin)
-    stdout, stderr, status = (
-        b"".join(output.get(channel, ()))
-        for channel in (ws_client.STDOUT_CHANNEL, ws_client.STDERR_CHANNEL, ws_client.ERROR_CHANNEL)
-    )
+        output = _communicate(channels, stdin)
+    stdout, stderr, status = (b"".join(output[each]) for each in (_STDOUT, _STDERR, _STATUS))
     return CompletedProcess(list(command), _exit_code(status), stdout, stderr)
 
 
-def _communicate(channels: _Channels, stdin: bytes | None) -> dict[int, list[bytes]]:
+def _communicate(channels: Channels, stdin: bytes | None) -> defaultdict[int, list[bytes]]:
     """Reads while it writes, since a command stops taking input once its output is full."""
-    sock = channels.sock.sock
-    unsent = io.BytesIO(stdin or b"")
-    output: dict[int, list[bytes]] = {}
-    with selectors.DefaultSelector() as selector:
-        writing = 0 if stdin is None else selectors.EVENT_WRITE
-        selector.register(sock, selectors.EVENT_READ | writing)
-        while channels.is_open() and ws_client.ERROR_CHANNEL not in output:
-            decrypted = isinstance(sock, ssl.SSLSocket) and sock.pending()
-            if decrypted or any(events & selectors.EVENT_READ for _, events in selector.select()):
-                for channel, data in channels.take().items():
-                    output.setdefault(channel, []).append(data)
-            elif not _send(channels, unsent.read(_CHUNK_BYTES)):
-                selector.modify(sock, selectors.EVENT_READ)
+    unsent = io.BytesIO(stdin) if stdin else None
+    output = defaultdict[int, list[bytes]](list)
+    while not (output[_STATUS] or channels.ended):
+        if unsent is not None and channels.writable:
+            if chunk := unsent.read(CHUNK_BYTES):
+                channels.send(_STDIN, chunk)
+            else:
+                channels.close_channel(_STDIN)
+                unsent = None
+        channels.wait({})
+        for channel, data in channels.receive():
+            if data:  # The server begins with an empty message.
+                output[channel].append(data)
     return output
-
-
-def _send(channels: _Channels, chunk: bytes) -> bool:
-    """Returns whether more can follow. An empty chunk ends the input."""
-    try:
-        if chunk:
-            channels.write_stdin(chunk)
-        else:
-            channels.close_channel(ws_client.STDIN_CHANNEL)
-    except (ConnectionError, ssl.SSLEOFError):
-        return False  # The command may have ended without reading it all. Its status will say.
-    return bool(chunk)
 
 
 def _exit_code(status: bytes) -> int:

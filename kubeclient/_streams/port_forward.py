@@ -3,52 +3,22 @@
 import contextlib
 import socket
 import threading
-from typing import Any, Self
-
-from kubernetes.stream import ws_client
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import Self
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import Cancelled, KubeError, TransportError
 from kubeclient._http.transport import Transport, target
 from kubeclient._log import logger
+from kubeclient._streams.channels import CHUNK_BYTES, V4, Channels
 from kubeclient._streams.websocket import websocket
 
 _LOOPBACK = "127.0.0.1"
 # Only on Linux does shutting a listener down end a wait in accept().
 _POLL_SECONDS = 0.5
-
-
-class _Local(socket.socket):
-    """To the relay, a local program that hangs up rudely has simply left."""
-
-    def recv(self, size: int, flags: int = 0, /) -> bytes:
-        try:
-            return super().recv(size, flags)
-        except ConnectionError:
-            return b""
-
-    def send(self, data: Any, flags: int = 0, /) -> int:
-        try:
-            return super().send(data, flags)
-        except ConnectionError:
-            return len(data)
-
-
-class _Relay(ws_client.PortForward):  # type: ignore[misc]
-    """The official relay, for a local connection and on the caller's thread."""
-
-    def __init__(self, connection: Any, port: int, local: socket.socket) -> None:
-        self.websocket = connection
-        self.local_ports = {port: self._Port(0, port)}
-        self.close()
-        self.local_ports[port].python.close()
-        self.local_ports[port].python = local
-
-    def run(self) -> None:
-        try:
-            self._proxy()
-        except (RuntimeError, ValueError) as error:  # A bad frame, or a limit of select().
-            raise TransportError(f"the relay failed: {error}") from None
+_DATA, _ERROR = range(2)
+# The server begins each channel with the number of its port.
+_PORT_BYTES = 2
 
 
 class PortForward:
@@ -94,7 +64,7 @@ class PortForward:
         with self._listener:
             while not self._closed.cancelled:
                 try:
-                    local = _Local(fileno=self._listener.accept()[0].detach())
+                    local = self._listener.accept()[0]
                 except TimeoutError:
                     continue
                 except OSError:  # Closed, or out of descriptors for now.
@@ -105,14 +75,10 @@ class PortForward:
                 ).start()
 
     def _forward(self, local: socket.socket) -> None:
-        protocols = [ws_client.V4_CHANNEL_PROTOCOL]
         withdraw = self._closed.on_cancel(lambda: _shut_down(local))
         try:
-            with websocket(self._transport, self._target, protocols, self._closed) as connection:
-                relay = _Relay(connection, self._port, local)
-                relay.run()
-            if problem := relay.error(self._port):
-                raise TransportError(problem)
+            with websocket(self._transport, self._target, V4, self._closed) as channels:
+                _relay(channels, local)
         except Cancelled:
             pass
         except KubeError as error:
@@ -121,6 +87,52 @@ class PortForward:
         finally:
             withdraw()
             local.close()
+
+
+def _relay(channels: Channels, local: socket.socket) -> None:
+    """Takes from each side only once the other has taken what came before, so nothing piles up."""
+    local.setblocking(False)
+    received = {_DATA: bytearray(), _ERROR: bytearray()}
+    to_skip = dict.fromkeys(received, _PORT_BYTES)
+    undelivered = received[_DATA]
+    while undelivered or not channels.ended:
+        events = (EVENT_WRITE if undelivered else 0) | (EVENT_READ if channels.writable else 0)
+        channels.wait({local: events}, receiving=not undelivered)
+        if not undelivered:
+            for channel, data in channels.receive():
+                if channel in received:
+                    received[channel] += data[to_skip[channel] :]
+                    to_skip[channel] = max(to_skip[channel] - len(data), 0)
+        if undelivered:
+            del undelivered[: _deliver(local, undelivered)]
+        if channels.writable:
+            _collect(local, channels)
+    if problem := received[_ERROR]:
+        raise TransportError(problem.decode(errors="replace"))
+
+
+def _deliver(local: socket.socket, data: bytearray) -> int:
+    """Returns how many bytes are done with. What is for a program that has left is dropped."""
+    try:
+        return local.send(data)
+    except BlockingIOError:
+        return 0
+    except ConnectionError:
+        return len(data)
+
+
+def _collect(local: socket.socket, channels: Channels) -> None:
+    """Passes on what the local program has sent, or that it has left."""
+    try:
+        data = local.recv(CHUNK_BYTES)
+    except BlockingIOError:
+        return
+    except ConnectionError:
+        data = b""
+    if data:
+        channels.send(_DATA, data)
+    else:
+        channels.close()
 
 
 def _shut_down(sock: socket.socket) -> None:

@@ -1,28 +1,25 @@
-"""Opens the WebSockets on which the official package speaks Kubernetes' stream protocols.
+"""Opens a WebSocket over the client's own connections.
 
-That package can connect by itself, but with no timeout and no way to cancel, and it leaves out
-every header but the token: an impersonating client would act with its own full rights.
+So its TLS checks, proxy, credentials, impersonation, write guards and cancellation all apply.
 """
 
 import base64
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-from kubernetes.stream import ws_client
+from collections.abc import Iterator
 
 from kubeclient._cancel import Cancellation
 from kubeclient._errors import ConfigError, TransportError
 from kubeclient._http.call import Call
 from kubeclient._http.session import Request
 from kubeclient._http.transport import Transport
+from kubeclient._streams.channels import Channels
 
 
 @contextlib.contextmanager
 def websocket(
-    transport: Transport, target: str, protocols: Sequence[str], cancel: Cancellation | None
-) -> Iterator[Any]:
+    transport: Transport, target: str, protocol: str, cancel: Cancellation | None
+) -> Iterator[Channels]:
     """Whatever breaks in the block is put down to the connection, or to its cancellation."""
     session = transport.session
     if (session.settings.endpoint.proxy or "").startswith("https:"):
@@ -32,7 +29,7 @@ def websocket(
         ("Upgrade", "websocket"),
         ("Sec-WebSocket-Version", "13"),
         ("Sec-WebSocket-Key", base64.b64encode(os.urandom(16)).decode()),
-        ("Sec-WebSocket-Protocol", ", ".join(protocols)),
+        ("Sec-WebSocket-Protocol", protocol),
     )
     request = Request(
         "GET", target, "connect", transport.timeout, accept="*/*", streamed=True, upgrade=upgrade
@@ -45,11 +42,9 @@ def websocket(
         stack.callback(call.let_go)
         if response.status != 101:
             raise TransportError("the server, or a proxy before it, did not open a WebSocket")
-        connection = ws_client.WebSocket()
-        connection.sock, connection.connected = call.socket, True
         try:
-            yield connection
-        except (OSError, ws_client.WebSocketConnectionClosedException) as error:
+            yield Channels(call.socket, transport.timeout)
+        except OSError as error:
             call.check()
             raise session.explain(error, transport.timeout, sent=True) from None
         call.check()
