@@ -41,8 +41,8 @@ docs: $(VENV)/.dev
 
 # Each file begins with `---`, because Helm 3's `show crds` puts nothing between them.
 crds: $(VENV)/.dev
-	{ echo ---; $(BIN)/daemonsetjob crd; } > charts/daemonsetjob/crds/daemonsetjobs.yaml
-	$(BIN)/daemonsetjob crd --all | sed -n '/^---$$/,$$p' > charts/daemonsetjob/crds/daemonsetjobreports.yaml
+	{ echo ---; $(BIN)/daemonsetjob crd | sed '/^---$$/,$$d'; } > charts/daemonsetjob/crds/daemonsetjobs.yaml
+	$(BIN)/daemonsetjob crd | sed -n '/^---$$/,$$p' > charts/daemonsetjob/crds/daemonsetjobreports.yaml
 
 types: $(VENV)/.dev
 	$(BIN)/python scripts/generate_kubetypes.py

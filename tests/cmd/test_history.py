@@ -101,6 +101,6 @@ def test_missing_reports_are_explained(dsj, monkeypatch):
 
     # As in a cluster that lacks the CRD, which other tests need.
     monkeypatch.setattr("api.report.DaemonSetJobReport.kind", "NotInstalled")
-    remedy = "so runs leave no history; run: daemonsetjob crd --all | kubectl apply --server-side"
+    remedy = "so runs leave no history; run: daemonsetjob crd | kubectl apply --server-side"
     assert remedy in dsj.error("history", "task")
     dsj("logs", "task")

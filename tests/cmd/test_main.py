@@ -9,7 +9,6 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from api import crd_yaml
 from daemonsetjob.commands.options import parse_duration
 from daemonsetjob.main import app
 from daemonsetjob.render.output import clean, table
@@ -34,9 +33,8 @@ def test_version_is_the_distributions():
     assert invoke("--version").stdout == f"daemonsetjob {metadata.version('daemonsetjob')}\n"
 
 
-def test_crd_prints_the_definition():
-    assert yaml.safe_load(invoke("crd").stdout) == yaml.safe_load(crd_yaml())
-    kinds = [each["spec"]["names"] for each in yaml.safe_load_all(invoke("crd", "--all").stdout)]
+def test_crd_prints_both_definitions():
+    kinds = [each["spec"]["names"] for each in yaml.safe_load_all(invoke("crd").stdout)]
     assert [each["kind"] for each in kinds] == ["DaemonSetJob", "DaemonSetJobReport"]
 
 

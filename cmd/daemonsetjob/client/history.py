@@ -26,7 +26,7 @@ OUTCOMES = (
     NodeStatus.SUCCEEDED,
 )
 
-_INSTALL = "daemonsetjob crd --all | kubectl apply --server-side -f -"
+_INSTALL = "daemonsetjob crd | kubectl apply --server-side -f -"
 _PAGE_SIZE = 20  # A piece can be near 1 MiB.
 
 

@@ -57,7 +57,7 @@ def require_maintenance_fields(client: Client) -> None:
     if "maintenance" not in spec.get("properties", {}):
         raise CommandError(
             "--maintenance-namespace needs a CRD that has spec.maintenance, or the server would "
-            "drop that field in silence; apply the output of `daemonsetjob crd --all` first"
+            "drop that field in silence; apply the output of `daemonsetjob crd` first"
         )
 
 

@@ -189,12 +189,8 @@ def controller(
             manager.run()
 
 
-def crd(
-    everything: Annotated[
-        bool, typer.Option("--all", help="Also print that of DaemonSetJobReport.")
-    ] = False,
-) -> None:
-    """Print the CustomResourceDefinition."""
+def crd() -> None:
+    """Print the CustomResourceDefinitions that the controller needs."""
     from api.crd import crd_yaml, report_crd_yaml
 
-    sys.stdout.write(crd_yaml() + (report_crd_yaml() if everything else ""))
+    sys.stdout.write(crd_yaml() + report_crd_yaml())
