@@ -1,6 +1,6 @@
 """Whether an object works yet, judged from the object alone."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from kubeinstall._kinds import API_SERVICE, CLAIM, CRD, DAEMONSETJOB, JOB, NAMESPACE, POD
@@ -12,17 +12,29 @@ COMPLETE: Verdict = ("ready", "complete")
 # A program often crashes once or twice while what it needs starts. The third takes half a minute.
 _CRASH_LOOP_RESTARTS = 3
 
+# The healthy status of each condition by which a controller takes an object on, or refuses it.
+# A refusal is no failure: it ends when what is missing, such as a certificate, appears.
+_ACCEPTANCE = {
+    **dict.fromkeys(["Accepted", "Admitted", "Valid", "ResolvedRefs", "Programmed"], "True"),
+    **dict.fromkeys(["Synced", "Reconciled"], "True"),
+    **dict.fromkeys(["Rejected", "Invalid", "PartiallyInvalid", "Conflicted"], "False"),
+}
+_FAILURE = {"Stalled": "True", "Failed": "True", "Denied": "True", "Succeeded": "False"}
+# These speak for the whole object only if it has no `Ready`.
+_HEALTH = {"Available": "True", "Healthy": "True", "Succeeded": "True", "Degraded": "False"}
+_GATEWAY_API = "gateway.networking.k8s.io/"
+
 
 class _View:
     """Tolerant of custom kinds, whose `spec` and `status` may have any shape."""
 
-    def __init__(self, obj: Mapping[str, Any]) -> None:
+    def __init__(self, obj: Mapping[str, Any], part: Mapping[str, Any] | None = None) -> None:
+        """`part` is an entry of the status with conditions of its own, such as a listener."""
         self.object = obj
         self.generation = obj["metadata"].get("generation")
         self.spec = _mapping(obj.get("spec"))
-        self.status = _mapping(obj.get("status"))
-        listed = self.status.get("conditions")
-        conditions = map(_mapping, listed if isinstance(listed, list) else ())
+        self.status = part or _mapping(obj.get("status"))
+        conditions = _mappings(self.status.get("conditions"))
         self.conditions = {str(each.get("type")): each for each in conditions}
 
     @property
@@ -37,6 +49,19 @@ class _View:
         text = ": ".join(str(found[key]) for key in ("reason", "message") if found.get(key))
         return " ".join(text.split()) or f"{condition} is {found.get('status', 'not set')}"
 
+    def is_stale(self, conditions: Iterable[str]) -> bool:
+        stamps = [self.status, *(self.conditions.get(name, {}) for name in conditions)]
+        return bool(self.generation) and any(
+            each.get("observedGeneration", self.generation) != self.generation for each in stamps
+        )
+
+    def objection(self, healthy: Mapping[str, str]) -> Verdict | None:
+        """The first of these conditions that is there, but not with its healthy status."""
+        for name, status in healthy.items():
+            if name in self.conditions and not self.holds(name, status):
+                return "pending", self.why(name)
+        return None
+
     def reaches(self, wanted: int, **counters: str) -> Verdict:
         """Ready once each counter of the status has reached `wanted`."""
         for word, counter in counters.items():
@@ -48,6 +73,10 @@ class _View:
 
 def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _mappings(value: object) -> list[dict[str, Any]]:
+    return [_mapping(each) for each in value] if isinstance(value, list) else []
 
 
 _READY: Verdict = ("ready", "")
@@ -120,6 +149,10 @@ def _daemon_set_job(view: _View) -> Verdict:
     if view.holds("Failed"):
         return "failed", view.why("Failed")
     if view.holds("Complete"):
+        # As for `daemonsetjob wait`, since the likely cause is a misspelt selector.
+        nowhere = view.conditions["Complete"].get("reason") == "NoMatchingNodes"
+        if nowhere and not view.spec.get("schedule"):
+            return "failed", f"it succeeded on no node: {view.why('Complete')}"
         return COMPLETE
     if view.holds("Reconciling"):
         return "pending", view.why("Reconciling")
@@ -178,22 +211,38 @@ def _claim(view: _View) -> Verdict:
 
 
 def _standard(view: _View) -> Verdict:
-    stamps = [view.status] + [
-        view.conditions.get(name, {}) for name in ("Ready", "Stalled", "Failed", "Available")
-    ]
-    if view.generation and any(
-        each.get("observedGeneration", view.generation) != view.generation for each in stamps
-    ):
+    health = {"Ready": "True"} if "Ready" in view.conditions else _HEALTH
+    if view.is_stale([*_FAILURE, *_ACCEPTANCE, *health]):
         return _UNSEEN
-    for condition in ("Stalled", "Failed"):
-        if view.holds(condition):
+    for condition, status in _FAILURE.items():
+        if view.holds(condition, status):
             return "failed", view.why(condition)
     if view.holds("Reconciling"):
         return "pending", view.why("Reconciling")
-    for condition in ("Ready", "Available"):
-        if condition in view.conditions:
-            return _READY if view.holds(condition) else ("pending", view.why(condition))
-    return _READY
+    return view.objection(_ACCEPTANCE | health) or next(_objections_of_parts(view), _READY)
+
+
+def _objections_of_parts(view: _View) -> Iterator[Verdict]:
+    """From each list in the status whose entries have conditions: listeners, parents, ancestors."""
+    parents = [each.get("name") for each in _mappings(view.spec.get("parentRefs"))]
+    answered = []
+    for field, entries in view.status.items():
+        for entry in filter(None, _mappings(entries)):
+            about = _mapping(entry.get("parentRef") or entry.get("ancestorRef")) or entry
+            name = about.get("name")
+            if "parentRef" in entry:
+                if name not in parents:  # Its controller may be gone, and never remove the entry.
+                    continue
+                answered.append(name)
+            part = _View(view.object, entry)
+            if not _ACCEPTANCE.keys() & part.conditions.keys():
+                continue
+            if verdict := _UNSEEN if part.is_stale(_ACCEPTANCE) else part.objection(_ACCEPTANCE):
+                yield "pending", f"{field}[{name}]: {verdict[1]}" if name else verdict[1]
+    # A route starts with no status, but each of its parents owes it one.
+    if str(view.object.get("apiVersion")).startswith(_GATEWAY_API):
+        for name in (name for name in parents if name not in answered):
+            yield "pending", f"its parent {name} has not accepted it"
 
 
 _RULES: dict[GroupKind, Callable[[_View], Verdict]] = {
