@@ -3,6 +3,7 @@
 - Input is read as kubectl reads it, and all of it before anything is changed.
 - An object is recorded in the set's inventory before it is written, so a rerun finishes the job.
 - Only what the set itself applied is pruned, and nothing is recreated unless asked for.
+- A corrected set goes through its own broken webhooks, policies and APIServices.
 - Waits follow watches from the version that was written, and a failure ends them at once.
 - Success means that all the objects were ready when they were last read, after every wait.
 """

@@ -15,14 +15,19 @@ from kubeinstall._operation import Operation
 from kubeinstall._prune import Pruner, look_up
 from kubeinstall._readiness import readiness
 from kubeinstall._related import look_around
+from kubeinstall._repair import Repairer
 from kubeinstall._targets import as_manifests
 
 
 class Bundle:
     """The set that `namespace` and the `owner` labels name. It keeps no state between calls.
 
-    `progress` gets each outcome as it happens and each change of an awaited object. A `timeout`
-    counts from the start of the call and covers all its waits; None waits for ever.
+    `progress` gets each `Outcome` as it happens, and a `Status` for each change of an awaited
+    object. Up to `concurrency` objects of one kind are written at a time, and `cancel` ends a call
+    from another thread. Warnings are logged with structlog.
+
+    A `timeout` is in seconds from the start of the call and covers all its waits; None waits for
+    ever. Calls raise an `InstallError`, or the client's own error if the server cannot be reached.
     """
 
     def __init__(
@@ -56,7 +61,13 @@ class Bundle:
     ) -> list[Outcome]:
         """Makes the set hold exactly these objects, and waits until they are ready.
 
-        Without `wait` it still waits for what the next step needs: CRDs and deletions.
+        `on_exists` is about an object that exists outside the set: "error" stops before any change,
+        "ignore" leaves it outside, "update" takes it over, and "replace" deletes it and creates it
+        again, as it also does with a member whose immutable field has changed.
+
+        Objects move into the set's namespace unless `respect_namespaces` is true. Namespaces, CRDs,
+        PersistentVolumes and their claims are deleted only with `allow_destructive`. Without
+        `wait` it still waits for what the next step needs, such as CRDs and deletions.
         """
         given, policy = as_manifests(list(manifests)), _policy(on_exists, allow_destructive)
         with self._operation(timeout) as operation:
@@ -72,7 +83,7 @@ class Bundle:
         respect_namespaces: bool = False,
         allow_destructive: bool = False,
     ) -> list[Outcome]:
-        """What `apply` would do, by a server-side dry run."""
+        """Returns what `apply` would do, each with its `diff`. It is a server-side dry run."""
         given, policy = as_manifests(list(manifests)), _policy(on_exists, allow_destructive)
         with self._operation(None) as operation:
             hook = HookRunner(Hooks(), operation)
@@ -82,12 +93,19 @@ class Bundle:
     def purge(
         self, *, allow_destructive: bool = False, timeout: float | None = 300.0
     ) -> list[Outcome]:
-        """Deletes the set's objects, and its inventory unless some are kept."""
+        """Deletes the set's objects, and returns when they are gone.
+
+        Without `allow_destructive` it keeps Namespaces, CRDs, PersistentVolumes and their claims,
+        and with them the inventory.
+        """
         with self._operation(timeout) as operation:
             inventory = InventoryStore(operation.client, self._identity, operation.cancel)
             hook = HookRunner(self._hooks, operation)
-            pruner = Pruner(operation, self._identity, hook, allow_destructive, staying=())
-            pruner.prune(inventory.read(), inventory)
+            recorded = inventory.read()
+            pruner = Pruner(
+                operation, self._identity, hook, allow_destructive, recorded, staying=()
+            )
+            pruner.prune(inventory, Repairer(operation, self._identity, recorded, pruner))
             return operation.outcomes
 
     def status(self) -> list[Status]:

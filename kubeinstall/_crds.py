@@ -36,6 +36,27 @@ def wait_until_served(operation: Operation, crds: Sequence[Subject], waiter: Wai
             operation.cancel.wait(TICK)
 
 
+def cannot_convert(operation: Operation, crd: Object) -> bool:
+    """Whether some of the CRD's objects cannot be read, for want of its conversion webhook."""
+    if not _stores_several_versions(crd):
+        return False
+    spec, cancel = crd["spec"], operation.cancel
+    storage = next(each["name"] for each in spec["versions"] if each["storage"])
+    try:
+        with suppress(UnknownKind, NotFound, Forbidden):
+            kind = f"{spec['group']}/{storage}", spec["names"]["kind"]
+            operation.client.resource(*kind, cancel=cancel).list(metadata_only=True, cancel=cancel)
+    except TRANSIENT as error:
+        return "conversion webhook" in str(error)
+    return False
+
+
+def _stores_several_versions(crd: Object) -> bool:
+    """Then a list in any version may need the conversion webhook."""
+    has_webhook = crd["spec"].get("conversion", {}).get("strategy") == "Webhook"
+    return has_webhook and len(crd["status"]["storedVersions"]) > 1
+
+
 def _not_served(operation: Operation, crd: Object) -> str:
     client, cancel, spec = operation.client, operation.cancel, crd["spec"]
     plural = spec["names"]["plural"]
@@ -51,7 +72,7 @@ def _not_served(operation: Operation, crd: Object) -> str:
                 return f"{api_version} has no {min(missing)}"
             resource = client.resource(api_version, spec["names"]["kind"], cancel=cancel)
             # Other versions may need a conversion webhook that the same set has yet to start.
-            if version["storage"]:
+            if version["storage"] and not _stores_several_versions(crd):
                 with suppress(Forbidden):
                     next(resource.pages(page_size=1, metadata_only=True, cancel=cancel))
     except (UnknownKind, NotFound, *TRANSIENT) as error:

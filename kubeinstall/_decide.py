@@ -16,10 +16,18 @@ from kubeclient import (
     Resource,
 )
 from kubeinstall._errors import ObjectError
+from kubeinstall._extensions import is_failure
 from kubeinstall._inventory import Identity
 from kubeinstall._kinds import NAMESPACE, PROTECTED, fetch
 from kubeinstall._model import Action
-from kubeinstall._ownership import as_merge_patch, merge, predecessors, remedy, take_over
+from kubeinstall._ownership import (
+    as_merge_patch,
+    is_applied,
+    merge,
+    predecessors,
+    remedy,
+    take_over,
+)
 from kubeinstall._targets import Target, without
 
 OnExists = Literal["error", "ignore", "update", "replace"]
@@ -140,6 +148,9 @@ class Decider:
         try:
             preview = self.apply(resource, target.body, dry_run=True)
         except ApiError as error:
+            # A dry run goes through admission, which an object that needs no write can do without.
+            if is_failure(error.message) and is_applied(target.body, live, self._identity):
+                return Decision("unchanged", live)
             if not (isinstance(error, Invalid) and (fields := immutable_fields(error))):
                 if cure := remedy(error, live, target.body):
                     return Decision("updated", live, self._foresee(target, resource, live, cure))

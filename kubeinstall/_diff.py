@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from kubeinstall._kinds import SECRET
 from kubeinstall._model import Ref
 from kubeinstall._scalars import dump_yaml
@@ -45,10 +47,4 @@ def _masked(secret: dict[str, Any], other: Body, side: str) -> dict[str, Any]:
 
 
 def _lines(body: Body) -> list[str]:
-    return dump_yaml(_sorted(body)).splitlines() if body else []
-
-
-def _sorted(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return [_sorted(each) for each in value] if isinstance(value, list) else value
+    return dump_yaml(msgspec.to_builtins(body, order="sorted")).splitlines() if body else []

@@ -16,7 +16,6 @@ MAX_DEPTH = 128
 MAX_ALIAS_BYTES = 8 * 2**20
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _TAGGED_TYPES: dict[str, list[type]] = {
     "bool": [bool],
@@ -102,7 +101,7 @@ class Parser:
 
     def _yaml(self, text: str) -> Iterator[Document]:
         text = _SEPARATOR.sub(r"---\1", text.removesuffix("\n") + "\n")
-        self._events = yaml.parse(text, Loader=_LOADER)
+        self._events = yaml.parse(text, Loader=yaml.CSafeLoader)
         for event in self._events:
             if isinstance(event, yaml.DocumentStartEvent):
                 self._anchors, self._item_lines = {}, []

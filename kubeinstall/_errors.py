@@ -33,7 +33,7 @@ class ObjectError(InstallError):
 
 
 class HookError(InstallError):
-    """A hook raised the error that is the `__cause__`."""
+    """A hook raised the error that is the `__cause__`. `hook` is its name."""
 
     def __init__(self, hook: str, ref: Ref | None, error: Exception) -> None:
         subject = f" for {ref}" if ref else ""
@@ -42,7 +42,7 @@ class HookError(InstallError):
 
 
 class WorkFailed(InstallError):
-    """An awaited object failed, or was deleted before it was ready."""
+    """An awaited object failed, or was deleted before it was ready. `status` says which."""
 
     def __init__(self, status: Status) -> None:
         what = "was deleted before it was ready" if status.state == "gone" else "failed"

@@ -11,9 +11,11 @@ from kubeinstall._operation import Operation
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Hooks run one at a time, though not on the caller's thread, and never in a diff.
+    """The caller's functions to run before and after an apply, and around each write.
 
-    One that raises stops the work with a `HookError`. A replacement is a delete and a create.
+    They run one at a time, though not on the caller's thread, and neither for unchanged objects
+    nor in a diff. One that raises stops the work with a `HookError`. A replacement is a delete
+    and a create.
     """
 
     before_install: Callable[[Sequence[Manifest]], object] | None = None
@@ -31,12 +33,17 @@ class HookRunner:
         self._hooks = hooks
         self._lock = operation.callbacks
         self._failure: HookError | None = None
+        self._announced: set[tuple[str, Ref]] = set()
 
     def __call__(self, name: str, argument: object) -> None:
         with self._lock:
             # Other workers may have been waiting for their turn: they must not go on to write.
             if self._failure and name.startswith("before"):
                 raise self._failure
+            if isinstance(argument, Ref):  # A write that is tried again is still one write.
+                if (name, argument) in self._announced:
+                    return
+                self._announced.add((name, argument))
             try:
                 if (hook := getattr(self._hooks, name)) is not None:
                     hook(argument)

@@ -67,7 +67,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Inventory:
-    """A set as the cluster records it."""
+    """A set as the cluster records it: its namespace, its owner labels and its objects."""
 
     namespace: str
     owner: Mapping[str, str]
@@ -118,7 +118,7 @@ def _decode(stored: Object) -> Inventory:
 
 
 def list_bundles(client: Client, namespace: str | None = None) -> list[Inventory]:
-    """The sets of one namespace, or of all."""
+    """Returns the sets of one namespace, or of all if it is None."""
     stored = client.resource("v1", "ConfigMap").list(namespace, label_selector=INVENTORY_LABEL)
     return sorted(map(_decode, stored), key=lambda each: (each.namespace, list(each.owner.items())))
 

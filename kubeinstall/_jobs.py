@@ -38,7 +38,11 @@ from kubeinstall._waiting import Subject, Waiter, wait_until_gone
 
 
 class Jobs:
-    """No `namespace` means the client's. A `timeout` of None waits for ever."""
+    """Applies, reads, awaits and deletes single Jobs, which belong to no set.
+
+    No `namespace` means the client's. A `timeout` is in seconds, and None waits for ever.
+    `progress` and `cancel` are as for `Bundle`.
+    """
 
     def __init__(
         self,
@@ -59,7 +63,13 @@ class Jobs:
         wait: bool = False,
         timeout: float | None = 60.0,
     ) -> Outcome:
-        """Creates the Job or patches it. It is replaced only if an immutable field has changed."""
+        """Creates the Job or patches it. It is replaced only if an immutable field has changed.
+
+        The same spec runs nothing, even if the Job failed. A patch removes only the labels and
+        annotations that `apply` set, and in a Job that `apply` created it leaves the fields that
+        only others have set. As with kubectl, a Job that gains `parallelism` keeps its default of
+        one completion. With `wait` it returns when the Job is complete.
+        """
         manifest = manifest if isinstance(manifest, Manifest) else Manifest(dict(manifest))
         body = _job_body(manifest, namespace)
         ref = self._ref(manifest.name, namespace or manifest.namespace)
@@ -77,16 +87,24 @@ class Jobs:
             return outcome
 
     def get(self, name: str, namespace: str | None = None) -> dict[str, Any]:
-        """The Job as a manifest that can be applied again."""
+        """Returns any Job as a manifest that can be applied again.
+
+        It leaves out the status, owners, finalizers and, unless `manualSelector` is set, the
+        selector and labels that the server generated.
+        """
         return portable(self._require(self._ref(name, namespace)))
 
     def exists(self, name: str, namespace: str | None = None) -> bool:
+        """Says whether there is such a Job, whatever its state."""
         return self._fetch(self._ref(name, namespace)) is not None
 
     def wait(
         self, name: str, namespace: str | None = None, *, timeout: float | None = 60.0
     ) -> None:
-        """Returns when the Job is complete. Raises `WorkFailed` if it fails or is deleted."""
+        """Returns when the Job is complete, and waits on while it is suspended.
+
+        Raises `WorkFailed` if it fails or is deleted, and `WaitTimeout`.
+        """
         ref = self._ref(name, namespace)
         with self._operation(timeout) as operation, about(ref):
             _until_complete(operation, Subject(self._jobs(), ref, self._require(ref)))

@@ -10,20 +10,23 @@ from kubeinstall._model import GroupKind, Ref
 
 T = TypeVar("T")
 
+ADMISSION = "admissionregistration.k8s.io"
+
 NAMESPACE = ("", "Namespace")
 SECRET = ("", "Secret")
 CLAIM = ("", "PersistentVolumeClaim")
+SERVICE = ("", "Service")
 POD = ("", "Pod")
 JOB = ("batch", "Job")
 API_SERVICE = ("apiregistration.k8s.io", "APIService")
 CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
 DAEMONSETJOB = ("workflow.k8s.io", "DaemonSetJob")
+WORKLOADS = {("apps", kind) for kind in ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet")}
 
 # Deleting one of these takes data or other objects with it.
 PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), CLAIM})
 
 _RBAC = "rbac.authorization.k8s.io"
-_ADMISSION = "admissionregistration.k8s.io"
 _FIRST = (
     NAMESPACE,
     CRD,
@@ -43,7 +46,7 @@ _FIRST = (
     (_RBAC, "Role"),
     (_RBAC, "ClusterRoleBinding"),
     (_RBAC, "RoleBinding"),
-    ("", "Service"),
+    SERVICE,
     POD,
     ("", "ReplicationController"),
     ("apps", "ReplicaSet"),
@@ -59,10 +62,12 @@ _FIRST = (
 )
 # Every other kind goes between. A webhook whose server is not up yet would refuse what follows it.
 _LAST = (
-    (_ADMISSION, "ValidatingAdmissionPolicy"),
-    (_ADMISSION, "ValidatingAdmissionPolicyBinding"),
-    (_ADMISSION, "MutatingWebhookConfiguration"),
-    (_ADMISSION, "ValidatingWebhookConfiguration"),
+    (ADMISSION, "MutatingAdmissionPolicy"),
+    (ADMISSION, "MutatingAdmissionPolicyBinding"),
+    (ADMISSION, "ValidatingAdmissionPolicy"),
+    (ADMISSION, "ValidatingAdmissionPolicyBinding"),
+    (ADMISSION, "MutatingWebhookConfiguration"),
+    (ADMISSION, "ValidatingWebhookConfiguration"),
 )
 _RANKS = {kind: rank for rank, kind in enumerate(_FIRST, -len(_FIRST))}
 _RANKS |= {kind: rank for rank, kind in enumerate(_LAST, 1)}
@@ -78,6 +83,15 @@ def stages(items: Iterable[T], ref: Callable[[T], Ref]) -> list[list[T]]:
 
 def follows_jobs(kind: GroupKind) -> bool:
     return _RANKS.get(kind, 0) > _RANKS[JOB]
+
+
+def precedes_pods(kind: GroupKind) -> bool:
+    return _RANKS.get(kind, 0) < _RANKS[SERVICE]
+
+
+def extended_groups(refs: Iterable[Ref]) -> set[str]:
+    """The API groups of the CRDs and APIServices among these, which are named after them."""
+    return {ref.name.partition(".")[2] for ref in refs if ref.group_kind in (CRD, API_SERVICE)}
 
 
 def served(client: Client, ref: Ref, cancel: Cancellation) -> Resource | None:

@@ -30,14 +30,17 @@ class Manifest:
 
     @property
     def api_version(self) -> str:
+        """The body's `apiVersion`."""
         return str(self.body["apiVersion"])
 
     @property
     def kind(self) -> str:
+        """The body's `kind`."""
         return str(self.body["kind"])
 
     @property
     def name(self) -> str:
+        """The body's `metadata.name`."""
         return str(self.body["metadata"]["name"])
 
     @property
@@ -87,6 +90,10 @@ def read_manifests(sources: Iterable[str | Path]) -> list[Manifest]:
 
     Lists are flattened and empty documents skipped. Any fault, the same object twice, or no
     object at all raises `ManifestError`.
+
+    It takes YAML with anchors and merge keys, and JSON, in UTF-8 or UTF-16. `2026-01-02`,
+    `12:30:45` and `=` are strings; `yes`, `on` and `n` are booleans; `0644` is octal, and `1e3` is
+    a number. Of a repeated key, the last wins.
     """
     given = [sources] if isinstance(sources, str | Path) else list(sources)
     parser = Parser()

@@ -25,15 +25,18 @@ class Ref:
 
     @classmethod
     def of(cls, api_version: str, kind: str, namespace: str, name: str) -> Self:
+        """Takes the parts as a manifest has them. `namespace` is empty at cluster scope."""
         group, _, version = api_version.rpartition("/")
         return cls(group, kind, namespace, name, version)
 
     @property
     def api_version(self) -> str:
+        """As in a manifest: `apps/v1`, or `v1`."""
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @property
     def group_kind(self) -> GroupKind:
+        """The group and the kind, which name a type in all its versions."""
         return self.group, self.kind
 
     def __str__(self) -> str:
@@ -46,7 +49,10 @@ class Outcome:
 
     ref: Ref
     action: Action
+    """`created`, `updated`, `replaced`, `deleted` or `unchanged`; `ignored` if it exists outside
+    the set; `kept` if it was spared from pruning; `released` if it is no longer the set's."""
     detail: str = ""
+    """The reason, for a person."""
     diff: str = field(default="", repr=False)
     """A unified diff with Secrets masked. Only `Bundle.diff` fills it in."""
     object: Object | None = field(default=None, repr=False, compare=False)
@@ -54,6 +60,7 @@ class Outcome:
 
     @property
     def changed(self) -> bool:
+        """Whether the object was written or deleted."""
         return self.action in ("created", "updated", "replaced", "deleted")
 
 
@@ -63,7 +70,9 @@ class Status:
 
     ref: Ref
     state: State
+    """`pending`, `ready`, `failed` or `gone`."""
     detail: str = ""
+    """What it is waiting for, or why it failed."""
 
 
 Progress = Callable[[Outcome | Status], None]

@@ -4,13 +4,14 @@ An apply removes a field only if its own manager alone held it, and reads each m
 the API version that this manager used.
 """
 
+import json
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
 from kubeclient import ApiError, Object
 from kubeinstall._inventory import SET_LABEL, Identity
-from kubeinstall._targets import LAST_APPLIED
+from kubeinstall._targets import LAST_APPLIED, without
 
 Tree = dict[str, Any]
 """Nested mappings: a merge patch, or the `fieldsV1` of an entry of `managedFields`."""
@@ -97,6 +98,36 @@ def _removals(ours: Tree, others: Tree, live: Mapping[str, Any], body: Mapping[s
             below = ours[key] or {f"f:{each}": {} for each in value}  # An atomic mapping.
             patch[name] = _removals(below, others.get(key, {}), value, _at(body, [name]))
     return patch
+
+
+def is_applied(body: Tree, live: Object, identity: Identity) -> bool:
+    """Whether an apply is sure to change nothing, for when the server cannot be asked."""
+    if not identity.owns(live) or predecessors(live, identity):
+        return False
+    ours, _ = _divide(live, identity)
+    return _agrees(without(body, ["status"]), live.to_dict(), _fields(ours))
+
+
+def _agrees(wanted: Any, live: Any, fields: Tree) -> bool:
+    if fields and isinstance(wanted, dict) and isinstance(live, dict):
+        dropped = any(key.startswith("f:") and key[2:] not in wanted for key in fields)
+        return not dropped and all(
+            _agrees(value, live.get(key), fields.get(f"f:{key}", {}))
+            for key, value in wanted.items()
+        )
+    if fields and isinstance(wanted, list) and isinstance(live, list):
+        return len(wanted) == len(live) and all(
+            _agrees(one, other, _item_fields(other, fields))
+            for one, other in zip(wanted, live, strict=True)
+        )
+    return bool(wanted == live)
+
+
+def _item_fields(item: Any, fields: Tree) -> Tree:
+    for key, below in fields.items():
+        if key.startswith("k:") and json.loads(key[2:]).items() <= item.items():
+            return dict(below)
+    return {}
 
 
 def merge(one: Tree, other: Tree) -> Tree:

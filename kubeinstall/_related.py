@@ -4,12 +4,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kubeclient import Forbidden, KubeError, Object, Selector, field_equals
-from kubeinstall._kinds import CLAIM
+from kubeinstall._kinds import CLAIM, WORKLOADS
 from kubeinstall._model import Status
 from kubeinstall._operation import Operation
 from kubeinstall._readiness import container_fault, restarts
 
-_WORKLOADS = {("apps", kind) for kind in ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet")}
 _ON_FIRST_USE = "WaitForFirstConsumer"
 
 
@@ -24,7 +23,7 @@ def look_around(operation: Operation, status: Status, obj: Object) -> Finding:
     with suppress(KubeError):
         if status.ref.group_kind == CLAIM and _binds_on_first_use(operation, obj):
             return Finding(Status(status.ref, "ready", "waiting for its first consumer"))
-        if status.ref.group_kind in _WORKLOADS:
+        if status.ref.group_kind in WORKLOADS:
             return _by_pods(status, _current_pods(operation, obj))
     return Finding(status)
 

@@ -1,14 +1,16 @@
 """Manifests to what is sent: placed in a namespace, labelled, and rid of the server's fields."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from kubeclient import Object, Resource
-from kubeinstall._errors import ManifestError, about
+from kubeclient import Object, Resource, ServerError, TooManyRequests
+from kubeinstall._errors import ManifestError, ObjectError, about
 from kubeinstall._inventory import Identity
-from kubeinstall._kinds import CRD, JOB, SECRET, fetch, follows_jobs, served
+from kubeinstall._kinds import CRD, JOB, SECRET, extended_groups, fetch, follows_jobs, served
 from kubeinstall._manifests import Manifest, refuse_duplicates
 from kubeinstall._model import GroupKind, Ref
 from kubeinstall._operation import Operation
@@ -32,7 +34,7 @@ class Target:
     ref: Ref
     body: dict[str, Any] = field(repr=False)
     resource: Resource | None
-    """None while the server does not have the kind."""
+    """None while the server does not have the kind, or cannot serve it before a repair."""
     live: Object | None = None
 
     @property
@@ -64,7 +66,10 @@ class Resolver:
         identity: Identity,
         manifests: Sequence[Manifest],
         respect_namespaces: bool,
+        recorded: Sequence[Ref],
     ) -> None:
+        self._recorded = set(recorded)
+        self._own_groups = extended_groups(recorded)
         self._operation = operation
         self._identity = identity
         self._respect_namespaces = respect_namespaces
@@ -83,18 +88,29 @@ class Resolver:
                 resources[key] = self._resource(manifest, last_chance)
             targets.append(self._target(manifest, resources[key]))
         refuse_duplicates((target.manifest, target.ref.namespace) for target in targets)
-        return self._operation.each(self._with_live, targets)
+        return self._operation.each(partial(self._with_live, last_chance=last_chance), targets)
 
     def _resource(self, manifest: Manifest, last_chance: bool) -> Resource | None:
         ref = ref_of(manifest)
-        with about(ref):
+        with self._unless_repairable(ref, last_chance), about(ref):
             resource = served(self._operation.client, ref, self._operation.cancel)
-        if resource is None and (last_chance or not self._may_appear(ref)):
-            raise manifest.error(
-                f"the server has no kind {ref.kind!r} in {ref.api_version!r}; "
-                "check the spelling, or add its CRD to the set"
-            )
-        return resource
+            if resource is None and (last_chance or not self._may_appear(ref)):
+                raise manifest.error(
+                    f"the server has no kind {ref.kind!r} in {ref.api_version!r}; "
+                    "check the spelling, or add its CRD to the set"
+                )
+            return resource
+        return None
+
+    @contextmanager
+    def _unless_repairable(self, ref: Ref, last_chance: bool) -> Iterator[None]:
+        """Suppresses the failure of an API that the set itself provides, and may be correcting."""
+        try:
+            yield
+        except ObjectError as error:
+            failing = isinstance(error.__cause__, ServerError | TooManyRequests)
+            if last_chance or not (failing and ref.group in self._own_groups):
+                raise
 
     def _may_appear(self, ref: Ref) -> bool:
         if spec := self.crds.get(ref.group_kind):
@@ -108,6 +124,7 @@ class Resolver:
     def _target(self, manifest: Manifest, resource: Resource | None) -> Target:
         ref = ref_of(manifest)
         scope = self.crds.get(ref.group_kind, {}).get("scope")
+        scope = "Cluster" if ref in self._recorded else scope
         metadata = without(manifest.body["metadata"], (*SERVER_METADATA, "namespace"))
         if resource.namespaced if resource else scope != "Cluster":
             own = manifest.namespace if self._respect_namespaces else ""
@@ -121,11 +138,12 @@ class Resolver:
             body = without(body, ["stringData"]) | {"data": _secret_data(manifest)}
         return Target(manifest, ref, body, resource)
 
-    def _with_live(self, target: Target) -> Target:
+    def _with_live(self, target: Target, last_chance: bool) -> Target:
         if target.resource is None:
             return target
-        with about(target.ref, target.place):
+        with self._unless_repairable(target.ref, last_chance), about(target.ref, target.place):
             return replace(target, live=fetch(target.resource, target.ref, self._operation.cancel))
+        return replace(target, resource=None)
 
 
 def _secret_data(manifest: Manifest) -> dict[str, str]:

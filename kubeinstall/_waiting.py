@@ -65,7 +65,14 @@ class Waiter:
     Other threads only put calls on `_news`, which that thread makes.
     """
 
-    def __init__(self, operation: Operation, *, until_gone: bool = False) -> None:
+    def __init__(
+        self,
+        operation: Operation,
+        *,
+        until_gone: bool = False,
+        on_pending: Callable[[Status], None] = lambda _: None,
+    ) -> None:
+        self._on_pending = on_pending
         self._operation = operation
         self._goal = "gone" if until_gone else "ready"
         self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -123,6 +130,8 @@ class Waiter:
         if status != each.shown and status.state != "gone":
             each.shown = status
             self._operation.report(status)
+            if status.state == "pending":
+                self._on_pending(status)
         if status.state not in (self._goal, "pending"):
             raise WorkFailed(status)
         return status if status.state == "pending" else None
