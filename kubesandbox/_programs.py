@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -107,16 +106,11 @@ def locked(path: Path) -> Iterator[int]:
     import fcntl  # Not at the top: Windows must get as far as the platform check.
 
     with path.open("w") as file:
-        announced = False
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if not announced:
-                    print(f"Waiting for another process to fetch {path.stem}", file=sys.stderr)
-                    announced = True
-                time.sleep(0.1)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print(f"Waiting for another process to fetch {path.stem}", file=sys.stderr)
+            fcntl.flock(file, fcntl.LOCK_EX)
         yield file.fileno()
 
 
