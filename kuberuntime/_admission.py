@@ -14,7 +14,6 @@ from structlog.contextvars import bound_contextvars
 from kubeclient import DecodeError, Object, TypedObject
 from kuberuntime._errors import Denied
 from kuberuntime._finalizers import finalizers_of
-from kuberuntime._json_patch import json_patch
 from kuberuntime._log import log
 from kuberuntime._webhooks import Webhook
 
@@ -140,6 +139,8 @@ def _read(webhook: Webhook, body: bytes) -> tuple[_Request, Object, Object | Non
 
 
 def _mutate(webhook: Webhook, obj: Object, finish: Callable[[object], Any]) -> dict[str, Any]:
+    from jsonpatch import make_patch  # Not at the top: most programs serve no webhook.
+
     shape = webhook.shape
     # A dict, because edits to an Object's parts would be lost without a word.
     result = finish(webhook.handler(obj.to_dict() if shape is None else _fit(shape, obj)))
@@ -147,7 +148,7 @@ def _mutate(webhook: Webhook, obj: Object, finish: Callable[[object], Any]) -> d
         result = result.to_dict(base=obj)  # With the fields that the class does not declare.
     if not isinstance(result, Mapping):
         raise _Misuse(f"a mutating handler must return the object, not {type(result).__name__}")
-    patch = list(json_patch(obj.to_dict(), Object.from_dict(result).to_dict()))
+    patch = make_patch(obj.to_dict(), Object.from_dict(result).to_dict()).patch
     if not patch:
         return {"allowed": True}
     # msgspec encodes bytes as base64, which is what the server expects.

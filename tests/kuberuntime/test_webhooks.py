@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import jsonpatch
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
@@ -19,7 +19,6 @@ from kuberuntime import (
     WebhookServer,
     admission_request,
 )
-from kuberuntime._json_patch import json_patch
 from kubesandbox import SandboxError
 from tests.support.runtime import OURS, Calls, config_map
 from tests.support.settings import Settings
@@ -258,7 +257,7 @@ def test_mistakes_in_wiring_are_named(kube_sandbox, manager, client):
 _JSON = st.recursive(
     st.sampled_from([None, True, False, 0, 1, "", "a"]),
     lambda inner: (
-        st.lists(inner, max_size=2)
+        st.lists(inner, max_size=4)
         | st.dictionaries(st.sampled_from(["a", "0", "a/b", "~1"]), inner, max_size=3)
     ),
     max_leaves=6,
@@ -266,8 +265,10 @@ _JSON = st.recursive(
 
 
 @given(_JSON, _JSON)
-def test_patch_turns_the_old_document_into_the_new(old, new):
+@example([1], [True])
+@example({"a": [{}, [], 0], "b": []}, {"a": [0, [{}]], "b": [None]})
+def test_installed_jsonpatch_turns_the_old_document_into_the_new(old, new):
     old, new = {"spec": old}, {"spec": new}
-    patched = jsonpatch.apply_patch(old, list(json_patch(old, new)))
+    patched = jsonpatch.make_patch(old, new).apply(old)
     assert msgspec.json.encode(patched, order="sorted") == msgspec.json.encode(new, order="sorted")
-    assert list(json_patch(new, patched)) == []
+    assert jsonpatch.make_patch(new, patched).patch == []
