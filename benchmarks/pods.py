@@ -96,7 +96,6 @@ def status(number: int, restarts: int) -> dict[str, Any]:
             for type, step in _CONDITIONS.items()
         ],
         "hostIP": pod.host_ip,
-        "hostIPs": [{"ip": pod.host_ip}],
         "podIP": pod.pod_ip,
         "podIPs": [{"ip": pod.pod_ip}],
         "startTime": times[0],
