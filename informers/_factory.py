@@ -139,6 +139,11 @@ class InformerFactory:
 
         `transform` turns each object into the value to cache. `resync` replays the cache to the
         handlers that often; it is no part of an informer's identity, and the shortest one wins.
+
+        The server applies the selectors, and with `metadata_only` it sends only the metadata.
+        Callers share an informer only if they pass the very same `transform`. With several
+        namespaces, the cache is empty until all have been listed, and `health` reports the one that
+        has been failing longest.
         """
         period = resync.total_seconds() if isinstance(resync, timedelta) else resync
         if period is not None and not period >= 0:

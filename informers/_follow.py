@@ -46,7 +46,8 @@ def follow(
 
     `on_delete(obj, final)` gets the last state known, and whether that is the one it was deleted
     in. `on_error` gets each error before the retry, and None whenever a watch opens. What a
-    callback raises ends the call.
+    callback raises ends the call. A retry comes within 2 s, or after the server's `Retry-After`.
+    Objects have no `managedFields`.
     """
     scopes = {(obj.api_version, obj.kind, obj.namespace or None) for obj in objects}
     if len(scopes) != 1:

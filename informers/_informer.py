@@ -124,6 +124,9 @@ class Informer(Generic[T]):
 
         An `async def` runs on the factory's event loop, or else on the caller's, and each call
         ends before the next begins.
+
+        A real change passes two objects, unless the transform returns the very same one.
+        `SystemExit` ends the thread, which shows in `health`.
         """
         given = [c for c in (on_add, on_update, on_delete, on_list) if c is not None]
         if not given or not all(map(callable, given)):
@@ -151,7 +154,8 @@ class Informer(Generic[T]):
         """Returns an event that is set once the cache holds all that the server has now.
 
         It costs a list of metadata. It is not set while the server is out of reach, nor after a
-        stop, so wait with a timeout.
+        stop, so wait with a timeout. If the versions differ, the server replays the missing events.
+        A full list follows only if those do not arrive within a second.
         """
         done = threading.Event()
         self._runner.reflectors.catch_up(done.set)

@@ -10,7 +10,11 @@ covering: ContextVar["Cancellation | None"] = ContextVar("kubeclient_cancellatio
 
 
 class Cancellation:
-    """Ends the requests, streams and retry waits that were given it, now and from then on."""
+    """Ends the requests, streams and retry waits that were given it, now and from then on.
+
+    A name lookup or a credential plugin cannot be interrupted. The call returns, and that work ends
+    by itself on a daemon thread.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

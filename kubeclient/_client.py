@@ -55,6 +55,10 @@ class Client:
 
         `qps=None` lifts the rate limit. `strict_x509=False`, or KUBECLIENT_STRICT_X509=false,
         drops the extra certificate checks of Python 3.13 and keeps all the others.
+
+        It sends nothing to the API server. A request fails after `timeout` seconds of silence.
+        `user_agent` is by default the program's name, and the server names the default field
+        manager after it.
         """
         source = ConfigSource(kubeconfig, context, _is_strict(strict_x509))
         return cls._from_source(source, qps, burst, timeout, user_agent)
@@ -115,7 +119,10 @@ class Client:
             self._session.close()
 
     def close_idle_connections(self) -> None:
-        """Makes later requests use new connections. Requests under way go on."""
+        """Makes later requests use new connections. Requests under way go on.
+
+        A request that times out unanswered does this too.
+        """
         self._session.close_idle_connections()
 
     @property
@@ -255,7 +262,8 @@ class Client:
     ) -> "CompletedProcess[bytes]":
         """Runs a command in a container, with no shell, and returns its exit code and output.
 
-        A timeout, which raises `TimedOut`, or a cancellation does not stop the command.
+        A timeout, which raises `TimedOut`, or a cancellation does not stop the command. A command
+        that cannot start raises `ApiError`.
         """
         from kubeclient._streams.pod_exec import run
 
@@ -272,7 +280,12 @@ class Client:
         local_port: int = 0,
         cancel: Cancellation | None = None,
     ) -> "PortForward":
-        """Forwards a port of 127.0.0.1, by default a free one, to the Pod's `port`."""
+        """Forwards a port of 127.0.0.1, by default a free one, to the Pod's `port`.
+
+        Use the result as a context manager, and read its `local_port`. A connection that cannot be
+        forwarded is closed, and the cause is logged and kept in its `error`. A connection cannot be
+        half closed.
+        """
         from kubeclient._streams.port_forward import PortForward
 
         if not (isinstance(port, int) and 0 < port < 65536 and 0 <= local_port < 65536):

@@ -40,6 +40,10 @@ class LeaderElection:
 
     Needs `get`, `watch`, `create` and `update` on the Lease. Without `watch`, a standby notices
     a release only at its next retry.
+
+    A standby takes a Lease that it has seen unchanged for `lease_duration`. A leader that has not
+    renewed for `renew_deadline` has lost. `retry_period` is the time between renewals, and between
+    a standby's tries. `identity` must differ between processes.
     """
 
     namespace: str

@@ -36,7 +36,7 @@ class EventRecorder:
     Repeats raise one Event's count, if the first comes within 10 minutes. From the tenth similar
     message, with no pause of 10 minutes, they are combined. An object gets a burst of 25 writes of
     each type, then one every 5 minutes. Events are best effort: past a backlog of 1,000 they are
-    dropped.
+    dropped. Messages are cut at 1,024 bytes.
     """
 
     def __init__(self, client: Client, component: str, *, clock: Clock | None = None) -> None:

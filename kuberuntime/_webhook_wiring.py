@@ -48,7 +48,8 @@ class WebhookWiring(Wiring):
     def mutate(self, *arguments: Any, **options: Unpack[_WebhookOptions]) -> None:
         """Has the API server store what `handler(obj)` returns, in place of what it was sent.
 
-        `obj` is the handler's own to edit: an instance of the class, or else a dict.
+        `obj` is the handler's own to edit: an instance of the class, or else a dict. The options
+        are those of `validate`, except that DELETE is not among the operations.
         """
         self._add_webhook("mutate", *arguments, **options)
 
@@ -75,6 +76,12 @@ class WebhookWiring(Wiring):
         """Has the API server refuse a write for which `handler(obj, old)` raises, as with Denied.
 
         `old` is None for a creation. For a deletion, both are the stored object.
+
+        `operations` are CREATE and UPDATE by default. `label_selector` limits it to objects that
+        match before or after the change. The API server waits `timeout` seconds, 10 by default and
+        at most 30. After that it follows `failure_policy`, which is "Fail" by default or "Ignore",
+        and an `async def` is cancelled. `name` tells apart two webhooks of one kind in paths such
+        as `/validate-apps-v1-deployment`, and is by default the kind in lower case.
         """
         self._add_webhook("validate", *arguments, **options)
 
@@ -89,7 +96,8 @@ class WebhookWiring(Wiring):
 
         It finds them under `url`, or through the `service` of that `namespace`, `name` and `port`.
         `ca_bundle` is the PEM text that it should trust. A custom kind with no class is looked up
-        in discovery.
+        in discovery. The manifests bear the manager's name. The port is 443 by default. Leave out
+        `ca_bundle` if cert-manager injects it.
         """
 
         def plural_of(webhook: Webhook) -> str:

@@ -28,6 +28,13 @@ class WebhookServer:
     `cert_dir` holds `tls.crt` and `tls.key`, as a mounted TLS Secret does. A new connection gets
     the certificate that is there at the time. Without it, the manager makes and renews its own,
     for the objects that `python -m kuberuntime manifests` prints.
+
+    A pair that cannot be loaded fails the start. Later it is logged, and the previous one stays.
+    With port 0, `Manager.webhook_port` has the port that was chosen.
+
+    The server opens before the probes, and closes after the workers have stopped, when reviews
+    under way get 5 s. A body may have 7 MiB, or 256 MiB for a conversion. Each connection has a
+    thread. The newest 256 idle ones are kept, for at most 2 minutes.
     """
 
     listen: str = ":9443"

@@ -143,6 +143,15 @@ class Wiring:
         `observedGeneration` unless `observe_generation` is false. It is cancelled after `timeout`
         seconds. `finalize(obj)` runs in its place once the object is deleted or leaves the
         selector, behind a finalizer whose name `finalizer` can give.
+
+        `workers` is how many reconciles run at once. `timeout` is 10 minutes by default, and None
+        lifts it. `limiter` replaces the retry policy. `resync` reconciles every cached object that
+        often. An object that stops matching `label_selector` counts as gone. `on_gone` is for
+        freeing memory: it misses deletions while the process is down or on standby, so cleanup that
+        must happen needs `finalize`. While a `transform` fails on an object, neither `reconcile`
+        nor `on_gone` runs for it. With `owns`, its result also needs `namespace` and
+        `owner_references`. `track_writes=False` is for a controller that keeps its own
+        `Expectations`, and also stops the slowing of a reconciler that triggers itself.
         """
         shape, api_version, kind, reconcile = read_arguments(api_version, kind, reconcile)
         name = name or kind.lower()
@@ -243,7 +252,10 @@ class Wiring:
             self._parts.tasks.append(Task(name, task, needs_leadership))
 
     def add_ready_check(self, name: str, check: Callable[[], Returns[bool]]) -> None:
-        """Makes /readyz fail while `check()` is false or raises. It runs for every probe."""
+        """Makes /readyz fail while `check()` is false or raises. It runs for every probe.
+
+        An `async def` gets 5 s.
+        """
         require_function(check)
         with self._adding("check", name, self._parts.ready_checks):
             self._parts.ready_checks[name] = check

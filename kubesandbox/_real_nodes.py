@@ -151,7 +151,10 @@ class RealNodes:
         return connection
 
     def load_image(self, archive: str | os.PathLike[str]) -> None:
-        """Gives the images of a `docker save` or OCI archive to these nodes, and to later ones."""
+        """Gives the images of a `docker save` or OCI archive to these nodes, and to later ones.
+
+        The archive must be uncompressed.
+        """
         stored = f"{uuid.uuid4().hex}.tar"
         try:
             with tarfile.open(archive, "r:") as tar:

@@ -7,7 +7,13 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a Pod behaves. Its containers all behave alike, and init containers succeed at once."""
+    """How a Pod behaves. Its containers all behave alike, and init containers succeed at once.
+
+    Sidecars run until the Pod ends. With `seconds=0` a Pod goes from Pending straight to its end.
+    One that is deleted while it runs ends Failed with code 143, and only a grace period of 0 cuts
+    `termination_seconds` short. `logs` are served with `follow`, `tailLines` and `limitBytes`. With
+    `FallbackToLogsOnError`, their end is a failure's termination message.
+    """
 
     exit_code: int = 0
     seconds: float | None = 0.0

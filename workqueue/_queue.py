@@ -36,7 +36,10 @@ class QueueMetrics(Protocol):
 
 
 class Queue(Generic[K]):
-    """A set of keys that need work, handed to one worker at a time."""
+    """A set of keys that need work, handed to one worker at a time.
+
+    Its length counts the keys that could be taken now, and not the held or delayed ones.
+    """
 
     def __init__(
         self, name: str = "", *, clock: Clock | None = None, metrics: QueueMetrics | None = None
@@ -65,7 +68,8 @@ class Queue(Generic[K]):
     def add(self, key: K, priority: int = 0) -> None:
         """Marks `key` as needing work. Ignored after `shut_down`.
 
-        A key that is already waiting keeps its place, unless `priority` is higher than it had.
+        A key that is already waiting keeps its place, unless `priority` is higher than it had. It
+        then moves to the end of that priority.
         """
         with self._lock:
             self._add(key, priority)

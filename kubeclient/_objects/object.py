@@ -98,6 +98,11 @@ class Object(Mapping[str, Any]):
     """A read-only mapping. Each read decodes anew, so the result is the reader's own copy.
 
     So `obj["spec"]["replicas"] = 5` changes nothing. Edit `body = obj.to_dict()` and send that.
+
+    The name, namespace, UID, version, labels and deletion time are stored. The other properties and
+    `view` scan the JSON, and `to_model` is by far the slowest. `repr` never shows the contents. If
+    an object is nested too deeply for Python, only `view` and reading that part raise
+    `RecursionError`.
     """
 
     __slots__ = (

@@ -84,6 +84,7 @@ def custom_resource(
 
     The other arguments are for `crd_for`. `annotations` go on the CRD itself. `external` says that
     the kind is someone else's, so that a manager leaves its CRD and its `observedGeneration` alone.
+    `rules` apply to the whole object.
     """
     if not (isinstance(api_version, str) and _API_VERSION.fullmatch(api_version)):
         raise ValueError(f"api_version must be like 'example.com/v1', got {api_version!r}")

@@ -69,6 +69,10 @@ class TypedObject(_Remembering, kw_only=True):
     """The base of a class that `custom_resource` names. An instance is its reader's own to edit.
 
     One that was read remembers its JSON, so writing it keeps the fields that the class lacks.
+
+    A nested struct takes such fields along when you move it, even to another object. One that has
+    any is an instance of a subclass, which compares as your class does. `copy.copy`,
+    `copy.deepcopy` and `copy.replace` keep them, but `msgspec.structs.replace` cannot.
     """
 
     api_version: ClassVar[str] = ""

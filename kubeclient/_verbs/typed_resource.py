@@ -28,7 +28,8 @@ T = TypeVar("T", bound=TypedObject)
 class TypedResource(Verbs[T, TypedList[T], TypedWatch[T], T, Literal["status"]]):
     """`Resource`'s verbs and options, which here give and take instances of one class.
 
-    A verb raises `DecodeError` if its one result does not fit, even when that follows a write.
+    A verb raises `DecodeError` if its one result does not fit, even when that follows a write. A
+    watch skips bookmarks and objects that do not fit, so resume from its `resource_version`.
     """
 
     def __init__(self, transport: Transport, shape: type[T], served: Served) -> None:

@@ -39,6 +39,9 @@ def crash_test(
     `command` may be a function of the namespace. `fixture(client, namespace)` returns a context
     manager that surrounds each trial. `writes` and `faults` choose among the trials. `timeout`
     limits each wait: for the start, the scenario, quiet, and one call of `check`.
+
+    `writes` is a function that says whether to try a `Write`. `env` adds variables to the command's
+    environment, and `cwd` is its folder.
     """
     __tracebackhide__ = True
     faults = list(dict.fromkeys(faults))

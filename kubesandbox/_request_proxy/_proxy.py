@@ -34,6 +34,10 @@ class RequestProxy:
     """Records the requests of clients that use `kubeconfig`, and holds their watches on command.
 
     It passes each client's Authorization header on, and has no credentials of its own.
+
+    It speaks HTTP/1.1, answers exec, attach and port forwarding with a 501, and does not record
+    discovery. For another identity, call `sandbox.write_kubeconfig(server=proxy.server,
+    token=...)`.
     """
 
     def __init__(self, sandbox: Sandbox) -> None:

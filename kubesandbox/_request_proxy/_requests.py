@@ -12,10 +12,14 @@ _PROTOBUF_DRY_RUN = b"\x2a\x03All"  # Field 5 of DeleteOptions.
 
 
 class ProxiedRequest(NamedTuple):
-    """One request for a resource. It holds no body and no credentials."""
+    """One request for a resource. It holds no body and no credentials.
 
-    verb: str  # get, list, watch, create, update, patch, apply, delete or deletecollection.
-    resource: str  # "jobs", or "jobs/status".
+    `verb` is get, list, watch, create, update, patch, apply, delete or deletecollection. A
+    subresource is written as in `jobs/status`.
+    """
+
+    verb: str
+    resource: str
     namespace: str = ""  # Empty for a cluster-scoped resource, and for all namespaces.
     name: str = ""
     code: int = 0  # 0 if the server did not answer.
