@@ -53,6 +53,10 @@ class Scope:
         """Queues another pass. That comes even if the present one fails, so deadlines fire."""
         self._enqueue(self.stored.obj.key, max(0, seconds))
 
+    def wake(self) -> None:
+        """Queues a pass, from any thread."""
+        self.look_again(0)
+
     def report(self, reason: Reason, errors: Sequence[Exception]) -> None:
         """Emits one Event for them, and fails the pass at its end, or now in a shutdown."""
         for error in errors:

@@ -19,7 +19,7 @@ from kubeclient import (
 )
 from kuberuntime._drain import surge
 from kuberuntime._drain.availability import Availability, Waits
-from kuberuntime._drain.eviction import evict, reason_of
+from kuberuntime._drain.eviction import Evictions, reason_of
 from kuberuntime._drain.forecast import Forecast, forecast
 from kuberuntime._drain.options import Options
 from kuberuntime._drain.pods import DETACHED, has_ended, is_past_eviction, is_server
@@ -42,6 +42,7 @@ class _Drain(NamedTuple):
     began: float
     survey: Survey
     waits: Waits
+    evictions: Evictions
 
 
 class Drainer:
@@ -169,7 +170,8 @@ class Drainer:
         if drain is None or drain.scope.since != since:
             began = since.timestamp() if since else workloads.now
             survey = survey or self._survey(node, everything, workloads)
-            drain = self._drains[node] = _Drain(DrainScope(pods, since), began, survey, Waits())
+            drain = _Drain(DrainScope(pods, since), began, survey, Waits(), Evictions())
+            self._drains[node] = drain
         pods = drain.scope.select(pods)
         seconds = usual_job_seconds if self._wait_for_jobs is None else self._wait_for_jobs
         held = self._await_jobs(pods, workloads, is_over=workloads.now >= drain.began + seconds)
@@ -184,7 +186,7 @@ class Drainer:
         )
         waiting, leaving = [], []
         for pod in sorted(pods, key=lambda each: DETACHED not in each.labels):
-            why = held.get(pod.uid) or self._evict(pod, workloads, availability)
+            why = held.get(pod.uid) or self._evict(pod, workloads, availability, drain.evictions)
             if has_ended(pod):
                 continue  # Whatever keeps its object, such as a finalizer, nothing of it runs.
             if why:
@@ -199,16 +201,16 @@ class Drainer:
             del self._drains[node]
         return remaining
 
-    def _evict(self, pod: Object, workloads: Workloads, availability: Availability) -> str:
+    def _evict(
+        self, pod: Object, workloads: Workloads, availability: Availability, evictions: Evictions
+    ) -> str:
         """Returns why the Pod stays for now, as the end of a sentence about it."""
         if pod.deletion_timestamp:
             return ""
         workload = None if has_ended(pod) else workloads.of(pod)
         if workload and is_server(pod) and (why := availability.why_wait(pod, workload)):
             return why
-        try:
-            evict(self._client, pod, cancel=self._cancel)
-        except ApiError as error:
+        if error := evictions.attempt(pod, workloads):
             is_for_budget = isinstance(error, TooManyRequests)
             if is_for_budget and workload and self._options.needs_surge(pod, workload, workloads):
                 return availability.replace_first(pod, workload) or _cannot_be_evicted(error)

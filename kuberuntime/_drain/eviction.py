@@ -1,7 +1,7 @@
 """Evicting one Pod, and telling beforehand whether the server would allow that."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,17 +10,16 @@ from kubeclient import (
     Cancellation,
     Client,
     Conflict,
-    Forbidden,
     NotFound,
     Object,
     Selector,
-    SelectorError,
     can_i,
 )
-from kuberuntime._drain.pods import condition_of
+from kuberuntime._drain.budgets import is_ready, list_budgets, refusal_by
+from kuberuntime._drain.workloads import Workloads
 
-#: The server refuses evictions under a budget that lists more Pods than this as disrupted.
-_MOST_DISRUPTED_PODS = 2000
+#: A Pod whose budget goes on refusing is asked for again this often, in case a webhook missed it.
+_REPEAT_SECONDS = 60
 
 
 def evict(
@@ -41,6 +40,38 @@ def reason_of(refusal: ApiError) -> str:
     return next((cause.message for cause in refusal.causes if cause.message), refusal.message)
 
 
+class Evictions:
+    """Makes the evictions of one drain, and repeats none that a budget would refuse again.
+
+    One Pod's refusal does not speak for another's. Some operators keep a budget that allows
+    nothing, learn of each eviction through a webhook, and then move that Pod themselves.
+    """
+
+    def __init__(self) -> None:
+        #: By UID, when a Pod's budgets last refused, and the server's answer.
+        self._refused: dict[str, tuple[float, ApiError]] = {}
+
+    def attempt(self, pod: Object, workloads: Workloads) -> ApiError | None:
+        """Returns the refusal, or None if the Pod is evicted."""
+        budgets = workloads.budgets
+        if pod.uid in self._refused:
+            when, refusal = self._refused[pod.uid]
+            if when <= workloads.now < when + _REPEAT_SECONDS and budgets.refuse(pod):
+                return refusal
+            del self._refused[pod.uid]
+        try:
+            evict(workloads.client, pod, cancel=workloads.cancel)
+        except ApiError as error:
+            # The server answers with a 500 for a Pod that has several budgets.
+            has_several = error.code == 500 and len(budgets.of(pod)) > 1
+            if has_several or any(cause.reason == "DisruptionBudget" for cause in error.causes):
+                budgets.note_refusal(pod)
+                # Its traceback would keep the whole round alive.
+                self._refused[pod.uid] = workloads.now, error.with_traceback(None)
+            return error
+        return None
+
+
 class EvictionForecast:
     """Tells why the server would refuse to evict a Pod now, and changes nothing.
 
@@ -58,7 +89,7 @@ class EvictionForecast:
         if self._may_evict(pod.namespace):
             return self._dry_run(pod)
         budgets = self._budgets.get(pod.namespace, ())
-        return _refusal_by(pod, [each for each, chosen in budgets if chosen.matches(pod.labels)])
+        return refusal_by(pod, [each for each, chosen in budgets if chosen.matches(pod.labels)])
 
     def _dry_run(self, pod: Object) -> str:
         # Replicas that are alike get the same answer, so a large Deployment costs one request.
@@ -67,7 +98,7 @@ class EvictionForecast:
             pod.owner_references or pod.uid,
             frozenset(pod.labels.items()),
             pod["status"].get("phase"),
-            _is_ready(pod),
+            is_ready(pod),
         )
         if likeness in self._allowed:
             return ""
@@ -95,55 +126,6 @@ class EvictionForecast:
     def _budgets(self) -> dict[str, list[tuple[Object, Selector]]]:
         """Lists them by namespace."""
         found = defaultdict(list)
-        for budget, selector in _list_budgets(self._client, None, self._cancel):
+        for budget, selector in list_budgets(self._client, None, self._cancel):
             found[budget.namespace].append((budget, selector))
         return found
-
-
-def budget_lacks_one(client: Client, pod: Object, cancel: Cancellation) -> bool:
-    """Says whether the Pod's budget is just met, so that one more ready Pod would free it."""
-    with suppress(Forbidden):
-        budgets = _list_budgets(client, pod.namespace, cancel)
-        match [budget["status"] for budget, chosen in budgets if chosen.matches(pod.labels)]:
-            case [status]:
-                return bool(0 < status.get("desiredHealthy", 0) == status.get("currentHealthy"))
-    return False
-
-
-def _list_budgets(
-    client: Client, namespace: str | None, cancel: Cancellation
-) -> Iterator[tuple[Object, Selector]]:
-    """Leaves out a budget with no selector, or a malformed one, since that covers no Pod."""
-    api = client.resource("policy/v1", "PodDisruptionBudget", cancel=cancel)
-    for budget in api.list(namespace, managed_fields=False, cancel=cancel):
-        if (selector := budget["spec"].get("selector")) is not None:
-            with suppress(SelectorError):
-                yield budget, Selector.from_spec(selector)
-
-
-def _refusal_by(pod: Object, budgets: list[Object]) -> str:
-    """Applies the eviction API's rules, in their order, to the budgets that cover a Pod."""
-    is_exempt = pod["status"].get("phase") in ("Pending", "Succeeded", "Failed")
-    if is_exempt or pod.deletion_timestamp or not budgets:
-        return ""
-    if len(budgets) > 1:
-        names = ", ".join(budget.name for budget in budgets)
-        return f"it has more than one disruption budget: {names}"
-    [budget] = budgets
-    status = budget["status"]
-    needed, healthy = status.get("desiredHealthy", 0), status.get("currentHealthy", 0)
-    always = budget["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
-    # A budget that needs no healthy Pod does not count as met, so it still guards an unready one.
-    if not _is_ready(pod) and (always or 0 < needed <= healthy):
-        return ""
-    if status.get("observedGeneration", 0) < budget.generation:
-        return f"the status of the disruption budget {budget.name} is out of date"
-    if len(status.get("disruptedPods") or ()) > _MOST_DISRUPTED_PODS:
-        return f"the disruption budget {budget.name} has too many unconfirmed evictions"
-    if status.get("disruptionsAllowed", 0) <= 0:
-        return f"the disruption budget {budget.name} allows no disruption"
-    return ""
-
-
-def _is_ready(pod: Object) -> bool:
-    return condition_of(pod["status"], "Ready", "True") is not None

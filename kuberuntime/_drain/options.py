@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kubeclient import Object, Selector
-from kuberuntime._drain.eviction import budget_lacks_one
 from kuberuntime._drain.jobs import why_eviction_fails
 from kuberuntime._drain.pods import DETACHED, has_ended, is_past_eviction
 from kuberuntime._drain.workloads import Workload, Workloads
@@ -48,4 +47,4 @@ class Options(NamedTuple):
         if not (self.surge and workload.kind == "Deployment"):
             return False
         is_whole = workloads.ready(workload) >= workloads.wanted(workload)
-        return is_whole and budget_lacks_one(workloads.client, pod, workloads.cancel)
+        return is_whole and workloads.budgets.lacks_one(pod)

@@ -9,6 +9,7 @@ from functools import cached_property
 import msgspec
 
 from kubeclient import Cancellation, Client, Forbidden, NotFound, Object, Selector
+from kuberuntime._drain.budgets import Budgets
 from kuberuntime._drain.pods import DETACHED, Replica
 from kuberuntime._ownership import controller_of
 
@@ -66,6 +67,7 @@ class Workloads:
 
     def __init__(self, client: Client, cancel: Cancellation, now: float) -> None:
         self.client, self.cancel, self.now = client, cancel, now
+        self.budgets = Budgets(client, cancel)
         self._objects: dict[tuple[str, str, str], Object | None] = {}
         self._replicas: dict[Workload, Iterator[Replica]] = {}
         self._recent: dict[Workload, list[Replica]] = {}

@@ -1,12 +1,15 @@
 """The controller's drain, among Pods that never quite leave their node."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
+from controller.effects import poll
+from controller.maintenance.effects import workloads
 from kubesandbox import Outcome
 from tests.support import maintained
 from tests.support.simulated_pods import Pods
 from tests.support.waiting import eventually
-from tests.support.workloads import deploy_web, web_pods
+from tests.support.workloads import RECREATE, deploy_web, web_pods
 
 
 def test_drain_ends_beside_a_pinned_deployment_and_a_finished_pod_with_a_finalizer(fleet):
@@ -44,3 +47,19 @@ def test_restart_in_mid_drain_does_not_evict_the_pinned_replacement(fleet):
     maintained.start(fleet)
     fleet.wait(phase="Complete", succeeded=1)
     assert fleet.pod_api.get(second.name, fleet.namespace).deletion_timestamp is None
+
+
+def test_drain_goes_on_when_its_budget_changes_without_waiting_for_its_next_round(
+    fleet, monkeypatch
+):
+    monkeypatch.setattr(poll, "_SHORTEST", 3600)
+    monkeypatch.setattr(workloads, "Poll", partial(poll.Poll, longest=3600))
+    maintained.simulate(fleet)
+    fleet.nodes.add(1)
+    deploy_web(fleet, 1, min_available=1, spec=RECREATE)
+    [pod], _ = web_pods(fleet), maintained.start(fleet)
+    maintained.create(fleet, settings={"drain": {}})
+    eventually(lambda: "disruption budget" in str(fleet.status().get("activeNodes")))
+    budgets = fleet.client.resource("policy/v1", "PodDisruptionBudget")
+    budgets.patch("web", {"spec": {"minAvailable": 0}}, fleet.namespace)
+    eventually(lambda: pod.uid not in {each.uid for each in web_pods(fleet)})

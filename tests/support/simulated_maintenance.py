@@ -343,6 +343,9 @@ class NodeControl(Writer):
 
         return lambda name, *_: self.request("evict", partial(evict_pods, name))
 
+    def budget_has_relaxed(self, since, wake):
+        return False
+
     def survey(self, settings, node):
         web = {"workload": {"kind": "Deployment", "namespace": "default", "name": "web"}}
         found = {"baselines": [web | {"ready": 1, "moved": 1 if settings.drain else 0}]}

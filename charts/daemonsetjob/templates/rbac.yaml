@@ -72,7 +72,7 @@
   verbs: [get]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [list]
+  verbs: [list, watch]
 - apiGroups: [storage.k8s.io]
   resources: [volumeattachments]
   verbs: [get, list]

@@ -16,6 +16,7 @@ from controller.effects.control import Control
 from controller.effects.dry_run import check_admission
 from controller.effects.notifier import Notifier
 from controller.maintenance.effects.alerts import Answer, Prometheus
+from controller.maintenance.effects.budgets import BudgetWatch
 from kubeclient import (
     AlreadyExists,
     Cancellation,
@@ -34,6 +35,7 @@ from workqueue import Clock
 #: It exists in every cluster, and no Lease in it is one that the control plane depends on.
 LOCK_NAMESPACE = "kube-public"
 _LEASES = "coordination.k8s.io"
+_BUDGETS = "poddisruptionbudgets.policy"
 _LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 _SCRIPTS = {"matchExpressions": [{"key": labels.OWNER_LABEL, "operator": "Exists"}]}
 
@@ -60,6 +62,7 @@ class NodeControl(Control):
         super().__init__(manager, notifier)
         self._informers, self._prometheus = informers, prometheus
         self._timing = self._cancel, manager.clock
+        self._budgets = BudgetWatch(manager)
 
     def read(self, name: str) -> Object:
         node = self._resource("v1", "Node").get(name, cancel=self._cancel)
@@ -133,6 +136,9 @@ class NodeControl(Control):
     def drainer(self, owner: DaemonSetJob, settings: Drain) -> EvictPods:
         """Returns a function for one round of evictions from a node."""
         client = self._manager.client
+        # Without this right a drain is only slower to go on.
+        if not (self._budgets.is_started or self._missing(("watch", _BUDGETS, ""))):
+            self._budgets.start()
         drainer = new_drainer(client, settings, self._stays, *self._timing)
 
         def evict_pods(
@@ -145,6 +151,9 @@ class NodeControl(Control):
             ]
 
         return evict_pods
+
+    def budget_has_relaxed(self, since: float, wake: Callable[[], None]) -> bool:
+        return self._budgets.has_relaxed(since, wake)
 
     def reattach(self, node: str | None) -> None:
         Drainer(self._manager.client, cancel=self._cancel).reattach(node)
@@ -178,7 +187,7 @@ class NodeControl(Control):
         wanted += [("get", workloads, "") for workloads in _WORKLOADS]
         if settings.drain:
             wanted += [("create", "pods/eviction", ""), ("get", "persistentvolumeclaims", "")]
-            wanted += [("list", "poddisruptionbudgets.policy", "")]
+            wanted += [("list", _BUDGETS, "")]
             wanted += [(verb, "volumeattachments.storage.k8s.io", "") for verb in ("get", "list")]
         if settings.drain and settings.drain.surge:
             wanted += [("patch", "pods", ""), ("delete", "pods", "")]

@@ -78,7 +78,12 @@ class WorkloadActions:
         name, scope = action.node.name, self._scope
         if name not in self._polls or self._polls[name][0] != action.of:
             self._polls[name] = action.of, Poll(scope.clock)
-        if not (poll := self._polls[name][1]).is_due():
+        poll = self._polls[name][1]
+        if isinstance(action, Evict) and self._control.budget_has_relaxed(
+            poll.asked_at, scope.wake
+        ):
+            poll.hurry()
+        if not poll.is_due():
             return scope.look_again(poll.wait)
         began, is_blocked = scope.now, False
         try:
