@@ -191,11 +191,12 @@ def _end_if_finished(draft: Draft) -> None:
 
 def _strictest_hold(draft: Draft) -> tuple[Hold, list[str]]:
     """Returns that hold, and the first and last node in line if all that they lack is the lock."""
-    line, feedback = draft.progress.line, draft.feedback
+    feedback = draft.feedback
     holds = gates.holds(draft.run, draft.progress, draft.nodes, feedback, draft.now)
     hold = min(filter(None, holds), key=lambda each: each.room, default=_NO_HOLD)
-    if hold.room and line and draft.spec.maintenance and not feedback.has_lock:
-        return without_lock(feedback.no_lock), [line[0].name, line[-1].name]
+    lacks_lock = hold.room and draft.spec.maintenance and not feedback.has_lock
+    if lacks_lock and (names := gates.wanting_lock(draft.nodes.totals, draft.progress)):
+        return without_lock(feedback.no_lock), names
     return hold, []
 
 

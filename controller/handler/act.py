@@ -35,7 +35,9 @@ class Actor:
     ) -> None:
         self._reads, self._evidence, self._scope = reads, evidence, scope
         self._jobs = JobActions(context.job_control, context.cluster, scope, context.executor)
-        self._nodes = NodeActions(context.node_control, context.cluster, scope)
+        self._nodes = NodeActions(
+            context.node_control, context.lock_for(scope.stored.obj.key), scope
+        )
         self._gang = GangActions(context.gang_control, scope)
         self._held_by: Reason | None = None
         self._mark_at = -math.inf

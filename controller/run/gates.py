@@ -61,19 +61,33 @@ def _approval(owner: DaemonSetJob, run: int, progress: Progress) -> Hold | None:
     return Hold(Reason.APPROVAL, message=f"Stage {stage.name} waits for: {command}")
 
 
-def _blocked(totals: Totals, progress: Progress) -> Hold | None:
-    """Names the nodes that others keep waiting. They are not in line, so this holds none back."""
+def wanting_lock(totals: Totals, progress: Progress) -> list[str]:
+    """Names the first and the last of the nodes that would begin if the lock were ours."""
+    if progress.line:
+        return [progress.line[0].name, progress.line[-1].name]
+    # These are claimed by the lock's holder. Were the object to leave the queue, it could starve.
+    names = [n for n in _kept_waiting(totals, progress) if totals.blocked[n].reason == Reason.LOCK]
+    return [min(names), max(names)] if names else []
+
+
+def _kept_waiting(totals: Totals, progress: Progress) -> list[str]:
+    """Names the nodes that others keep waiting, if the run has nothing else to do."""
     blocked = {} if progress.line or totals.under_way else totals.blocked
-    names = [name for name, state in blocked.items() if state.group.stage == progress.stage_number]
-    if not names:
+    return [name for name, state in blocked.items() if state.group.stage == progress.stage_number]
+
+
+def _blocked(totals: Totals, progress: Progress) -> Hold | None:
+    """Says why those nodes wait. They are not in line, so this holds none back."""
+    blocked, names = totals.blocked, _kept_waiting(totals, progress)
+    if not names or wanting_lock(totals, progress):
         return None
     first = first_few(names)
     parts = [f"{name} {blocked[name].message}" for name in first]
     parts += [f"and {len(names) - len(first)} more"] if len(names) > len(first) else []
     stage = f"Stage {progress.stage.name} waits for its nodes: " if progress.stage else ""
-    reason = blocked[first[0]].reason
-    known = (each for each in (Reason.LOCK, Reason.NODES_UNAVAILABLE) if each == reason)
-    return Hold(next(known, Reason.BLOCKED), message=stage + "; ".join(parts))
+    is_for_quorum = blocked[first[0]].reason == Reason.NODES_UNAVAILABLE
+    reason = Reason.NODES_UNAVAILABLE if is_for_quorum else Reason.BLOCKED
+    return Hold(reason, message=stage + "; ".join(parts))
 
 
 def _window(spec: Spec, gang: GangPhase | None, line: Sequence[Turn], now: datetime) -> Hold | None:

@@ -16,6 +16,7 @@ from api.reasons import UNSETTLED
 from api.steps import Step
 from controller.cache.facts import Taint
 from controller.maintenance.effects.alerts import Answer
+from controller.maintenance.effects.lock_waiters import LockWaiters
 from tests.support.simulated_maintenance import (
     ALL_STEPS,
     AROUND,
@@ -74,15 +75,15 @@ stalls = st.sampled_from([(), (), ("jobs",), ("pods",), ("nodes",), ("owners",),
 class Anything(RuleBasedStateMachine):
     sims = ()
 
-    @initialize(night=st.sampled_from(NIGHTS), first=specs, second=specs)
-    def create(self, night, first, second):
+    @initialize(night=st.sampled_from(NIGHTS), first=specs, second=specs, shared=st.booleans())
+    def create(self, night, first, second, shared):
         common = {"timeZone": "Europe/Berlin", "stuckTimeoutSeconds": 90}
         sim = MaintenanceSimulation((), night, **first, **common)
         for name, labels in zip(NAMES[:3], LABELS, strict=False):
             sim.add_node(name, labels)
         self.sims = [sim, MaintenanceSimulation(beside=sim, **second, **common)]
         self.world, self.ids = sim.world, map(str, itertools.count())
-        self.backups = {}
+        self.backups, self.world.lock_waiters = {}, LockWaiters() if shared else None
         for each in self.sims:
             each.trapping = {"a", "c"}
 

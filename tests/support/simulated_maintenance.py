@@ -1,7 +1,7 @@
-"""A simulation whose nodes can be cordoned, drained and rebooted, by one owner or by two.
+"""A simulation whose nodes can be cordoned, drained and rebooted, by one owner or by several.
 
 Each owner has a controller of its own, with its own caches. They share the nodes, the workloads on
-them, the Leases and the time.
+them, the Leases and the time. With `world.lock_waiters` they wait for locks as in one process.
 """
 
 from collections import Counter
@@ -16,6 +16,7 @@ from api.steps import Step
 from controller.cache.transforms import node_facts
 from controller.decision import Event
 from controller.maintenance.effects.alerts import Answer
+from controller.maintenance.effects.lock_waiters import LockWaiters
 from kubeclient import AlreadyExists, Conflict, NotFound, Object
 from kuberuntime import DrainBlocked, Survey
 from tests.support.maintenance_audit import MaintenanceAudit
@@ -52,7 +53,7 @@ class World:
         self.detached, self.crashing = set(), set()
         #: By step, the nodes on which its command exits with 1.
         self.exits = {step: set() for step in (Step.PREPARE, Step.REBOOT_CHECK, Step.CLEANUP)}
-        self.alerts = Answer()
+        self.alerts, self.lock_waiters = Answer(), None
         #: Why admission refuses the Pods, if it does.
         self.pod_refusal = ""
         self.node_events, self.missing_rights = [], []
@@ -63,7 +64,9 @@ class MaintenanceSimulation(Simulation):
 
     def __init__(self, nodes=("a", "b", "c"), start=EPOCH, beside=None, allowed=True, **spec):
         self.world = beside.world if beside else World(start)
-        self.namespace, self.allowed = "other" if beside else "default", allowed
+        number = len(self.world.owners)
+        self.namespace = {0: "default", 1: "other"}.get(number, f"other-{number}")
+        self.allowed = allowed
         start = beside.clock.now() if beside else start
         self.exists = True
         super().__init__(() if beside else nodes, start, **{"maxParallel": 1, **spec})
@@ -72,7 +75,7 @@ class MaintenanceSimulation(Simulation):
             self.nodes.update(beside.nodes)
             self.nodes.replicas = beside.nodes.replicas
             self.nodes.replicas.append(self.nodes)
-            self._serial, self.owner_uid = beside._serial, "other-uid"
+            self._serial, self.owner_uid = beside._serial, f"{self.namespace}-uid"
             self.store()
             self.restart()
 
@@ -169,9 +172,16 @@ class MaintenanceSimulation(Simulation):
         self.audit.check()
         return acted
 
+    def restart(self):
+        self._lock_waiters = LockWaiters()
+        return super().restart()
+
     def context(self):
-        namespaces = [self.namespace] * self.allowed
-        return super().context(NodeControl(self), maintenance_namespaces=namespaces)
+        return super().context(
+            NodeControl(self),
+            maintenance_namespaces=[self.namespace] * self.allowed,
+            lock_waiters=self.world.lock_waiters or self._lock_waiters,
+        )
 
     def reconcile(self, obj):
         if self.exists:

@@ -6,7 +6,7 @@ from api.reasons import Reason
 from api.spec import Maintenance
 from api.status import Waiting
 from api.steps import Step
-from controller.cache.cluster import Children, Cluster
+from controller.cache.cluster import Children
 from controller.effects.job_builder import JobBuilder
 from controller.effects.poll import Poll
 from controller.effects.scope import Scope
@@ -33,9 +33,8 @@ _LONGEST_POLL_OF_ALL_PODS = 15.0
 
 
 class NodeActions:
-    def __init__(self, control: NodeControl, cluster: Cluster, scope: Scope) -> None:
-        self._control, self._scope = control, scope
-        self._lock = Lock(control, cluster, scope.clock, scope.stored.obj.key)
+    def __init__(self, control: NodeControl, lock: Lock, scope: Scope) -> None:
+        self._control, self._lock, self._scope = control, lock, scope
         self._lock_poll: Poll | None = None
         self._pods_poll: Poll | None = None
         self._workloads = WorkloadActions(control, scope)
@@ -71,6 +70,9 @@ class NodeActions:
         scope.note(has_lock=False)  # It is good for one pass, since each start is a turn at it.
         if settings and await_lock:
             self._lock_poll = self._lock_poll or Poll(scope.clock)
+            waiting = scope.feedback.no_lock
+            if waiting and waiting.reason == Reason.LOCK and self._lock.may_be_free(settings.lock):
+                self._lock_poll.hurry()
             if self._lock_poll.is_due():
                 scope.note(no_lock=(why := self._acquire(settings, await_lock, run, nodes)))
                 scope.note(has_lock=why is None and not self._pods_changed(children, settings))
@@ -93,13 +95,17 @@ class NodeActions:
     ) -> Waiting | None:
         if self._has_rights_for != (run.number, settings):
             if missing := ", ".join(self._control.missing_rights(nodes.children.owner, settings)):
+                self._lock.leave_queue()
                 return Waiting(Reason.BLOCKED, f"The controller lacks the right to {missing}")
             self._has_rights_for = run.number, settings
         if paused := self._why_paused(settings):
             self._lock.leave_queue()
             return paused
+        if why := self._lock.keep_place(settings.lock):
+            return Waiting(Reason.LOCK, why)
         first, last = names
         if why := self._why_rejected(first, run, nodes):
+            self._lock.leave_queue()
             # If admission rejects only some nodes, the first in line goes behind the others.
             if last != first and not self._why_rejected(last, run, nodes):
                 nodes.children.note_rejection(first)
