@@ -176,8 +176,9 @@ def _note_feedback(draft: Draft) -> None:
     # The stored time was taken before its create was sent, and the interval counts from after.
     if spec.start_interval_seconds and feedback.last_create and run.last_start:
         run = replace(run, last_start=max(run.last_start, feedback.last_create))
-    down = min(draft.nodes.totals.control_plane_down, default="")
-    draft.apply(Change(replace(run, control_plane_down=down)))
+    totals = draft.nodes.totals
+    run = replace(run, control_plane_down=min(totals.control_plane_down, default=""))
+    draft.apply(Change(replace(run, control_plane_at_work=frozenset(totals.control_plane_at_work))))
 
 
 def _end_if_finished(draft: Draft) -> None:

@@ -15,13 +15,23 @@ def availability_of(node: NodeView, facts: NodeFacts) -> Availability:
     is_out = (is_down or facts.unschedulable or node.in_step) and not holds_lock
     has_run = record.step and not (record.not_needed or record.step.is_before(Step.RUN))
     had_turn = bool(has_run) and record.phase in FINISHED and record.run >= node.policy.base
+    is_at_work = node.in_step or (facts.is_in_maintenance and not holds_lock)
     return Availability(
-        matches, matches and is_out, is_down and had_turn, is_down and facts.is_control_plane
+        matches=matches,
+        unavailable=matches and is_out,
+        down_after_turn=is_down and had_turn,
+        control_plane_down=is_down and facts.is_control_plane,
+        control_plane_at_work=is_at_work and facts.is_control_plane,
     )
 
 
-def awaits_control_plane(node: NodeView) -> bool:
-    """Says whether taking this node out could cost the control plane its quorum."""
-    is_member = node.facts and node.facts.is_control_plane
-    is_out = node.claim and node.claim.has_taken_out
-    return bool(node.policy.control_plane_down and is_member and not is_out)
+def awaits_control_plane(node: NodeView) -> str:
+    """Returns why taking this node out could cost the control plane its quorum, or ""."""
+    facts, policy = node.facts, node.policy
+    if not (facts and facts.is_control_plane):
+        return ""
+    if policy.control_plane_down and not (node.claim and node.claim.has_taken_out):
+        return f"waits for the control-plane node {policy.control_plane_down}, which is down"
+    if others := policy.control_plane_at_work - {facts.name}:
+        return f"waits for the control-plane node {min(others)}, which is in maintenance"
+    return ""

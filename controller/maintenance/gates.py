@@ -12,6 +12,7 @@ from api.windows import next_opening
 from controller.decision import Change, Hold
 from controller.nodes.policy import Policy
 from controller.nodes.progress import Progress
+from controller.nodes.table import NodeTable
 from controller.nodes.totals import Totals, some_of
 from controller.store.pinned import pin, settings_of
 from controller.store.run import Run
@@ -36,6 +37,15 @@ def too_many_unavailable(settings: Maintenance, totals: Totals, progress: Progre
             )
             return Hold(Reason.NODES_UNAVAILABLE, room, message=message)
     return None
+
+
+def one_of_control_plane(nodes: NodeTable, progress: Progress) -> Hold | None:
+    """Ends a pass's starts before a second control-plane node. The next pass goes past that."""
+    line = (
+        nodes.by_name[t.name].observed.node for t in progress.line[: int(progress.max_parallel)]
+    )
+    places = [place for place, node in enumerate(line) if node and node.is_control_plane]
+    return Hold(Reason.NODES_UNAVAILABLE, room=places[1]) if len(places) > 1 else None
 
 
 def without_lock(why: Waiting | None) -> Hold:

@@ -107,7 +107,6 @@ def _why_passed_over(node: NodeView, facts: NodeFacts) -> Cause | None:
         return None
     if node.claim and not facts.ready:
         return Cause(Reason.BLOCKED, f"was left in {node.claim.step}, and is not Ready yet")
-    if awaits_control_plane(node):
-        why = f"waits for the control-plane node {node.policy.control_plane_down}, which is down"
+    if why := awaits_control_plane(node):
         return Cause(Reason.NODES_UNAVAILABLE, why)
     return Cause(Reason.BLOCKED, node.observed.blocked_by) if node.observed.blocked_by else None

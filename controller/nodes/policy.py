@@ -44,6 +44,7 @@ class Policy(msgspec.Struct, frozen=True):
     only_from: int
     status_lost: bool
     control_plane_down: str
+    control_plane_at_work: frozenset[str]
 
     # These are as in `Feedback`.
     caught_up: bool

@@ -44,6 +44,8 @@ class Availability(NamedTuple):
     down_after_turn: bool
     #: It is a control-plane node, and down for another reason than a step of this run.
     control_plane_down: bool
+    #: It is a control-plane node in maintenance, be that ours or under another lock.
+    control_plane_at_work: bool
 
 
 _ALL_NODES = Group()

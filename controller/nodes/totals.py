@@ -64,6 +64,7 @@ class Totals:
     unavailable: dict[str, NodeState] = field(default_factory=dict)
     down_after_turn: dict[str, NodeState] = field(default_factory=dict)
     control_plane_down: dict[str, NodeState] = field(default_factory=dict)
+    control_plane_at_work: dict[str, NodeState] = field(default_factory=dict)
     #: By id, the deleted nodes whose last Job is not accounted for. They are in no other total.
     deleted: dict[str, NodeState] = field(default_factory=dict)
 
@@ -105,6 +106,7 @@ class Totals:
             (self.unavailable, availability and availability.unavailable),
             (self.down_after_turn, availability and availability.down_after_turn),
             (self.control_plane_down, availability and availability.control_plane_down),
+            (self.control_plane_at_work, availability and availability.control_plane_at_work),
         ):
             if is_member and sign > 0:
                 members[name] = state

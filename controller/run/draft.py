@@ -92,6 +92,7 @@ class Draft:
             only_from=run.only_from,
             status_lost=run.status_lost,
             control_plane_down=run.control_plane_down,
+            control_plane_at_work=run.control_plane_at_work,
             caught_up=feedback.caught_up,
             may_clean_up=feedback.may_clean_up,
             process=feedback.process,

@@ -12,7 +12,11 @@ from api.types import DaemonSetJob
 from api.windows import next_opening
 from controller.decision import Feedback, Hold
 from controller.gang.gate import all_or_none
-from controller.maintenance.gates import settings_changed, too_many_unavailable
+from controller.maintenance.gates import (
+    one_of_control_plane,
+    settings_changed,
+    too_many_unavailable,
+)
 from controller.nodes.progress import Progress, keeps_failing
 from controller.nodes.table import NodeTable
 from controller.nodes.totals import Totals, Turn, first_few, some_of
@@ -47,6 +51,7 @@ def holds(
     yield _max_parallel(totals, progress)
     if spec.maintenance and not policy.invalid:
         yield too_many_unavailable(spec.maintenance, totals, progress)
+        yield one_of_control_plane(nodes, progress)
     if spec.start_interval_seconds:
         yield _interval(spec.start_interval_seconds, run.last_start, now.timestamp())
 

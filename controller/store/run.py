@@ -39,6 +39,8 @@ class Run(Record, frozen=True):
     stopped: bool = False
     #: A control-plane node that is down, and not by this run's doing.
     control_plane_down: str = ""
+    #: The control-plane nodes that are in maintenance.
+    control_plane_at_work: frozenset[str] = frozenset()
     #: The latest end among the nodes' results.
     last_finish: float = 0.0
     #: How the stages were occupied when the nodes were last assigned to them.

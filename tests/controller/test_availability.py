@@ -88,6 +88,41 @@ def test_control_plane_node_waits_for_another_that_is_down_even_if_that_does_not
     assert sim.together(60).phase_and_reason[0] == "Complete"
 
 
+def control_plane(workers="", **spec):
+    sim = patching(workers, EVERY_STEP | {"maxUnavailable": 9}, maxParallel=3, **spec)
+    for name in ("cp1", "cp2"):
+        sim.add_node(name, CONTROL_PLANE)
+    return sim
+
+
+def test_control_plane_nodes_go_one_at_a_time_and_workers_take_the_other_slots():
+    sim = control_plane("wx")
+    sim.world.protected = {"cp1", "w", "x"}
+    assert sim.together(60).cordoned == ["cp1", "w", "x"]
+    sim.world.protected = {"cp1"}
+    assert sim.restart().together(60).cordoned == ["cp1"]
+    assert "cp1, which is in maintenance" in sim.state("cp2").message
+    sim.world.protected = set()
+    assert sim.together(60).phase_and_reason[0] == "Complete"
+
+
+def test_control_plane_node_waits_for_one_in_maintenance_under_another_lock():
+    first = control_plane()
+    first.world.protected = {"cp1", "cp2"}
+    settings = {"drain": {}, "lock": "other", "maxUnavailable": 9}
+    second = patching(settings=settings, beside=first.together(5))
+    assert second.together(60).cordoned == ["cp1"]
+
+
+def test_control_plane_nodes_that_were_left_out_of_service_are_repaired_one_at_a_time():
+    sim = control_plane(maxFailed=2)
+    sim.failing = {"cp1", "cp2"}
+    assert sim.together(60).cordoned == ["cp1", "cp2"]
+    sim.failing = set()
+    assert list(sim.rerun(failed_only=True).settle().in_step) == ["cp1"]
+    assert sim.together(60).phase_and_reason[0] == "Complete"
+
+
 @pytest.mark.parametrize("reason", ["Window", "NodesUnavailable", "Blocked"])
 def test_what_lets_a_node_begin_is_judged_again_at_its_cordon(reason):
     sim = patching(windows=[{"start": "00:00", "end": "00:01"}]).settle()

@@ -38,6 +38,7 @@ def policy(eligibility=ELIGIBLE, teardown="", **spec):
         gang_attempt=0,
         status_lost=False,
         control_plane_down="",
+        control_plane_at_work=frozenset(),
         caught_up=True,
         may_clean_up=True,
         process=7,

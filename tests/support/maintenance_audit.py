@@ -153,6 +153,10 @@ class MaintenanceAudit:
                 self._limit = max(self._limit, spec.max_parallel)
                 assert len(at_work) <= spec.max_parallel, "a start above maxParallel"
                 self._may_begin(owner, status, nodes[key], records, nodes)
+        members = {key for key in at_work if nodes[key].is_control_plane}
+        begun = {key for key in members if not earlier.get(key, NodeRecord()).in_step}
+        if any(not nodes[key].claim for key in begun):
+            assert len(members) == 1, "a control-plane node begins beside another"
         for key, record in records.items():
             if record.phase is Phase.SUCCEEDED and earlier.get(key, NodeRecord()).in_step:
                 self._has_succeeded(key, record, status.record.base)
