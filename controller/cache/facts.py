@@ -3,7 +3,7 @@
 Facts hold no resourceVersion, so an update that changes nothing here compares equal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from typing import NamedTuple, Self
 
@@ -72,6 +72,22 @@ class Trigger(msgspec.Struct, frozen=True, gc=False):
     tick: int = 0
 
 
+class SuccessRule(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    """Holds a rule of a Job's `successPolicy`. The server has checked its form."""
+
+    #: Such as "0,2-4".
+    succeeded_indexes: str = ""
+    succeeded_count: int = 0
+
+    def is_met_by(self, indexes: Collection[int]) -> bool:
+        if not self.succeeded_indexes:
+            return len(indexes) >= self.succeeded_count
+        ends = (each.split("-") for each in self.succeeded_indexes.split(","))
+        spans = [range(int(each[0]), int(each[-1]) + 1) for each in ends]
+        found = sum(1 for index in indexes for span in spans if index in span)
+        return found >= (self.succeeded_count or sum(map(len, spans)))
+
+
 class _Child(msgspec.Struct, frozen=True, gc=False, kw_only=True):
     name: str
     uid: str
@@ -106,6 +122,7 @@ class JobFacts(_Child, frozen=True, kw_only=True):
     member: int = 0
     gang_size: int = 0
     completions: int = 1
+    success_rules: tuple[SuccessRule, ...] = ()
     had_pod: bool = False
     #: While it is between two Pods: the longest that the Job controller waits to make the next.
     pod_backoff: int = 0
@@ -141,6 +158,8 @@ class Disruption(NamedTuple):
 
 class PodFacts(_Child, frozen=True, kw_only=True):
     job_uid: str = ""
+    #: Only in an Indexed Job.
+    index: int | None = None
     phase: str = PodPhase.PENDING
     #: Whether the kubelet has reported on it, and so was alive after it was made.
     accepted: bool = False

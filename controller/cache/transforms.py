@@ -16,6 +16,7 @@ from kubeclient import Object
 
 # The Job controller's own.
 _FIRST_POD_BACKOFF, _LONGEST_POD_BACKOFF = 10, 600
+_INDEX = "batch.kubernetes.io/job-completion-index"
 _NO_STATE = ContainerState()
 _STEPS = {step.value: step for step in Step}
 # The Jobs of a run share one.
@@ -77,6 +78,7 @@ def job_facts(job: Object) -> JobFacts:
         member=_number(notes.get(labels.RANK_ANNOTATION, "")) + 1 if gang_size else 0,
         gang_size=gang_size,
         completions=wire.spec.completions,
+        success_rules=wire.spec.success_policy.rules if wire.spec.success_policy else (),
         had_pod=bool(
             status.active + status.succeeded + status.failed + status.terminating
             or status.uncounted_terminated_pods
@@ -123,6 +125,7 @@ def pod_facts(pod: Object) -> PodFacts:
         node=sys.intern(notes.get(labels.NODE_ANNOTATION, wire.spec.node_name)),
         created=created.timestamp(),
         job_uid=wire.metadata.controller.uid,
+        index=_number(notes[_INDEX]) if _INDEX in notes else None,
         namespace=pod.namespace,
         label=sys.intern(pod.labels.get(labels.OWNER_LABEL, "")),
         phase=sys.intern(status.phase),

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from controller.cache.facts import PodPhase, Taint
+from controller.cache.facts import PodPhase, SuccessRule, Taint
 from kubeclient import OwnerReference
 
 
@@ -31,11 +31,16 @@ class Condition(_Wire):
     last_transition_time: datetime | None = None
 
 
+class _SuccessPolicy(_Wire):
+    rules: tuple[SuccessRule, ...] = ()
+
+
 class _Spec(_Wire):
     node_name: str = ""
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
     completions: int = 1
+    success_policy: _SuccessPolicy | None = None
     template: "_Template | None" = None
 
 

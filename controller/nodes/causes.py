@@ -5,14 +5,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from api.reasons import Reason
-from controller.cache.facts import JobFacts, Observed, PodPhase
+from controller.cache.facts import JobFacts, Observed, PodFacts, PodPhase
 from controller.store.records import NodeRecord
 
 #: With one of these reasons, the Pod did not fail by itself.
 DISRUPTIONS = (Reason.EVICTED, Reason.PREEMPTED, Reason.POD_DELETED)
 #: In a message, what follows this is a command's output. That may be secret, so no Event has it.
 PRINTED = "; it printed: "
-_SUCCESS_POLICY = "SuccessPolicy"
 
 
 class Cause(NamedTuple):
@@ -38,7 +37,7 @@ def with_result(job: JobFacts, observed: Observed, all_pods_seen: bool) -> JobFa
         return replace(job, succeeded=False, reason="")
     if job.finished is not None or job.deleted is None or not pods:
         return job
-    successes = _successes(job, observed)
+    successes = [pod.finished for pod in _succeeded_pods(job, observed) if pod.finished]
     if len(successes) >= job.completions:
         return replace(job, finished=max(successes, default=job.deleted), succeeded=True)
     if all_pods_seen and pods[-1].phase == PodPhase.FAILED:
@@ -50,12 +49,12 @@ def is_success_unproven(job: JobFacts, observed: Observed) -> bool:
     """Says whether a Job is complete, but too few of its Pods were seen to succeed unaided."""
     if not (job.succeeded and job.revision):  # The Go controller's Pods lack our label.
         return False
-    if job.reason != _SUCCESS_POLICY:
-        return len(_successes(job, observed)) < max(1, job.completions)
-    # The policy deletes the Pods that remain. One that was evicted may have counted towards it.
-    cuts = [pod.disruption for pod in observed.pods_of(job) if pod.phase == PodPhase.SUCCEEDED]
-    was_evicted = any(cut and cut.reason != Reason.POD_DELETED for cut in cuts)
-    return was_evicted or not _successes(job, observed)
+    pods = _succeeded_pods(job, observed)
+    if len(pods) >= max(1, job.completions):
+        return False
+    # Kubernetes also counts a deleted Pod that exits with 0, so its verdict is not taken.
+    indexes = {pod.index for pod in pods if pod.index is not None}
+    return not any(rule.is_met_by(indexes) for rule in job.success_rules)
 
 
 def has_unchecked_pods(job: JobFacts, observed: Observed) -> bool:
@@ -72,10 +71,10 @@ def why_no_result(job: JobFacts | None, observed: Observed) -> Reason:
     return Reason.JOB_VANISHED if is_told and (pods or not job.had_pod) else Reason.RESULT_UNKNOWN
 
 
-def _successes(job: JobFacts, observed: Observed) -> list[float]:
-    """Returns when each of its Pods succeeded by itself."""
+def _succeeded_pods(job: JobFacts, observed: Observed) -> list[PodFacts]:
+    """Returns those that succeeded by themselves."""
     pods = (pod for pod in observed.pods_of(job) if not pod.unchecked_since)
-    return [pod.finished for pod in pods if pod.finished and pod.phase == PodPhase.SUCCEEDED]
+    return [pod for pod in pods if pod.finished and pod.phase == PodPhase.SUCCEEDED]
 
 
 def failure_of(job: JobFacts, observed: Observed) -> Cause:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.cache.facts import Taint
+from controller.cache.facts import SuccessRule, Taint
 from controller.cache.transforms import job_facts, node_facts, pod_facts
 from kubeclient import Object
 from tests.support.simulated_cluster import EPOCH
@@ -31,6 +31,21 @@ def container(**state):
 
 def test_pod_without_a_phase_is_pending():
     assert pod_facts(stored()).phase == "Pending"
+
+
+@pytest.mark.parametrize(
+    ("indexes", "count", "succeeded", "is_met"),
+    [
+        ("", 2, {0, 5}, True),
+        ("", 2, {0}, False),
+        ("0,2-3", 0, {0, 2, 3}, True),
+        ("0,2-3", 0, {0, 1, 2}, False),
+        ("0,2-3", 2, {0, 3}, True),
+        ("0,2-3", 2, {0, 1}, False),
+    ],
+)
+def test_success_rule_is_met_as_for_the_job_controller(indexes, count, succeeded, is_met):
+    assert SuccessRule(indexes, count).is_met_by(succeeded) == is_met
 
 
 def test_heartbeat_changes_no_fact_of_a_node():

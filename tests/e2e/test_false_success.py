@@ -67,6 +67,25 @@ def test_script_that_the_kubelet_stops_fails_its_node_though_it_exits_with_0(fle
     assert (patched_nodes(fleet), is_cordoned(fleet, stopped)) == ([undisturbed], cordons)
 
 
+def test_deleted_pod_that_exits_with_0_meets_no_success_policy(fleet):
+    disturbed, _ = fleet.nodes.add(2)
+    fleet.hold_pods(termination_seconds=None)
+    fleet.start_controller()
+    job = {"completionMode": "Indexed", "completions": 3, "parallelism": 3}
+    job["successPolicy"] = {"rules": [{"succeededCount": 2}]}
+    fleet.create(jobTemplate=job_template(job=job), maxFailed=2)
+    pods = fleet.running_pods(6)
+    fleet.pod_api.delete(pods[0].name, fleet.namespace)
+    for pod in (*pods[:2], *pods[3:5]):
+        fleet.nodes.finish(pod)
+    for pod in (pods[2], pods[5]):  # The policy deletes these.
+        eventually(lambda pod=pod: fleet.pod_api.get(pod.name, pod.namespace).deletion_timestamp)
+        fleet.nodes.finish(pod)
+
+    status = fleet.ended()
+    assert (failed_nodes(status), status["succeeded"]) == ({disturbed: "PodDeleted"}, 1)
+
+
 def test_job_that_would_complete_without_a_pod_is_invalid(fleet):
     fleet.nodes.add(1)
     fleet.start_controller()
