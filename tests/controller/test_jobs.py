@@ -190,3 +190,10 @@ def test_shell_that_reboots_its_node_does_nothing_on_a_later_boot(program, is_wr
     assert container["env"] == [{"name": "DSJ_BOOT_ID", "value": "now"}]
     assert (container["command"][0], container["command"][-2:]) == (program, [program, "-x"])
     assert ("DSJ_BOOT_ID" in str(container["command"])) == is_wrapped
+
+
+def test_any_program_does_nothing_on_a_later_boot_if_another_step_shows_a_shell_in_its_image():
+    settings = {"reboot": {"byJob": True}, "verify": {"command": ["/bin/sh", "-c", "true"]}}
+    [container] = pod_spec(step_job(Step.RUN, settings, command=["/patcher", "-x"]))["containers"]
+    shell, _, guard, _, *program = container["command"]
+    assert (shell, "DSJ_BOOT_ID" in guard, program) == ("/bin/sh", True, ["/patcher", "-x"])

@@ -47,11 +47,11 @@ class RunStep(RebootingStep):
         if not (settings.reboots_by_job and node.claim):
             return
         pass_boot_id(job, node, Step.RUN)
-        for container in containers_of(job["spec"]["template"]["spec"]):
-            # No other command than a shell shows that the image has one.
-            command = container.get("command") or [""]
-            if command[0].rpartition("/")[2] in _SHELLS:
-                container["command"] = [command[0], "-c", ONCE_A_BOOT, "script", *command]
+        pod = job["spec"]["template"]["spec"]
+        shells = _shells_by_image(pod, settings)
+        for container in containers_of(pod):
+            if container.get("command") and (shell := shells.get(container.get("image"))):
+                container["command"] = [shell, "-c", ONCE_A_BOOT, "script", *container["command"]]
 
     def on_success(self, node: NodeView) -> NodeRecord:
         return go_on(node, untouched=False)
@@ -95,6 +95,20 @@ def may_have_begun(node: NodeView) -> bool:
     if any(each.missed for each in (job, *observed.pods_of(job))):
         return True
     return bool(node.claim and node.facts and node.facts.boot_id != node.claim.boot_id)
+
+
+def _shells_by_image(pod: dict[str, Any], settings: Maintenance) -> dict[str | None, str]:
+    """Finds the images that have a shell. Only a command that begins with one shows that."""
+    steps = settings.needed, settings.prepare, settings.verify, settings.cleanup
+    commands = [
+        *((pod["containers"][0], step.command) for step in steps if step),
+        *((container, container.get("command")) for container in containers_of(pod)),
+    ]
+    return {
+        container.get("image"): command[0]
+        for container, command in commands
+        if command and command[0].rpartition("/")[2] in _SHELLS
+    }
 
 
 def _after_failure(node: NodeView, failure: Cause) -> NodeRecord:
