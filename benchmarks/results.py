@@ -9,6 +9,7 @@ from benchmarks.groups.client_go import ClientGo
 from benchmarks.groups.commands import Commands
 from benchmarks.groups.compressed_cache import CompressedCache
 from benchmarks.groups.compression import Compression
+from benchmarks.groups.contention import Contention
 from benchmarks.groups.crashes import Crashes
 from benchmarks.groups.failover import Failover
 from benchmarks.groups.fan_out import FanOut
@@ -46,6 +47,7 @@ class Results(Struct, omit_defaults=True, forbid_unknown_fields=True):
     churn: Churn | None = None
     maintenance: Maintenance | None = None
     workloads: Workloads | None = None
+    contention: Contention | None = None
     commands: Commands | None = None
 
     def sections(self) -> dict[str, Section]:

@@ -39,6 +39,10 @@ class Size:
     workload_nodes: int
     workload_pods: int
     drained_nodes: int
+    guarded_pods: int
+    blocked_seconds: float
+    lock_waiters: tuple[int, int]
+    lock_turns: int
     real_nodes: bool  # For maintenance. The other groups always simulate theirs.
     patience: float  # The limit on any one wait.
     shares_sandbox: bool  # Otherwise each group has a fresh one, free of the others' leftovers.
@@ -79,6 +83,10 @@ FULL = Size(
     workload_nodes=1000,
     workload_pods=30_000,
     drained_nodes=10,
+    guarded_pods=300,
+    blocked_seconds=30,
+    lock_waiters=(10, 100),
+    lock_turns=4,
     real_nodes=True,
     patience=1800,
     shares_sandbox=False,
@@ -119,6 +127,10 @@ TINY = Size(
     workload_nodes=2,
     workload_pods=50,
     drained_nodes=1,
+    guarded_pods=2,
+    blocked_seconds=0.5,
+    lock_waiters=(3, 4),
+    lock_turns=1,
     real_nodes=False,
     patience=120,
     shares_sandbox=True,

@@ -1,36 +1,25 @@
 """What waiting costs: drains under a budget that allows nothing, and a queue for one lock."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from statistics import median
 from typing import Any, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from api import API_VERSION, KIND
 from api.claim import claim_patch, read_claim
 from benchmarks.processes import Controller
-from benchmarks.results import Setting
 from benchmarks.rig import Rig, say
+from benchmarks.section import Section, medians, table, wrap
+from benchmarks.targets import Target, at_most
 from informers import InformerFactory
 from kubeclient import Object
 from kubesandbox import Outcome, ProxiedRequest, RequestProxy, SimulatedNodes
 
 _SCRIPT_SECONDS = 1
-
-
-class Size(Struct, frozen=True):
-    drained_nodes: int
-    pods_per_node: int
-    blocked_seconds: float
-    #: How many DaemonSetJobs want the lock, in each trial.
-    queues: tuple[int, ...]
-    turns: int
-
-
-FULL = Size(drained_nodes=10, pods_per_node=30, blocked_seconds=30, queues=(10, 100), turns=4)
+_QUEUE_NODES = 3
+_REACTION_SECONDS = 2
 
 
 class BlockedDrain(Struct):
@@ -49,40 +38,66 @@ class Turn(Struct):
     seconds_to_take: float
 
 
-class Contention(Struct):
-    setting: Setting
-    size: Size
-    drain: BlockedDrain
+class Contention(Section):
+    nodes: int
+    pods: int
+    blocked_seconds: float
+    drains: list[BlockedDrain]
     #: By the number of DaemonSetJobs.
-    turns: dict[int, Turn]
+    turns: dict[int, list[Turn]]
+
+    def title(self) -> str:
+        return "Waiting for a budget or a lock"
+
+    def paragraphs(self) -> Iterator[str]:
+        drain = medians(self.drains)
+        yield wrap(
+            f"{self.nodes} nodes with {self.pods} Pods in all are drained at once, under a budget "
+            f"that allows nothing. In {self.blocked_seconds:g} s the controller makes "
+            f"{drain.requests:,.0f} requests, and the budget is then edited to allow an eviction."
+        )
+        yield wrap(
+            f"DaemonSetJobs take turns on {_QUEUE_NODES} nodes under one lock, with a script of "
+            f"{_SCRIPT_SECONDS} s. The table has what one node's turn costs them all. A proxy "
+            "counts the requests, and the controller has no rate limit."
+        )
+        turns = ((count, medians(each)) for count, each in self.turns.items())
+        rows = ((n, f"{t.status_writes:.1f}", f"{t.lease_requests:.1f}") for n, t in turns)
+        yield table("DaemonSetJobs | Status writes | Lease requests", rows)
+
+    def targets(self) -> Iterator[Target]:
+        drain, most = medians(self.drains), max(self.turns)
+        few, many = medians(self.turns[min(self.turns)]), medians(self.turns[most])
+        yield at_most("Refused evictions", self.pods, drain.refused_evictions)
+        yield at_most("The drain goes on", _REACTION_SECONDS, drain.seconds_to_go_on, " s")
+        yield at_most(f"Status writes with {most}", few.status_writes, many.status_writes)
+        yield at_most(f"Lease requests with {most}", few.lease_requests, many.lease_requests)
+        yield at_most("A freed lock is taken", _REACTION_SECONDS, many.seconds_to_take, " s")
 
 
-Figures = TypeVar("Figures", BlockedDrain, Turn)
+Sample = TypeVar("Sample", BlockedDrain, Turn)
 
 
 def measure(rig: Rig) -> Contention:
-    size, repeats = FULL, range(rig.repeats)
+    size, repeats = rig.size, range(rig.repeats)
     rig.run_kubernetes_controllers(True)
-    with _nodes(rig, "queue", 3) as nodes:
-        turns = {
-            count: _medians([_take_turns(rig, nodes, count, size.turns) for _ in repeats])
-            for count in size.queues
-        }
+    with _nodes(rig, "queue", _QUEUE_NODES) as nodes:
+        turns = {n: [_take_turns(rig, nodes, n) for _ in repeats] for n in size.lock_waiters}
     with _nodes(rig, "budget", size.drained_nodes) as nodes:
         namespace = rig.namespace()
-        _deploy(rig, nodes, namespace, size.drained_nodes * size.pods_per_node)
-        drain = _medians([_drain(rig, nodes, namespace, size) for _ in repeats])
+        _deploy(rig, nodes, namespace, size.guarded_pods)
+        drains = [_drain(rig, nodes, namespace) for _ in repeats]
         rig.delete_all("/apis/apps/v1", namespace, "deployments")
-    return Contention(rig.setting(), size, drain, turns)
+    shape = size.drained_nodes, size.guarded_pods, size.blocked_seconds
+    return Contention(rig.setting(), *shape, drains, turns)
 
 
-def _drain(rig: Rig, nodes: SimulatedNodes, namespace: str, size: Size) -> BlockedDrain:
-    budgets = rig.client.resource("policy/v1", "PodDisruptionBudget")
+def _drain(rig: Rig, nodes: SimulatedNodes, namespace: str) -> BlockedDrain:
+    size, budgets = rig.size, rig.client.resource("policy/v1", "PodDisruptionBudget")
 
     def is_just_met() -> bool:
         status = budgets.get("web", namespace)["status"]
-        pods = size.drained_nodes * size.pods_per_node
-        return bool(status["currentHealthy"] == status["desiredHealthy"] == pods)
+        return bool(status["currentHealthy"] == status["desiredHealthy"] == size.guarded_pods)
 
     budgets.patch("web", {"spec": {"maxUnavailable": 0}}, namespace)
     rig.wait("the budget to count every Pod", is_just_met, interval=0.2)
@@ -106,10 +121,12 @@ def _drain(rig: Rig, nodes: SimulatedNodes, namespace: str, size: Size) -> Block
         return _said("a blocked drain", BlockedDrain(refused, sent, time.monotonic() - began))
 
 
-def _take_turns(rig: Rig, nodes: SimulatedNodes, count: int, turns: int) -> Turn:
+def _take_turns(rig: Rig, nodes: SimulatedNodes, count: int) -> Turn:
+    turns = rig.size.lock_turns
     namespace, owners = rig.namespace(), rig.client.resource(API_VERSION, KIND)
     freed: list[float] = []
     taken: list[float] = []
+    asked: set[str] = set()
 
     def on_node(old: Object, new: Object) -> None:
         if read_claim(old.annotations) and not read_claim(new.annotations):
@@ -120,10 +137,10 @@ def _take_turns(rig: Rig, nodes: SimulatedNodes, count: int, turns: int) -> Turn
             taken.append(time.monotonic())
 
     def have_all_asked() -> bool:
-        statuses = (each["status"] for each in owners.list(namespace))
-        return all(
-            each.get("active") or each.get("waiting", {}).get("message") for each in statuses
-        )
+        for each in owners.list(namespace):
+            if each["status"].get("active") or each["status"].get("waiting"):
+                asked.add(each.name)
+        return len(asked) == count
 
     for number in range(count):
         spec = {"maxParallel": 1, "maintenance": {"lock": namespace}}
@@ -132,7 +149,7 @@ def _take_turns(rig: Rig, nodes: SimulatedNodes, count: int, turns: int) -> Turn
         InformerFactory(rig.client, gather=0) as factory,
         _controller(rig, nodes, namespace) as (ours, requests),
     ):
-        ours.wait("every object to ask for the lock", have_all_asked, interval=0.2)
+        ours.wait("every object to ask for the lock", have_all_asked, interval=0.5)
         factory.informer("v1", "Node").add_handler(on_update=on_node)
         leases = factory.informer("coordination.k8s.io/v1", "Lease", namespace="kube-public")
         leases.add_handler(on_update=on_lease)
@@ -190,10 +207,6 @@ def _deploy(rig: Rig, nodes: SimulatedNodes, namespace: str, replicas: int) -> N
         rig.client.resource(api_version, kind).create(body, namespace)
 
 
-def _said(what: str, figures: Figures) -> Figures:
-    say(f"{what}: {figures}")
-    return figures
-
-
-def _medians(trials: Sequence[Figures]) -> Figures:
-    return type(trials[0])(*map(median, zip(*map(astuple, trials), strict=True)))
+def _said(what: str, sample: Sample) -> Sample:
+    say(f"{what}: {sample}")
+    return sample

@@ -96,6 +96,9 @@ def test_every_group_measures_the_work_that_it_describes(tmp_path):
     assert [run.seconds > 0 for (run,) in results.maintenance.quick.values()] == [True, True]
     assert results.workloads.peak_mb > 0
 
+    assert 0 < results.contention.drains[0].refused_evictions <= TINY.guarded_pods
+    assert all(each.status_writes > 0 for (each,) in results.contention.turns.values())
+
     assert len(results.commands.invocations) == 4
     assert all(min(each.cpu, each.peak_mb) > 0 for (each,) in results.commands.invocations.values())
 
