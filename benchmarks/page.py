@@ -60,7 +60,10 @@ def _summary(sections: list[Section]) -> Iterator[str]:
         yield table("Work | This project | For comparison", rows)
     yield _INTRODUCTION
     verdicts = [target.met for section in sections for target in section.targets()]
-    yield f"{sum(verdicts)} of the {len(verdicts)} targets below are met. Any other is marked."
+    yield wrap(
+        f"Each section ends with its targets, and {sum(verdicts)} of all {len(verdicts)} are met. "
+        "A target with no unit is a ratio or a count."
+    )
 
 
 def _link(text: str, section: Section) -> str:

@@ -23,10 +23,10 @@ Each row is one run of a new controller with default flags. Kubernetes' own Job 
 scheduler run the Pods on the same cores, so the wall time is mostly theirs. Nodes report 50
 images each, and Pods succeed at once. The object is measured at its largest, as JSON.
 
-The bytes are those of every version of the DaemonSetJob and its reports. They grow with the
-fleet, because each batch of starts [rewrites the
-record](reference/architecture.md#what-a-pass-costs) of all nodes. Three times in each unpaced
-run, a small DaemonSetJob for one node is created, to see how long it waits for its Job."""
+The bytes are those of every version of the DaemonSetJob and its reports. They grow with the fleet,
+because each batch of starts [rewrites the record](reference/architecture.md#what-a-pass-costs) of
+all nodes. During an unpaced run, three small DaemonSetJobs are created, to see how long each waits
+for its Job."""
 
 
 class SmallObject(Struct):

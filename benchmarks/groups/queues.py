@@ -50,9 +50,9 @@ class Queues(Section):
         yield wrap(
             f"One thread adds {self.keys:,} keys to a `RateLimitingQueue` without metrics, while "
             f"the workers take them. Delaying {self.delays.keys:,} keys, and handling the half "
-            f"that falls due, takes {self.delays.cpu:.2f} s of CPU. "
-            f"`daemonsetjob --help` answers in {median(self.help_wall):.2f} s."
+            f"that falls due, takes {self.delays.cpu:.2f} s of CPU."
         )
+        yield f"`daemonsetjob --help` answers in {median(self.help_wall):.2f} s."
 
     def targets(self) -> Iterator[Target]:
         for each in self.rates:

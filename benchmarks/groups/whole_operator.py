@@ -33,17 +33,18 @@ _WRITES_FOR_AN_OBJECT = 4
 _IDLE_SHARE, _IDLE_SECONDS = 0.03, 0.3
 
 _METHOD = """\
-The objects exist before the operator starts. The time runs from the start of the process until it
-has handled every object and a watch has shown every status. CPU includes the imports, and is read
-once the process is idle. The API server counts the requests, and the benchmark then checks every
-child and status. Each operator applies its children server-side, for 8 objects at once, with no
-rate limit and no leader election.
+The time runs from the start of the process until every object is handled and has its status. CPU
+includes the imports. The API server counts the requests, and the benchmark checks every child and
+status at the end. Each operator works on 8 objects at once, with server-side apply and no rate
+limit.
 
-This library's is a typed `def` that calls `apply_children`. kopf's is one handler for create,
-update and resume. As a `def` it uses the official client, as kopf's walkthrough does. As an
-`async def` it calls aiohttp directly, which is the least that a client can cost. Peering, Events
-and cluster scanning are off, and kopf keeps its record in the status, which saves it a write. It
-does not watch the children, so it has less to do, but must apply them again after a restart."""
+This library's operator is a typed `def` that calls `apply_children`. kopf's is one handler for
+create, update and resume. As a `def` it uses the official client, as kopf's walkthrough does, and
+as an `async def` it calls aiohttp directly. Peering, Events and cluster scanning are off, and kopf
+keeps its record in the status, which saves it a write.
+
+kopf's operator does less, because it does not watch the children. So it mends no drift while it
+runs, and it applies every child again on resume, in case one was lost."""
 
 
 class Pass(Struct):
