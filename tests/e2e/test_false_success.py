@@ -76,14 +76,15 @@ def test_deleted_pod_that_exits_with_0_meets_no_success_policy(fleet):
     fleet.create(jobTemplate=job_template(job=job), maxFailed=2)
     pods = fleet.running_pods(6)
     fleet.pod_api.delete(pods[0].name, fleet.namespace)
-    for pod in (*pods[:2], *pods[3:5]):
-        fleet.nodes.finish(pod)
+    fleet.pod_api.patch_status(pods[0].name, {"phase": "Succeeded"}, fleet.namespace)
+    fleet.nodes.finish(pods[1], pods[3], pods[4])
     for pod in (pods[2], pods[5]):  # The policy deletes these.
         eventually(lambda pod=pod: fleet.pod_api.get(pod.name, pod.namespace).deletion_timestamp)
         fleet.nodes.finish(pod)
 
     status = fleet.ended()
     assert (failed_nodes(status), status["succeeded"]) == ({disturbed: "PodDeleted"}, 1)
+    assert all(condition(job["status"], "Complete") for job in fleet.jobs())
 
 
 def test_job_that_would_complete_without_a_pod_is_invalid(fleet):
