@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import secrets
+import select
 import selectors
 import socket
 import sys
@@ -86,10 +87,19 @@ def carry(client: socket.socket, server: socket.socket) -> None:
         hang_up(source)
         hang_up(sink)
 
-    replies = threading.Thread(target=pump, args=[server, client], name="relay", daemon=True)
-    replies.start()
-    pump(client, server)
-    replies.join()
+    pumps = [
+        threading.Thread(target=pump, args=ends, name="relay", daemon=True)
+        for ends in ((client, server), (server, client))
+    ]
+    for each in pumps:
+        each.start()
+    # If the server reads nothing, both pumps wait on it, and neither sees the client being shut.
+    shut = select.poll()
+    shut.register(client, select.POLLHUP)
+    shut.poll()
+    hang_up(server)
+    for each in pumps:
+        each.join()
 
 
 class Listener:
