@@ -73,7 +73,11 @@ class _Connection(HTTPConnection):
 
     def connect(self) -> None:
         self._handshake, self._twin = Call(), None
-        connecting = Background("connect", self._connect)
+        try:
+            connecting = Background("connect", self._connect)
+        except RuntimeError:  # Python 3.12 starts no thread for an `atexit` handler.
+            self._connect()
+            return
         try:
             _current.call.wait_for(connecting, _current.timeout)
         except BaseException:

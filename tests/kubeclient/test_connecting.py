@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kubeclient import Cancellation, Cancelled, TransportError
-from tests.support.scripted import write_kubeconfig
+from kubeclient._http.call import Background
+from tests.support.scripted import answer, write_kubeconfig
 
 
 @pytest.fixture
@@ -72,3 +73,12 @@ def test_cancellation_hangs_up_on_a_proxy_that_does_not_answer(server, tmp_path,
             assert isinstance(outcome.exception(60), Cancelled)
             peer.settimeout(5)  # Left alone, the handshake would go on for 10 s.
             assert peer.recv(1) == b""
+
+
+def test_exit_handler_can_connect_where_python_starts_no_more_threads(server, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(Background, "start", refuse)
+    server.default = answer(b"hello")
+    assert server.client().request("GET", "/hello") == b"hello"
