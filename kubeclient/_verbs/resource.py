@@ -15,7 +15,8 @@ class Resource(Verbs[Object, ObjectList, Watch, Body | Model, str]):
 
     For one object, no `namespace` means the body's, or else the client's. For `list`, `pages` and
     `watch` it means all namespaces. A body is a mapping or one of the official client's models,
-    and needs no `apiVersion` or `kind`.
+    and needs no `apiVersion` or `kind`. The `options` of a write are `timeout` and `cancel`, and
+    except in `patch_status` also `dry_run`, `field_validation` and `field_manager`.
     """
 
     @property
