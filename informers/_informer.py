@@ -171,11 +171,13 @@ class Informer(Generic[T]):
 
     def pending(self, write: Write, result: Object | None) -> PendingWrite | None:
         """Takes what a write observer gets. None if this cache does not cover that object."""
+        if write.kind != self.kind:
+            return None
         groups = {each.api_version.rpartition("/")[0] for each in (self, write)}
         is_elsewhere = (
             write.namespace and self.namespaces and write.namespace not in self.namespaces
         )
-        if write.kind != self.kind or len(groups) > 1 or is_elsewhere:
+        if len(groups) > 1 or is_elsewhere:
             return None
         return PendingWrite(self._runner, self._source.query, write, result)
 
