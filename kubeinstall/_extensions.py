@@ -21,6 +21,8 @@ _WEBHOOK = re.compile(r'webhook "([^"]+)"(?:: failed to call webhook: Post "([^"
 _POLICY = re.compile(r"""[Pp]olicy ['"](\S+)['"](?: with binding ['"](\S+)['"])? denied request""")
 _MISCONFIGURED = "denied request: failed to configure"
 _INVALID_TEXT = re.compile(r'Invalid value: ("[^"\\]+")')
+_IGNORE = {"failurePolicy": "Ignore"}
+_TWIN = "ignoring-failures"
 
 
 def is_extension(ref: Ref) -> bool:
@@ -67,15 +69,29 @@ def has_refused(extension: Object, ref: Ref, body: Mapping[str, Any], error: Api
     return extension.kind.startswith("Mutating") and any(each not in written for each in values)
 
 
-def ignoring_failure(body: dict[str, Any], message: str) -> dict[str, Any]:
-    """The manifest with `failurePolicy: Ignore` for the one webhook or policy that has failed."""
-    ignore = {"failurePolicy": "Ignore"}
+def ignoring_failure(
+    body: dict[str, Any], message: str, namespaces: Collection[str]
+) -> dict[str, Any]:
+    """The manifest with `failurePolicy: Ignore` for the one webhook or policy that has failed.
+
+    A webhook is split in two, so that outside `namespaces` it goes on refusing. A policy cannot
+    be, because it looks for its parameters before it looks at the request.
+    """
     if _MISCONFIGURED in message and body["kind"].endswith("Policy"):
-        return body | {"spec": body["spec"] | ignore}
-    if (found := _FAILED_CALL.search(message)) and body.get("webhooks"):
-        hooks = [each | ignore if each["name"] == found[1] else each for each in body["webhooks"]]
-        return body | {"webhooks": hooks}
-    return body
+        return body | {"spec": body["spec"] | _IGNORE}
+    hooks = {each["name"]: each for each in body.get("webhooks") or ()}
+    found = _FAILED_CALL.search(message)
+    if not found or (name := found[1]) not in hooks or f"{_TWIN}.{name}" in hooks:
+        return body
+    inside = f"(has(request.namespace) && request.namespace in {json.dumps(sorted(namespaces))})"
+    twin = _only_if(inside, hooks[name]) | _IGNORE | {"name": f"{_TWIN}.{name}"}
+    hooks[name] = _only_if(f"!{inside}", hooks[name])
+    return body | {"webhooks": [*hooks.values(), twin]}
+
+
+def _only_if(expression: str, hook: dict[str, Any]) -> dict[str, Any]:
+    condition = {"name": f"kubeinstall/{_TWIN}", "expression": expression}
+    return hook | {"matchConditions": [*(hook.get("matchConditions") or ()), condition]}
 
 
 def correction(blamed: Collection[Ref], targets: Sequence[Target]) -> list[Target]:

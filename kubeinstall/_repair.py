@@ -5,9 +5,9 @@ correction of that extension goes ahead of its turn, and the request is made aga
 extension that the manifests describe has the last word, and all other objects keep their order.
 
 A webhook or policy that cannot judge at all may stand in the way of its own backend. Only then
-does it get `failurePolicy: Ignore`, under which a denial still holds, and only the backend is
-written until that is undone. The set's own field manager writes it, with an annotation, so after a
-crash the next apply begins by undoing it.
+does it get `failurePolicy: Ignore`, under which a denial still holds. A webhook gets it only in the
+namespaces of the set and the backend, and only the backend is written until it is undone. The set's
+own field manager writes it, with an annotation, so after a crash the next apply undoes it first.
 """
 
 import time
@@ -66,6 +66,7 @@ class Repairer:
         apply: Callable[[Sequence[Target]], list[Subject]] = lambda _: [],
     ) -> None:
         self._operation = operation
+        self._namespace = identity.namespace
         self._pruner = pruner
         self._targets = targets
         self._bodies = {target.ref: target.body for target in targets}
@@ -198,9 +199,10 @@ class Repairer:
 
     def _relax(self, blamed: frozenset[Ref], message: str) -> bool:
         """Says whether there was anything to relax."""
+        namespaces = {self._namespace, *(each.ref.namespace for each in self._backend(blamed))}
         for subject in self._apply([each for each in self._targets if each.ref in blamed]):
             _, body = self._relaxed.get(subject.ref, (subject, self._bodies[subject.ref]))
-            if (relaxed := ignoring_failure(body, message)) != body:
+            if (relaxed := ignoring_failure(body, message, namespaces - {""})) != body:
                 log.warning(
                     f"{subject.ref} fails, and so keeps its own backend from being repaired; "
                     "it has failurePolicy: Ignore until that backend is ready"

@@ -111,25 +111,26 @@ class Own:
         return find(self.client, ADMISSION, kind, self.name)
 
     def failure_policy(self):
-        return self.live()["webhooks"][0]["failurePolicy"]
+        return ", ".join(sorted(hook["failurePolicy"] for hook in self.live()["webhooks"]))
 
-    def refusal(self):
+    def refusal(self, namespace=None):
         """What the server says to a ConfigMap that no healthy extension here allows."""
         try:
             bad = config_map("probe", size="bad")
-            self.client.resource("v1", "ConfigMap").create(bad, self.name, dry_run=True)
+            self.client.resource("v1", "ConfigMap").create(
+                bad, namespace or self.name, dry_run=True
+            )
         except ApiError as error:
             return error.message
         return ""
 
 
 @pytest.fixture
-def own(kube_client, kube_namespace, live):
+def own(kube_client, kube_namespace):
     def works():
-        if not (backend := live("backend", "Deployment", "apps/v1")):
-            return False
-        image = backend["spec"]["template"]["spec"]["containers"][0]["image"]
-        return image == "app:2" and backend["status"].get("availableReplicas")
+        pods = kube_client.resource("v1", "Pod").list(kube_namespace)
+        running = (pod for pod in pods if pod["status"]["phase"] == "Running")
+        return any(pod["spec"]["containers"][0]["image"] == "app:2" for pod in running)
 
     keys = KeyPair.issue(f"backend.{kube_namespace}.svc", datetime.now(UTC))
     with ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
@@ -241,8 +242,11 @@ def test_a_backend_can_join_although_its_webhook_covers_the_inventory(bundle, ow
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_an_interrupted_repair_lets_nothing_else_through(
-    new_bundle, own, install, live, killed, monkeypatch
+    new_bundle, own, install, live, killed, monkeypatch, kube_sandbox
 ):
+    other = kube_sandbox.create_namespace(f"{own.name}-other")
+    both = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [own.name, other]}
+    own.here = {"matchExpressions": [both]}
     nowhere, webhook = {"no": "node"}, own.webhook(resources=["configmaps", "deployments"])
     install([settings("1"), *own.backend(nowhere, "app:1"), webhook], wait=False)
     given = [settings("2"), *own.backend(nowhere, "app:2"), webhook]
@@ -252,13 +256,16 @@ def test_an_interrupted_repair_lets_nothing_else_through(
 
     with in_background(lambda cancel: new_bundle(cancel=cancel).apply(given)) as future:
         eventually(lambda: live("backend", "Deployment", "apps/v1").generation == 2)
-        assert own.failure_policy() == "Ignore"
+        assert own.failure_policy() == "Fail, Ignore"
+        assert not own.refusal()
+        assert "failed calling webhook" in own.refusal(other)
 
     assert isinstance(future.exception(), Cancelled)
     if killed:
         with pytest.raises(WaitTimeout):
             new_bundle().apply(given, timeout=0)
     assert own.live().annotations == {}
+    assert "matchConditions" not in own.live()["webhooks"][0]
     assert (own.failure_policy(), live("settings")["data"]) == ("Fail", {"size": "1"})
 
 
