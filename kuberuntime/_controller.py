@@ -75,6 +75,7 @@ def generation_changed(old: Object | TypedObject, new: Object | TypedObject) -> 
 def owner_keys(owners: Informer[Any], api_version: str, kind: str) -> ToKeys[Any]:
     """Maps a child to the key of its controller, if that is of the given group and kind."""
     group = api_version.rpartition("/")[0]
+    owners = owners.untyped or owners  # A typed read would decode the owner.
 
     def to_keys(child: Object) -> Iterable[str]:
         owner = controller_of(child)

@@ -178,7 +178,7 @@ class Wiring:
             itself = Watches(informer, lambda obj: (obj.key,), predicate=predicate)
             inputs = [
                 Input(informer, itself, OBJECT),
-                *(Input(each, Watches(each, to_owner), "child") for each in owned),
+                *(Input(each.untyped or each, Watches(each, to_owner), "child") for each in owned),
                 *(Input(self._informer_for(each.source), each, "watch") for each in watches),
             ]
             finalizing = None

@@ -7,11 +7,7 @@ from kubeclient._cancel import Cancellation
 FieldValidation = Literal["Ignore", "Warn", "Strict"]
 
 
-class _Options(TypedDict):
-    """Has no keys, since the API reference would not show that the others inherit them."""
-
-
-class RequestOptions(_Options, total=False):
+class RequestOptions(TypedDict, total=False):
     timeout: float | None
     """In seconds. The default is the client's."""
     cancel: Cancellation | None

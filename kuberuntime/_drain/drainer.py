@@ -94,7 +94,11 @@ class Drainer:
             raise
 
     def survey(self, node: str) -> Survey:
-        """Notes what runs on a node. Take it before the drain, and store it to outlast a crash."""
+        """Notes what runs on a node. Take it between the cordon and the first round.
+
+        Store it to outlast a crash. If you drain several nodes at once, store
+        `survey.beside(others)`.
+        """
         return self._survey(node, self._pods_on(node), self._workloads())
 
     def evict_pods(
