@@ -83,11 +83,15 @@ def detach(pod: Object, workload: Workload, workloads: Workloads) -> bool:
 def reattach(pod: Object, workloads: Workloads) -> None:
     """Gives a detached Pod back to its ReplicaSet, which then removes the one that it has too many.
 
-    If that ReplicaSet has been deleted meanwhile, the Pod goes as its other Pods did.
+    If that ReplicaSet has been deleted meanwhile, the Pod goes as its other Pods did. So it does if
+    only the Deployment has, since the ReplicaSet could be collected before it has adopted the Pod.
     """
     if (note := detachment_of(pod)) is None:
         return
-    if workloads.read(Workload("ReplicaSet", pod.namespace, note.replica_set)):
+    replica_set = workloads.read(Workload("ReplicaSet", pod.namespace, note.replica_set))
+    is_orphaned = replica_set and controller_of(replica_set) is None
+    deployment = Workload("Deployment", pod.namespace, note.deployment)
+    if is_orphaned or (replica_set and workloads.read(deployment)):
         _mark(pod, workloads, note.pod_template_hash, None)
         return
     with suppress(NotFound, Conflict):

@@ -10,6 +10,7 @@ import pytest
 
 from kubeclient import Object
 from kuberuntime import DrainBlocked, Drainer, owner_reference
+from kuberuntime._drain.workloads import Workloads
 from kubesandbox import Outcome
 from tests.support.fleet import ShiftedClock, is_refused
 from tests.support.simulated_pods import pod_spec
@@ -169,6 +170,20 @@ def test_detached_pod_goes_when_its_deployment_changes_in_mid_drain(fleet, drain
     draining.until("")
     eventually(lambda: draining.old[0].name not in {pod.name for pod in web_pods(fleet)})
     assert len(draining.serving()) == (1 if change == "roll out" else 0)
+
+
+def test_detached_pod_is_not_given_to_a_replica_set_that_is_about_to_be_collected(
+    fleet, draining, monkeypatch
+):
+    """The moment before the garbage collector acts is too short to meet on purpose."""
+    deploy_web(fleet, 1)
+    draining.begin().until("ImagePullBackOff")
+    read = Workloads.read
+    monkeypatch.setattr(
+        Workloads, "read", lambda self, of: None if of.kind == "Deployment" else read(self, of)
+    )
+    draining.drainer.reattach(draining.node)
+    eventually(lambda: draining.old[0].name not in {pod.name for pod in web_pods(fleet)})
 
 
 def test_pod_that_its_replica_set_has_yet_to_take_back_does_not_block(fleet, draining, monkeypatch):
