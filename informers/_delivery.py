@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from types import CoroutineType
 from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from informers._backlog import Added, Backlog, Change, Updated
 from informers._coroutines import NO_LOOP, RunAsync, running_loop
@@ -37,8 +38,7 @@ class Registration(Protocol):
         """Ends delivery. A callback that is running may finish. Safe from any thread, twice."""
 
 
-@dataclass(frozen=True)
-class Callbacks(Generic[T]):
+class Callbacks(Struct, Generic[T], frozen=True):
     on_add: Callable[[T], object] | None
     on_update: Callable[[T, T], object] | None
     on_delete: Callable[[T], object] | None

@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from informers._coroutines import RunAsync, refuse_async, running_loop
 from informers._delivery import CALLBACK_GRACE_SECONDS
@@ -30,8 +32,7 @@ class _Options(TypedDict, total=False):
     managed_fields: bool
 
 
-@dataclass(frozen=True)
-class _Made:
+class _Made(Struct, frozen=True):
     #: One for each namespace.
     queries: list[Query]
     transform: Callable[[Object], Any]

@@ -3,8 +3,9 @@
 import random
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from msgspec import Struct
 
 from informers._cache import Cache, Draft
 from informers._faults import log_exception, log_routine, logger
@@ -36,15 +37,13 @@ _MOST_BROKEN_WATCHES = 3
 _REPLAY_SECONDS = 1
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     since: float
     message: str
     no_such_kind: bool
 
 
-@dataclass(frozen=True)
-class _Waiter:
+class _Waiter(Struct, frozen=True):
     done: Callable[[], None]
     every_event: bool
 

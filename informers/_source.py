@@ -1,8 +1,9 @@
 """The requests behind one informer: list (streamed or paged), watch, and versions."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from informers._cache import Draft
 from informers._faults import log_routine
@@ -33,8 +34,7 @@ _VERSIONS_PAGE_SIZE = 2500
 _INCONCLUSIVE_CODES = frozenset({401, 403, 404, 410, 429, 503})
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(Struct, frozen=True):
     """Which objects, and how much of each."""
 
     api_version: str

@@ -5,8 +5,9 @@ the class, and every read and every handler gets an instance of its own.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from informers._coroutines import refuse_async
 from informers._delivery import Callbacks, Registration
@@ -18,8 +19,7 @@ from kubeclient import Object, Selector, TypedObject, check_fit
 _List = list
 
 
-@dataclass(frozen=True)
-class Fitting:
+class Fitting(Struct, frozen=True):
     """A transform that keeps an object as it is, and fails on one that does not fit."""
 
     shape: type[TypedObject]
@@ -29,8 +29,7 @@ class Fitting:
         return obj
 
 
-@dataclass(frozen=True)
-class Decoding:
+class Decoding(Struct, frozen=True):
     """`function` of an instance, as a function of an Object. Equal ones share what they make."""
 
     shape: type[TypedObject]

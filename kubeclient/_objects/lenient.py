@@ -31,7 +31,7 @@ def decode_as(shape: type[T], json: bytes) -> T:
 def type_nodes(shape: Any) -> Iterator[inspect.Type | inspect.Field]:
     """Each type and field within `shape`, at any depth, once."""
     seen = set()
-    pending: list[Any] = [inspect.type_info(shape)]
+    pending: list[Any] = [type_info(shape)]
     while pending:
         node = pending.pop()
         if isinstance(node, tuple):
