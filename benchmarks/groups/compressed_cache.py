@@ -1,5 +1,6 @@
 """What compression saves in a cache and what it costs, at best and at worst."""
 
+import threading
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ from msgspec import Raw, Struct
 from benchmarks import pods
 from benchmarks.contenders.ours import node_of
 from benchmarks.rig import Rig, say
-from benchmarks.section import Section, medians, table
+from benchmarks.section import Section, medians, table, wrap
 from benchmarks.seeding import seeded_pods
 from benchmarks.targets import Target, at_most, ratio
 from kubeclient import Compressor, Object
@@ -23,11 +24,13 @@ _TITLES = {
     "random": "Random bytes of the same size",
 }
 _REPLACEMENTS = 5
+_PASSES = 9
 
 _METHOD = """\
 Each row puts objects through the `Compressor` that an informer uses, in the order of a list.
 Memory is what `tracemalloc` counts for the objects and their dictionaries, without a cache's keys
-and indexes. The field that is read is `spec.nodeName`, with `view`."""
+and indexes. The field that is read is `spec.nodeName`, with `view`. A time is CPU time, and the
+best of nine passes."""
 
 
 class Held(Struct):
@@ -40,8 +43,16 @@ class Held(Struct):
     compressed_read_cpu: float
 
 
+class Crowded(Struct):
+    """The time, not the CPU, of one read while another thread runs Python code without a pause."""
+
+    plain: float
+    compressed: float
+
+
 class CompressedCache(Section):
     cases: dict[str, list[Held]]
+    crowded: list[Crowded]
 
     def title(self) -> str:
         return "Compression in the cache"
@@ -59,6 +70,12 @@ class CompressedCache(Section):
         header = "For each object | Memory: plain, compressed | Compressing"
         yield table(f"{header} | Reading a field: plain, compressed", rows)
         yield _METHOD
+        crowded = medians(self.crowded)
+        yield wrap(
+            "Decompressing gives up Python's global lock for a moment, as a request does. So while "
+            "another thread computes without a pause, a read has to wait for it more often, and "
+            f"takes {crowded.compressed * 1e6:.0f} µs instead of {crowded.plain * 1e6:.0f} µs."
+        )
 
     def targets(self) -> Iterator[Target]:
         cases = self._medians()
@@ -92,20 +109,30 @@ def measure(rig: Rig) -> CompressedCache:
         "random": [noise],
     }
     cases = {name: [_held(each) for _ in range(rig.repeats)] for name, each in histories.items()}
-    say(str(cases))
-    return CompressedCache(rig.setting("msgspec", "lz4"), cases)
+    plain, compressed = (
+        _fill([mixed], store)[0] for store in (_as_it_is, Compressor("Pod").compress)
+    )
+    crowded = [Crowded(_crowded_read(plain), _crowded_read(compressed)) for _ in range(rig.repeats)]
+    say(f"{cases}, {crowded}")
+    return CompressedCache(rig.setting("msgspec", "lz4"), cases, crowded)
+
+
+def _as_it_is(obj: Object) -> Object:
+    return obj
 
 
 def _held(history: Sequence[list[bytes]]) -> Held:
-    plain, plain_bytes = _fill(history[-1:], lambda obj: obj)
+    plain, plain_bytes = _fill(history[-1:], _as_it_is)
     compressed, compressed_bytes = _fill(history, Compressor("Pod").compress)
-    return Held(
-        plain_bytes,
-        compressed_bytes,
-        _cpu_for_each(plain, Compressor("Pod").compress),
-        _cpu_for_each(plain, node_of),
-        _cpu_for_each(compressed, node_of),
-    )
+    passes = [
+        (
+            _cpu_for_each(plain, Compressor("Pod").compress),
+            _cpu_for_each(plain, node_of),
+            _cpu_for_each(compressed, node_of),
+        )
+        for _ in range(_PASSES)
+    ]
+    return Held(plain_bytes, compressed_bytes, *map(min, zip(*passes, strict=True)))
 
 
 def _fill(
@@ -124,8 +151,26 @@ def _fill(
 
 
 def _cpu_for_each(objects: list[Object], work: Callable[[Object], object]) -> float:
-    work(objects[0])
     began = time.thread_time()
     for obj in objects:
         work(obj)
     return (time.thread_time() - began) / len(objects)
+
+
+def _crowded_read(objects: list[Object]) -> float:
+    done = threading.Event()
+
+    def compute() -> None:
+        while not done.is_set():
+            pass
+
+    neighbour = threading.Thread(target=compute, name="compute")
+    neighbour.start()
+    try:
+        began = time.monotonic()
+        for obj in objects:
+            node_of(obj)
+        return (time.monotonic() - began) / len(objects)
+    finally:
+        done.set()
+        neighbour.join()
