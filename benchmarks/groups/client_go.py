@@ -53,12 +53,14 @@ Pods. In brackets is the cost over client-go's in the same repeat. Memory is res
 
 All sides ask for gzip and drop `managedFields`. client-go decodes every field from protobuf, and
 has no handler. This library reads JSON, and calls a handler that only counts. Left encoded, it
-decodes only part of the metadata, which is how it saves CPU. With a typed class, it decodes
-every field into `kubetypes`' `Pod` for the handler, and still caches the encoded form. The last
-two rows cache the decoded form, through a `transform`."""
+decodes only part of the metadata, which is how it saves CPU. With a typed class, here
+`kubetypes`' `Pod`, it still caches the encoded form. So it decodes every field twice: to check
+that the object fits, and for the handler. The last two rows cache the decoded form, through a
+`transform`."""
 
 _START_UP = """\
-Python's figures include the interpreter, with bytecode cached."""
+Python's figures include the interpreter, with bytecode cached. Most of the time goes to
+the imports of urllib3, msgspec and PyYAML."""
 
 
 class Footprint(Struct):

@@ -19,8 +19,8 @@ from kubesandbox import FaultProxy, Sandbox
 
 _METHOD = """\
 The client lists pages of 500. The slow link is a proxy that limits the bandwidth. gzip costs
-little on loopback and saves much on a slow link, so it is the default. A list of more varied
-Pods shrinks less, and this server compresses no watch."""
+little on loopback and saves much on a slow link, so it is the default. This server compresses no
+watch."""
 
 
 class Transfer(Struct):
@@ -43,7 +43,7 @@ class Compression(Section):
     ways: list[Transfers]
 
     def title(self) -> str:
-        return "Compression"
+        return "Lists with gzip"
 
     def paragraphs(self) -> Iterator[str]:
         yield f"{self.pods:,} Pods are {self.plain_mb:.1f} MB, or {self.gzip_mb:.1f} MB with gzip."

@@ -44,7 +44,8 @@ as an `async def` it calls aiohttp directly. Peering, Events and cluster scannin
 keeps its record in the status, which saves it a write.
 
 kopf's operator does less, because it does not watch the children. So it mends no drift while it
-runs, and it applies every child again on resume, in case one was lost."""
+runs, and it applies every child again on resume, in case one was lost. In the first pass, all
+three must send the same writes, and the HTTP library is the largest part of this library's CPU."""
 
 
 class Pass(Struct):
