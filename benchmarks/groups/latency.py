@@ -171,10 +171,10 @@ class _Rollout(ExitStack):
         self._pods.create({"metadata": metadata, "spec": spec}, self._namespace)
         self._pods.patch_status(job.name, {"phase": "Succeeded"}, self._namespace)
         now = datetime.now(UTC).replace(microsecond=0)
-        conditions = [
-            {"type": kind, "status": "True", "lastTransitionTime": now}
-            for kind in ("SuccessCriteriaMet", "Complete")
-        ]
+        # Kubernetes 1.30 refuses the first condition, and later versions require it.
+        is_oldest = self._rig.sandbox.kubernetes.startswith("1.30.")
+        kinds = ["Complete"] if is_oldest else ["SuccessCriteriaMet", "Complete"]
+        conditions = [{"type": kind, "status": "True", "lastTransitionTime": now} for kind in kinds]
         status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
         self._jobs.patch_status(job.name, status, self._namespace)
 

@@ -14,6 +14,7 @@ from tests.support.fleet import (
     ticking_in_an_hour,
 )
 from tests.support.maintained import claim_on, command, is_cordoned, is_in_service
+from tests.support.versions import skip_before
 from tests.support.waiting import eventually
 
 PATCHED = {"labels": {"example.com/patched": "yes"}}
@@ -67,7 +68,8 @@ def test_script_that_the_kubelet_stops_fails_its_node_though_it_exits_with_0(fle
     assert (patched_nodes(fleet), is_cordoned(fleet, stopped)) == ([undisturbed], cordons)
 
 
-def test_deleted_pod_that_exits_with_0_meets_no_success_policy(fleet):
+def test_deleted_pod_that_exits_with_0_meets_no_success_policy(fleet, kube_sandbox):
+    skip_before("1.31", kube_sandbox, "successPolicy")
     disturbed, _ = fleet.nodes.add(2)
     fleet.hold_pods(termination_seconds=None)
     fleet.start_controller()

@@ -18,6 +18,7 @@ from tests.support.fleet import (
     outcome,
 )
 from tests.support.maintained import claim_on, command, is_cordoned, is_in_service
+from tests.support.versions import skip_before
 from tests.support.waiting import eventually
 
 HOUR = 3600
@@ -308,8 +309,7 @@ def test_container_that_restarts_by_itself_is_invalid_where_a_script_must_run_on
 @pytest.fixture
 def fleet_with_restart_rules(kube_sandbox, kube_sandbox_options):
     """On a control plane of its own, since Kubernetes 1.34 has them behind a feature gate."""
-    if tuple(map(int, kube_sandbox.kubernetes.split(".")[:2])) < (1, 34):
-        pytest.skip("containers have no restart rules before Kubernetes 1.34")
+    skip_before("1.34", kube_sandbox, "restart rules for containers")
     flags = ["--feature-gates=ContainerRestartRules=true"]
     with ExitStack() as stack:
         sandbox = stack.enter_context(Sandbox(**kube_sandbox_options, apiserver_flags=flags))
