@@ -28,6 +28,10 @@ def node_of(pod: Object) -> list[str]:
     return [pod.view(_Pod).spec.node_name]
 
 
+def _owners_of(pod: Object) -> list[str]:
+    return [owner.name for owner in pod.owner_references]
+
+
 def _pod_class() -> Any:
     """Imported here, so that only the sides that use it pay for it."""
     from kubetypes.core.v1 import Pod
@@ -111,7 +115,7 @@ class Lookups:
                 for selector in (sample, None)
             ]
             for cache in self._caches:
-                cache.add_index("node", node_of)
+                cache.add_index("owner", _owners_of)
             factory.start()
             factory.wait_for_sync()
 
@@ -119,14 +123,14 @@ class Lookups:
         pods = self._caches[0].list()
         random.Random(0).shuffle(pods)
         keys = [f"{pod.namespace}/{pod.name}" for pod in pods]
-        nodes = [node_of(pod)[0] for pod in pods]
+        owners = [_owners_of(pod)[0] for pod in pods]
         times: list[tuple[list[int], list[int]]] = [([], []) for _ in self._caches]
         for _ in range(_LOOKUP_ROUNDS):
             for cache, (gets, by_indexes) in zip(self._caches, times, strict=True):
                 began = time.perf_counter_ns()
                 found = all(cache.get(key) is not None for key in keys)
                 between = time.perf_counter_ns()
-                found &= all(cache.by_index("node", node) for node in nodes)
+                found &= all(cache.by_index("owner", owner) for owner in owners)
                 by_indexes.append(time.perf_counter_ns() - between)
                 gets.append(between - began)
                 if not found:

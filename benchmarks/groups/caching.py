@@ -54,7 +54,8 @@ that only counts. By default this library reads a busy stream at intervals, whic
 by up to `gather` seconds. With `gather=0` it reads at once, as the others do."""
 
 _LOOKUPS = """\
-Both caches are asked for the same keys, in random order. `by_index` returns the Pods of a node."""
+Both caches are asked for the same keys, in random order. `by_index` returns the Pods of a
+ReplicaSet, which are the same in both."""
 
 
 class Listing(Struct):
