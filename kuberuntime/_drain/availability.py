@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from kubeclient import Object
 from kuberuntime._drain import surge
-from kuberuntime._drain.pods import Replica, condition_of
+from kuberuntime._drain.pods import Replica, is_ready
 from kuberuntime._drain.survey import Survey
 from kuberuntime._drain.workloads import Detachment, Workload, Workloads, describe, detachment_of
 
@@ -54,7 +54,7 @@ class Availability:
                 return why
             if workload not in self._waits.unplaced:
                 return ""
-        if not condition_of(pod["status"], "Ready", "True") or self._has_survivor(workload):
+        if not is_ready(pod) or self._has_survivor(workload):
             return ""
         return self.replace_first(pod, workload) or self._hold_last_ready(pod, workload)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from kubeclient import Cancellation, Client, Forbidden, Object, Selector, SelectorError
-from kuberuntime._drain.pods import condition_of
+from kuberuntime._drain.pods import is_ready
 
 #: The server refuses evictions under a budget that lists more Pods than this as disrupted.
 _MOST_DISRUPTED_PODS = 2000
@@ -74,7 +74,3 @@ def refusal_by(pod: Object, budgets: list[Object]) -> str:
     if status.get("disruptionsAllowed", 0) <= 0:
         return f"the disruption budget {budget.name} allows no disruption"
     return ""
-
-
-def is_ready(pod: Object) -> bool:
-    return condition_of(pod["status"], "Ready", "True") is not None

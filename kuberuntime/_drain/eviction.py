@@ -15,7 +15,8 @@ from kubeclient import (
     Selector,
     can_i,
 )
-from kuberuntime._drain.budgets import is_ready, list_budgets, refusal_by
+from kuberuntime._drain.budgets import list_budgets, refusal_by
+from kuberuntime._drain.pods import is_ready
 from kuberuntime._drain.workloads import Workloads
 
 #: A Pod whose budget goes on refusing is asked for again this often, in case a webhook missed it.

@@ -56,6 +56,10 @@ def condition_of(status: dict[str, Any], kind: str, value: str) -> dict[str, Any
     return next((e for e in conditions if (e["type"], e["status"]) == (kind, value)), None)
 
 
+def is_ready(pod: Object) -> bool:
+    return condition_of(pod["status"], "Ready", "True") is not None
+
+
 def is_past_eviction(pod: Object) -> bool:
     return pod.deletion_timestamp is not None or has_ended(pod)
 
